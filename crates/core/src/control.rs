@@ -1,0 +1,118 @@
+//! Queries: what an operator's tool asks of one peer by name.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Failure, Id, Op, Outcome, Output, Peer, Range, RequestId, Time,
+    io::Io,
+    liveness::Liveness,
+    report::{Detail, Report},
+    time::{Alarm, ms},
+};
+
+const PROBE_PERIOD: Duration = ms(400);
+
+/// A question or an order for one peer.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Query {
+    /// Describe yourself.
+    Report(Detail),
+    /// Make this request as your own, within this time.
+    Run(Id, Op, Duration),
+    /// Start to leave.
+    Leave,
+    /// These peers are gone for good: do not wait for them.
+    Dismiss(Vec<Peer>),
+    /// Restart these blocked ranges from your copy, each above this generation.
+    Restart(Vec<(Range, u32)>),
+    /// Fit your positions to this weight, or to your own, and move up to this many.
+    Reposition(Option<f64>, usize),
+    /// Send at most this many bytes a second to new replicas.
+    LimitTransfers(Option<u64>),
+    /// Exchange nothing with these peers, as if the network were split.
+    CutOff(Vec<Peer>),
+}
+
+/// What a peer says to a [`Query`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Answer {
+    /// For [`Query::Report`].
+    Report(Box<Report>),
+    /// For [`Query::Run`].
+    Ran(Box<Result<Outcome, Failure>>),
+    /// It has done, or begun, what it was told.
+    Agreed,
+    /// It cannot: it is the last peer, or is already moving.
+    Refused,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Message {
+    Query(RequestId, Box<Query>),
+    Answer(RequestId, Answer),
+}
+
+impl Message {
+    pub fn mentions(&self, visit: &mut impl FnMut(Peer)) {
+        match self {
+            Message::Answer(_, Answer::Report(report)) => report.peers().for_each(visit),
+            Message::Answer(_, Answer::Ran(result)) => match &**result {
+                Ok(Outcome::Located { view, route }) => {
+                    view.peers().chain(route.iter().map(|leg| leg.to)).for_each(visit);
+                }
+                Err(Failure::Blocked(missing)) => missing.iter().copied().for_each(visit),
+                _ => {}
+            },
+            _ => {}
+        }
+    }
+}
+
+/// The queries that we have made and that are not answered yet.
+#[derive(Default)]
+pub(crate) struct Queries {
+    pending: BTreeMap<RequestId, (Peer, Time)>,
+    alarm: Alarm,
+}
+
+impl Queries {
+    pub fn ask(&mut self, io: &mut Io, id: RequestId, peer: Peer, query: Query, timeout: Duration) {
+        self.pending.insert(id, (peer, io.now + timeout));
+        self.alarm.set(io.now + timeout.min(PROBE_PERIOD));
+        io.send(peer, Message::Query(id, Box::new(query)));
+    }
+
+    pub fn on_answer(&mut self, io: &mut Io, id: RequestId, answer: Answer) {
+        if self.pending.remove(&id).is_some() {
+            io.emit(Output::Answered(id, Some(answer)));
+        }
+    }
+
+    pub fn on_peer_lost(&mut self, io: &mut Io, lost: Peer) {
+        for (id, _) in self.pending.extract_if(.., |_, (peer, _)| *peer == lost) {
+            io.emit(Output::Answered(id, None));
+        }
+    }
+
+    pub fn on_timeout(&mut self, io: &mut Io, liveness: &mut Liveness) {
+        if !self.alarm.rings(io.now) {
+            return;
+        }
+        self.pending.retain(|&id, &mut (peer, deadline)| {
+            let waiting = !liveness.is_down(peer) && !self.alarm.reached(deadline, io.now);
+            if waiting {
+                liveness.probe(io, peer);
+                self.alarm.set(io.now + PROBE_PERIOD);
+            } else {
+                io.emit(Output::Answered(id, None));
+            }
+            waiting
+        });
+    }
+
+    pub fn deadline(&self) -> Time {
+        self.alarm.time()
+    }
+}

@@ -1,0 +1,96 @@
+//! The core's window on the world: the time and the random source in, [`Output`]s out.
+
+use std::{collections::VecDeque, time::Duration};
+
+use bytes::Bytes;
+use rand::{RngExt, SeedableRng, rngs::Xoshiro256PlusPlus};
+
+use crate::{
+    Epoch, Failure, Found, Id, Message, Outcome, Peer, Range, RequestId, Settings, Time, Update,
+    View, control::Answer,
+};
+
+/// Something that the core wants done or known.
+#[derive(Debug)]
+pub enum Output {
+    /// Deliver this message at most once. It may be lost, delayed or overtaken.
+    Send(Peer, Message),
+    /// A request has ended.
+    Done(RequestId, Result<Outcome, Failure>),
+    /// A lookup has ended, with nothing if no peer answered.
+    Found(RequestId, Option<Box<Found>>),
+    /// A query has ended, with nothing if the peer did not answer.
+    Answered(RequestId, Option<Answer>),
+    /// A watched key has a new state.
+    Changed(RequestId, Update),
+    /// A routed request has reached this peer, which owns its key.
+    Call(Call),
+    /// This peer now owns these ids.
+    Gained(Range, Epoch),
+    /// This peer no longer owns these ids.
+    Lost(Range),
+    /// This peer has taken its place on the ring.
+    Joined,
+    /// This peer is out of the ring, and can exit.
+    Departed,
+    /// This peer cannot leave, because no other is left to take its data.
+    LastPeer,
+}
+
+/// A routed request, to be answered through [`Core::answer_call`](crate::Core::answer_call).
+#[derive(Debug)]
+pub struct Call {
+    /// Who asked.
+    pub from: Peer,
+    /// The asker's name for the request.
+    pub request: RequestId,
+    /// The key that it was routed by.
+    pub key: Bytes,
+    /// The request itself.
+    pub payload: Bytes,
+    /// The view in which this peer owned the key.
+    pub view: View,
+}
+
+pub(crate) struct Io {
+    pub me: Peer,
+    pub settings: Settings,
+    pub now: Time,
+    pub rng: Xoshiro256PlusPlus,
+    pub outputs: VecDeque<Output>,
+    /// Messages to this peer itself, so that no part needs a special case for them.
+    pub loopback: VecDeque<Message>,
+}
+
+impl Io {
+    pub fn new(me: Peer, settings: Settings, seed: u64, now: Time) -> Io {
+        let rng = Xoshiro256PlusPlus::seed_from_u64(seed);
+        Io { me, settings, now, rng, outputs: VecDeque::new(), loopback: VecDeque::new() }
+    }
+
+    pub fn send(&mut self, to: Peer, message: impl Into<Message>) {
+        if to == self.me {
+            self.loopback.push_back(message.into());
+        } else {
+            self.outputs.push_back(Output::Send(to, message.into()));
+        }
+    }
+
+    pub fn emit(&mut self, output: Output) {
+        self.outputs.push_back(output);
+    }
+
+    /// A number that no earlier message, even from before a restart, has carried.
+    pub fn nonce(&mut self) -> u64 {
+        self.rng.random()
+    }
+
+    pub fn random_id(&mut self) -> Id {
+        Id::from(self.rng.random::<u128>())
+    }
+
+    /// Between a half and one and a half of `delay` from now, so that peers do not act in step.
+    pub fn about(&mut self, delay: Duration) -> Time {
+        self.now + delay.mul_f64(self.rng.random_range(0.5..1.5))
+    }
+}

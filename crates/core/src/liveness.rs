@@ -1,0 +1,283 @@
+//! Failure detection: who answers, who does not, and who said goodbye.
+//!
+//! Suspicion is only ever a hint; no promise rests on it. Any message counts as a sign of life.
+//! A peer is pinged when some part waits on it, and otherwise in a slow rotation, so that an idle
+//! peer sends the same few messages whatever the size of the ring.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    time::Duration,
+};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Peer, Presence, Time,
+    io::Io,
+    time::{Alarm, ms},
+};
+
+/// How long a probed peer may stay silent.
+pub(crate) const SUSPECT_AFTER: Duration = ms(2000);
+const PING_AGAIN: Duration = ms(400);
+const ROTATION_STEP: Duration = ms(250);
+const SHORTEST_ROTATION: Duration = ms(1000);
+/// A timer that fires this late shows that we, not the others, were stalled.
+const OWN_STALL: Duration = ms(400);
+const FORGET_AFTER: Duration = ms(120_000);
+
+/// A presence with a serial number, so that a late message cannot undo a newer one.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Standing {
+    serial: u64,
+    presence: Presence,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Message {
+    Ping(Standing),
+    /// The sender's standing, and the serial of the ping that it answers.
+    Pong(Standing, u64),
+}
+
+#[derive(Default)]
+struct Health {
+    heard: Time,
+    pinged: Time,
+    standing: Standing,
+    suspected: bool,
+    absent_since: Option<Time>,
+    changed_at: Time,
+}
+
+impl Health {
+    fn is_down(&self) -> bool {
+        self.suspected || matches!(self.standing.presence, Presence::Left | Presence::Stopped)
+    }
+}
+
+pub(crate) struct Liveness {
+    own: Standing,
+    peers: BTreeMap<Peer, Health>,
+    /// Peers that owe us an answer, and since when.
+    probing: BTreeMap<Peer, Time>,
+    /// Peers that have yet to confirm our latest standing.
+    uninformed: BTreeSet<Peer>,
+    rotation: Vec<Peer>,
+    next_in_rotation: Time,
+    next_rotation: Time,
+    suspect_after: Duration,
+    alarm: Alarm,
+    changed: VecDeque<Peer>,
+}
+
+impl Liveness {
+    pub fn new(boot: u32, suspect_after: Duration, now: Time) -> Liveness {
+        let mut alarm = Alarm::default();
+        alarm.set(now);
+        Liveness {
+            own: Standing { serial: u64::from(boot) << 32, presence: Presence::Present },
+            peers: BTreeMap::new(),
+            probing: BTreeMap::new(),
+            uninformed: BTreeSet::new(),
+            rotation: Vec::new(),
+            next_in_rotation: now,
+            next_rotation: now,
+            suspect_after,
+            alarm,
+            changed: VecDeque::new(),
+        }
+    }
+
+    /// Whether `peer` is silent or has exited.
+    pub fn is_down(&self, peer: Peer) -> bool {
+        self.peers.get(&peer).is_some_and(Health::is_down)
+    }
+
+    pub fn is_suspected(&self, peer: Peer) -> bool {
+        self.peers.get(&peer).is_some_and(|health| health.suspected)
+    }
+
+    /// Whether `peer` is neither down nor on its way out.
+    pub fn is_staying(&self, peer: Peer) -> bool {
+        !self.is_down(peer) && self.presence(peer) == Presence::Present
+    }
+
+    /// Since when `peer` has been down or stopping.
+    pub fn absent_since(&self, peer: Peer) -> Option<Time> {
+        self.peers.get(&peer)?.absent_since
+    }
+
+    /// Whether `peer` has shown signs of life just now. If not, it is asked for one.
+    pub fn has_just_spoken(&mut self, io: &mut Io, peer: Peer) -> bool {
+        let heard = self.peers.get(&peer).map_or(Time::ZERO, |health| health.heard);
+        let spoke = peer == io.me || heard > Time::ZERO && io.now - heard <= PING_AGAIN;
+        if !spoke {
+            self.probe(io, peer);
+        }
+        spoke
+    }
+
+    pub fn changed_at(&self, peer: Peer) -> Time {
+        self.peers.get(&peer).map_or(Time::ZERO, |health| health.changed_at)
+    }
+
+    /// Whether `peer` is late with an answer, though not yet suspected.
+    pub fn is_late(&self, peer: Peer, now: Time) -> bool {
+        self.probing.get(&peer).is_some_and(|&since| now - since > PING_AGAIN)
+    }
+
+    pub fn presence(&self, peer: Peer) -> Presence {
+        self.peers.get(&peer).map_or(Presence::Present, |health| health.standing.presence)
+    }
+
+    /// Whether everyone who answers at all has confirmed our latest standing.
+    pub fn all_informed(&self) -> bool {
+        self.uninformed.iter().all(|&peer| self.is_down(peer))
+    }
+
+    /// The next peer whose state has changed.
+    pub fn poll_changed(&mut self) -> Option<Peer> {
+        self.changed.pop_front()
+    }
+
+    pub fn deadline(&self) -> Time {
+        self.alarm.time()
+    }
+
+    /// Tells everyone that we know of a change in our plans.
+    pub fn announce(&mut self, io: &mut Io, presence: Presence) {
+        self.own = Standing { serial: self.own.serial + 1, presence };
+        let own = self.own;
+        self.update(io.me, io.now, |health| health.standing = own);
+        self.uninformed = self.peers.keys().copied().filter(|&peer| peer != io.me).collect();
+        for peer in self.uninformed.clone() {
+            self.ping(io, peer);
+        }
+    }
+
+    pub fn on_heard(&mut self, peer: Peer, now: Time) {
+        let health = self.peers.entry(peer).or_default();
+        health.heard = now;
+        if health.suspected {
+            self.update(peer, now, |health| health.suspected = false);
+        }
+        self.probing.remove(&peer);
+    }
+
+    /// The transport could not connect to `peer`.
+    pub fn on_unreachable(&mut self, peer: Peer, now: Time) {
+        self.probing.remove(&peer);
+        self.update(peer, now, |health| health.suspected = true);
+    }
+
+    /// Takes `peer` to have left for good, until it says otherwise.
+    pub fn dismiss(&mut self, peer: Peer, now: Time) {
+        let presence = if self.is_down(peer) { Presence::Left } else { Presence::Leaving };
+        self.update(peer, now, |health| health.standing.presence = presence);
+    }
+
+    /// Some part waits on `peer`: find out soon whether it is there.
+    pub fn probe(&mut self, io: &mut Io, peer: Peer) {
+        let pinged = self.peers.get(&peer).map_or(Time::ZERO, |health| health.pinged);
+        if pinged == Time::ZERO || io.now - pinged >= PING_AGAIN {
+            self.ping(io, peer);
+        }
+    }
+
+    pub fn ping(&mut self, io: &mut Io, peer: Peer) {
+        if peer == io.me {
+            return;
+        }
+        let health = self.peers.entry(peer).or_default();
+        health.pinged = io.now;
+        if !health.suspected {
+            self.probing.entry(peer).or_insert(io.now);
+            self.alarm.set(io.now + PING_AGAIN);
+        }
+        io.send(peer, Message::Ping(self.own));
+    }
+
+    pub fn on_message(&mut self, io: &mut Io, from: Peer, message: Message) {
+        let standing = match message {
+            Message::Ping(standing) => {
+                io.send(from, Message::Pong(self.own, standing.serial));
+                standing
+            }
+            Message::Pong(standing, serial) => {
+                if serial == self.own.serial {
+                    self.uninformed.remove(&from);
+                }
+                standing
+            }
+        };
+        self.update(from, io.now, |health| {
+            if standing.serial >= health.standing.serial {
+                health.standing = standing;
+            }
+        });
+    }
+
+    /// `watched` names the peers whose failure would matter to this one.
+    pub fn on_timeout(&mut self, io: &mut Io, watched: impl FnOnce() -> BTreeSet<Peer>) {
+        let stalled = io.now - self.alarm.time() > OWN_STALL;
+        if !self.alarm.rings(io.now) {
+            return;
+        }
+        if stalled {
+            self.probing.values_mut().for_each(|since| *since = io.now);
+        }
+        let waited_on: Vec<_> = self.probing.iter().map(|(&peer, &since)| (peer, since)).collect();
+        for (peer, since) in waited_on {
+            if self.alarm.reached(since + self.suspect_after, io.now) {
+                self.on_unreachable(peer, io.now);
+            } else {
+                self.probe(io, peer);
+                self.alarm.set(io.now + PING_AGAIN);
+            }
+        }
+        self.uninformed.retain(|peer| self.peers.get(peer).is_some_and(|known| !known.is_down()));
+        for peer in self.uninformed.clone() {
+            self.probe(io, peer);
+        }
+        if self.alarm.reached(self.next_in_rotation, io.now) {
+            self.rotate(io, watched);
+        }
+    }
+
+    fn rotate(&mut self, io: &mut Io, watched: impl FnOnce() -> BTreeSet<Peer>) {
+        if self.rotation.is_empty() && io.now >= self.next_rotation {
+            self.next_rotation = io.now + SHORTEST_ROTATION;
+            let watched = watched();
+            self.peers.retain(|peer, health| {
+                *peer == io.me
+                    || watched.contains(peer)
+                    || io.now - health.heard.max(health.pinged) < FORGET_AFTER
+            });
+            self.rotation.extend(watched);
+            rand::seq::SliceRandom::shuffle(&mut self.rotation[..], &mut io.rng);
+        }
+        while let Some(peer) = self.rotation.pop() {
+            let heard = self.peers.get(&peer).map_or(Time::ZERO, |health| health.heard);
+            if peer != io.me && io.now - heard >= SHORTEST_ROTATION {
+                self.probe(io, peer);
+                break;
+            }
+        }
+        self.next_in_rotation = io.now + ROTATION_STEP;
+        self.alarm.set(self.next_in_rotation);
+    }
+
+    fn update(&mut self, peer: Peer, now: Time, change: impl FnOnce(&mut Health)) {
+        let health = self.peers.entry(peer).or_default();
+        let before = (health.suspected, health.standing.presence);
+        change(health);
+        if before != (health.suspected, health.standing.presence) {
+            let absent = health.is_down() || health.standing.presence == Presence::Stopping;
+            health.absent_since = absent.then(|| health.absent_since.unwrap_or(now));
+            health.changed_at = now;
+            tracing::debug!(?peer, health.suspected, ?health.standing.presence, "peer changed");
+            self.changed.push_back(peer);
+        }
+    }
+}

@@ -1,0 +1,553 @@
+//! The core's top type. It only passes inputs to its parts, and facts between them.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use bytes::Bytes;
+
+use crate::{
+    Batch, Call, Disk, DiskError, Failure, Id, Message, Op, Outcome, Output, Peer, Positions,
+    Presence, Profile, RequestId, Rows, Settings, Slot, Time,
+    control::{self, Answer, Queries, Query},
+    io::Io,
+    liveness::{Liveness, SUSPECT_AFTER},
+    membership::{Membership, Phase, Step, Ties},
+    message::Body,
+    overlay::{Asker, Event, Overlay},
+    ranges::{Env, Ranges},
+    report::{Detail, Report},
+    requests::{Reply, Requests},
+    store::Store,
+    time::{Alarm, ms},
+};
+
+/// The overlay's changes come in bursts. The ranges hear of a burst once, after this long.
+const PLACEMENT_DELAY: Duration = ms(10);
+const CHECKPOINT_PERIOD: Duration = ms(5000);
+const SAVED_CONTACTS: usize = 64;
+/// The most requests that one peer runs for others at a time.
+const MAX_RUNS: usize = 4096;
+
+/// What a [`Core`] starts from.
+pub struct Config {
+    /// Who it is.
+    pub me: Peer,
+    /// Its ring's settings.
+    pub settings: Settings,
+    /// Seeds all its randomness. It must differ from one start to the next.
+    pub seed: u64,
+    /// Its disk and what that holds. With none, it keeps its records in memory.
+    pub disk: Option<(Box<dyn Disk>, Rows)>,
+    /// How long a peer may leave pings unanswered before it is suspected.
+    pub suspect_after: Duration,
+}
+
+impl Config {
+    /// For a peer with no disk.
+    pub fn new(me: Peer, settings: Settings, seed: u64) -> Config {
+        Config { me, settings, seed, disk: None, suspect_after: SUSPECT_AFTER }
+    }
+}
+
+/// One peer or client of a ring.
+///
+/// After any call that takes the time, drain [`Core::poll_output`] and [`Core::take_batch`], and
+/// call [`Core::on_timeout`] at [`Core::deadline`]. A new core is a client until it is told to
+/// found or join, unless its disk shows that it was a member.
+pub struct Core {
+    io: Io,
+    liveness: Liveness,
+    store: Store,
+    overlay: Overlay,
+    ranges: Ranges,
+    requests: Requests,
+    queries: Queries,
+    membership: Membership,
+    /// Requests that we make for others, with whom to answer.
+    runs: BTreeMap<RequestId, (Peer, RequestId)>,
+    cut_off: BTreeSet<Peer>,
+    placements: Alarm,
+    checkpoint: Alarm,
+}
+
+/// The parts that the ranges layer borrows.
+macro_rules! env {
+    ($core:expr) => {
+        &mut Env { io: &mut $core.io, liveness: &mut $core.liveness, store: &mut $core.store }
+    };
+}
+
+impl Core {
+    /// Starts a core, and returns it to the ring if it was a member.
+    pub fn new(
+        Config { me, settings, seed, disk, suspect_after }: Config,
+        now: Time,
+    ) -> Result<Core, DiskError> {
+        let (disk, rows) = disk.unzip();
+        let rows = rows.unwrap_or_default();
+        let mut store = Store::new(disk, &rows, now)?;
+        let boot = rows.get::<u32>(Slot::Boots)?.unwrap_or(0) + 1;
+        store.save(Slot::Boots, &boot);
+        let mut io = Io::new(me, settings, seed, now);
+        let mut liveness = Liveness::new(boot, suspect_after, now);
+        let ranges = Ranges::restore(
+            &mut Env { io: &mut io, liveness: &mut liveness, store: &mut store },
+            &rows,
+        )?;
+        let mut core = Core {
+            overlay: Overlay::new(&io),
+            requests: Requests::new(&mut io),
+            io,
+            liveness,
+            store,
+            ranges,
+            queries: Queries::default(),
+            membership: Membership::default(),
+            runs: BTreeMap::new(),
+            cut_off: BTreeSet::new(),
+            placements: Alarm::default(),
+            checkpoint: Alarm::default(),
+        };
+        let mut known = core.ranges.peers();
+        known.extend(rows.get::<Vec<Peer>>(Slot::Contacts)?.unwrap_or_default());
+        known.remove(&me);
+        core.overlay.remember(&mut core.io, &mut core.liveness, known);
+        if let Some(profile) = rows.get::<Profile>(Slot::Profile)? {
+            core.overlay.rejoin(&mut core.io, &mut core.liveness, profile);
+        }
+        core.settle();
+        Ok(core)
+    }
+
+    /// Whether this peer has positions, or is taking them.
+    pub fn has_place(&self) -> bool {
+        self.overlay.has_place(&self.io)
+    }
+
+    /// Founds a ring, with this peer as its only member.
+    pub fn found(&mut self, now: Time, weight: f64) {
+        self.io.now = now;
+        self.overlay.found(&mut self.io, &mut self.liveness, weight);
+        self.ranges.found(env!(self));
+        self.settle();
+    }
+
+    /// Founds a ring that only routes and stores nothing, for experiments on the overlay.
+    pub fn found_overlay(&mut self, now: Time) {
+        self.io.now = now;
+        self.overlay.found(&mut self.io, &mut self.liveness, 1.0);
+        self.settle();
+    }
+
+    /// Joins through whichever peers [`Core::on_contact`] names. It never founds a ring.
+    pub fn join(&mut self, now: Time, weight: f64, positions: Positions) {
+        self.io.now = now;
+        self.overlay.join(&mut self.io, &mut self.liveness, weight, positions);
+        self.settle();
+    }
+
+    /// Hands everything over. It ends in [`Output::Departed`] or [`Output::LastPeer`].
+    pub fn leave(&mut self, now: Time) {
+        self.io.now = now;
+        if !self.begin_leave() {
+            self.io.emit(Output::LastPeer);
+        }
+        self.settle();
+    }
+
+    /// Steps out of all views and keeps the data, to be back soon. It ends in [`Output::Departed`].
+    pub fn stop(&mut self, now: Time) {
+        self.io.now = now;
+        if !matches!(
+            self.membership.phase,
+            Phase::Stopping { .. } | Phase::SayingGoodbye { .. } | Phase::Departed
+        ) {
+            self.save_contacts();
+            self.overlay.withdraw(&self.io);
+            self.liveness.announce(&mut self.io, Presence::Stopping);
+            self.membership.stop(now);
+        }
+        self.settle();
+    }
+
+    /// Starts a request. It ends in [`Output::Done`].
+    pub fn request(&mut self, now: Time, target: Id, op: Op, timeout: Duration) -> RequestId {
+        self.io.now = now;
+        let id = self.requests.submit(&mut self.io, &self.liveness, target, op, timeout);
+        self.settle();
+        id
+    }
+
+    /// Starts a cold lookup, here or at `via`. It ends in [`Output::Found`].
+    pub fn look_up(&mut self, now: Time, target: Id, via: Option<Peer>, traced: bool) -> RequestId {
+        self.io.now = now;
+        let id = self.requests.next_id();
+        self.overlay.look_up(&mut self.io, &mut self.liveness, Asker::Api(id), target, via, traced);
+        self.settle();
+        id
+    }
+
+    /// Asks something of one peer. It ends in [`Output::Answered`].
+    pub fn query(&mut self, now: Time, peer: Peer, query: Query, timeout: Duration) -> RequestId {
+        self.io.now = now;
+        let id = self.requests.next_id();
+        self.queries.ask(&mut self.io, id, peer, query, timeout);
+        self.settle();
+        id
+    }
+
+    /// Starts a watch, which gives [`Output::Changed`], or [`Output::Done`] if it cannot start.
+    pub fn watch(&mut self, now: Time, target: Id) -> RequestId {
+        let watch = self.requests.watch(target, now);
+        self.on_timeout(now);
+        watch
+    }
+
+    /// Ends a watch.
+    pub fn unwatch(&mut self, watch: RequestId) {
+        self.requests.unwatch(watch);
+    }
+
+    /// Answers an [`Output::Call`]. [`Failure::NoHandler`] and [`Failure::TimedOut`] say that it
+    /// was not acted on; the asker tries again after the latter.
+    pub fn answer_call(&mut self, now: Time, call: &Call, answer: Result<Bytes, Failure>) {
+        self.io.now = now;
+        let reply = match answer {
+            Ok(answer) => Reply::Done {
+                outcome: Outcome::Answer(answer),
+                view: Some(call.view.clone()),
+                hot: false,
+            },
+            Err(Failure::NoHandler) => Reply::NoHandler,
+            Err(Failure::TimedOut) => Reply::Retry,
+            Err(_) => Reply::Lost,
+        };
+        self.io.send(call.from, reply.to(call.request));
+        self.settle();
+    }
+
+    /// The transport has reached `peer` by an address from the ticket.
+    pub fn on_contact(&mut self, now: Time, peer: Peer) {
+        self.io.now = now;
+        self.overlay.on_contact(&mut self.io, &mut self.liveness, peer);
+        self.settle();
+    }
+
+    /// A message has arrived.
+    pub fn on_message(&mut self, now: Time, from: Peer, message: Message) {
+        self.io.now = now;
+        if !self.cut_off.contains(&from) {
+            self.liveness.on_heard(from, now);
+            self.dispatch(from, message);
+            self.settle();
+        }
+    }
+
+    /// The connection to `peer` broke, with whatever was on its way.
+    pub fn on_link_lost(&mut self, now: Time, peer: Peer) {
+        self.io.now = now;
+        self.requests.on_peer_lost(&mut self.io, &self.liveness, peer);
+        self.queries.on_peer_lost(&mut self.io, peer);
+        if !self.liveness.is_down(peer) {
+            self.liveness.ping(&mut self.io, peer);
+        }
+        self.settle();
+    }
+
+    /// The transport could not connect to `peer`, so these messages never left.
+    pub fn on_unreachable(
+        &mut self,
+        now: Time,
+        peer: Peer,
+        undelivered: impl IntoIterator<Item = Message>,
+    ) {
+        self.io.now = now;
+        for message in undelivered {
+            if let Body::Request(request) = message.0 {
+                self.requests.on_undelivered(&mut self.io, peer, request.id);
+            }
+        }
+        self.queries.on_peer_lost(&mut self.io, peer);
+        self.liveness.on_unreachable(peer, now);
+        self.settle();
+    }
+
+    /// The writes to put on disk next. No more come until [`Core::on_synced`].
+    pub fn take_batch(&mut self) -> Option<Batch> {
+        self.store.take_batch(self.io.now)
+    }
+
+    /// Whether [`Core::take_batch`] has something.
+    pub fn has_batch(&self) -> bool {
+        self.store.has_batch()
+    }
+
+    /// The last batch is on disk.
+    pub fn on_synced(&mut self, now: Time) {
+        self.io.now = now;
+        self.store.on_synced();
+        self.ranges.on_synced(env!(self));
+        self.settle();
+    }
+
+    /// When [`Core::on_timeout`] is next due.
+    pub fn deadline(&self) -> Time {
+        let parts = [
+            self.overlay.deadline(),
+            self.ranges.deadline(),
+            self.requests.deadline(),
+            self.queries.deadline(),
+        ];
+        let own = [self.membership.alarm, self.placements, self.checkpoint].map(Alarm::time);
+        parts.into_iter().chain(own).fold(self.liveness.deadline(), Time::min)
+    }
+
+    /// Does whatever is due. Calling it early does no harm.
+    pub fn on_timeout(&mut self, now: Time) {
+        self.io.now = now;
+        self.liveness
+            .on_timeout(&mut self.io, || &self.overlay.neighbours() | &self.ranges.peers());
+        self.overlay.on_timeout(&mut self.io, &mut self.liveness);
+        self.requests.on_timeout(&mut self.io, &mut self.liveness);
+        self.queries.on_timeout(&mut self.io, &mut self.liveness);
+        if self.placements.rings(now) {
+            let placements = self.overlay.placements(&self.io);
+            self.ranges.set_placements(env!(self), placements);
+            self.save_contacts();
+        }
+        if self.membership.alarm.rings(now) {
+            self.advance_departure();
+        }
+        if self.checkpoint.rings(now) {
+            self.store.checkpoint(now);
+            self.checkpoint.set(now + CHECKPOINT_PERIOD);
+        }
+        self.settle();
+    }
+
+    /// The next thing to do or to know. After a [`Core::failure`] there is none.
+    pub fn poll_output(&mut self) -> Option<Output> {
+        while let Some(output) =
+            self.io.outputs.pop_front().filter(|_| self.store.failure().is_none())
+        {
+            if !matches!(&output, Output::Send(to, _) if self.cut_off.contains(to)) {
+                return Some(output);
+            }
+        }
+        None
+    }
+
+    /// The read error that has stopped this core, so that it serves nothing damaged.
+    pub fn failure(&self) -> Option<&DiskError> {
+        self.store.failure()
+    }
+
+    /// Refuses puts while this peer stores `bytes` of keys and values or more.
+    pub fn set_capacity(&mut self, bytes: u64) {
+        self.store.capacity = bytes;
+    }
+
+    /// Keeps, or with nothing erases, the transport's own row about `peer`.
+    pub fn save_for_transport(&mut self, peer: Peer, row: Option<&impl serde::Serialize>) {
+        let slot = Slot::Transport(peer.incarnation());
+        match row {
+            Some(row) => self.store.save(slot, row),
+            None => self.store.erase(slot),
+        }
+    }
+
+    /// The peers that this core may yet send to without hearing of them again.
+    pub fn known_peers(&self) -> BTreeSet<Peer> {
+        self.overlay
+            .known_peers()
+            .chain(self.ranges.peers())
+            .chain(self.requests.known_peers())
+            .collect()
+    }
+
+    /// Whether this peer has joined and caught up.
+    pub fn is_ready(&self) -> bool {
+        matches!(self.membership.phase, Phase::Member)
+            && self.placements.time() == Time::NEVER
+            && self.ranges.is_caught_up(self.io.me)
+    }
+
+    /// Describes this peer.
+    pub fn report(&mut self, detail: Detail) -> Report {
+        Report {
+            peer: self.io.me,
+            presence: self.liveness.presence(self.io.me),
+            ready: self.is_ready(),
+            stored: self.store.total(),
+            routing: self.overlay.state(&self.io, detail == Detail::Full),
+            data: self.ranges.report(env!(self), detail),
+        }
+    }
+
+    fn dispatch(&mut self, from: Peer, message: Message) {
+        let (io, liveness) = (&mut self.io, &mut self.liveness);
+        match message.0 {
+            Body::Request(request) => self.ranges.on_request(env!(self), from, request),
+            Body::Requests(message) => self.requests.on_message(io, liveness, from, message),
+            Body::Ranges(message) => self.ranges.on_message(env!(self), from, message),
+            Body::Overlay(message) => self.overlay.on_message(io, liveness, from, message),
+            Body::Liveness(message) => liveness.on_message(io, from, message),
+            Body::Control(control::Message::Answer(id, answer)) => {
+                self.queries.on_answer(io, id, answer)
+            }
+            Body::Control(control::Message::Query(id, query)) => {
+                if let Some(answer) = self.on_query(from, id, *query) {
+                    self.io.send(from, control::Message::Answer(id, answer));
+                }
+            }
+        }
+    }
+
+    fn on_query(&mut self, from: Peer, id: RequestId, query: Query) -> Option<Answer> {
+        let now = self.io.now;
+        let mut agreed = true;
+        match query {
+            Query::Report(detail) => return Some(Answer::Report(Box::new(self.report(detail)))),
+            Query::Run(_, op, _) if self.runs.len() >= MAX_RUNS || matches!(op, Op::Watch(_)) => {
+                agreed = false
+            }
+            Query::Run(target, op, timeout) => {
+                let run = self.requests.submit(&mut self.io, &self.liveness, target, op, timeout);
+                self.runs.insert(run, (from, id));
+                return None;
+            }
+            Query::Leave => agreed = self.begin_leave(),
+            Query::Dismiss(peers) => peers.into_iter().for_each(|peer| self.dismiss(peer)),
+            Query::Restart(ranges) => {
+                ranges
+                    .into_iter()
+                    .for_each(|(range, above)| self.ranges.restart(env!(self), range, above));
+            }
+            Query::Reposition(weight, moves) => {
+                agreed = self.overlay.reposition(&mut self.io, &mut self.liveness, weight, moves);
+            }
+            Query::LimitTransfers(rate) => self.ranges.set_transfer_rate(now, rate),
+            Query::CutOff(peers) => self.cut_off = peers.into_iter().collect(),
+        }
+        Some(if agreed { Answer::Agreed } else { Answer::Refused })
+    }
+
+    /// Passes the parts' results to each other until none is left.
+    fn settle(&mut self) {
+        loop {
+            let (io, liveness) = (&mut self.io, &mut self.liveness);
+            if let Some(message) = io.loopback.pop_front() {
+                self.dispatch(self.io.me, message);
+            } else if let Some((id, result)) = self.requests.poll_finished() {
+                match self.runs.remove(&id) {
+                    Some((peer, query)) => {
+                        io.send(peer, control::Message::Answer(query, Answer::Ran(result.into())))
+                    }
+                    None => io.emit(Output::Done(id, result)),
+                }
+            } else if let Some(peer) = liveness.poll_changed() {
+                self.overlay.on_peer_changed(io, liveness, peer);
+                if liveness.is_suspected(peer) {
+                    self.requests.on_peer_lost(io, liveness, peer);
+                }
+                self.ranges.on_peer_changed(env!(self), peer);
+            } else if let Some((id, target)) = self.requests.poll_lookup() {
+                self.overlay.look_up(io, liveness, Asker::Request(id), target, None, false);
+            } else if let Some(target) = self.ranges.poll_lookup() {
+                self.overlay.look_up(io, liveness, Asker::Ranges, target, None, false);
+            } else if let Some(event) = self.overlay.poll_event() {
+                self.on_overlay_event(event);
+            } else if self.ranges.deadline() <= io.now {
+                self.ranges.on_timeout(env!(self));
+            } else {
+                break;
+            }
+        }
+        if self.overlay.take_placements_changed() {
+            self.placements.set(self.io.now + PLACEMENT_DELAY);
+        }
+    }
+
+    fn on_overlay_event(&mut self, event: Event) {
+        match event {
+            Event::Found(Asker::Api(id), _, found) => self.io.emit(Output::Found(id, found)),
+            Event::Found(Asker::Request(id), _, found) => {
+                self.requests.on_found(&mut self.io, id, found.map(|found| found.owner.peer));
+            }
+            Event::Found(Asker::Ranges, target, Some(found)) => {
+                self.ranges.on_found(env!(self), target, found.placement)
+            }
+            Event::Found(Asker::Ranges, _, None) => {}
+            Event::Published(profile) => {
+                self.store.save(Slot::Profile, &profile);
+                self.save_contacts();
+                if self.store.is_durable() {
+                    self.checkpoint.set(self.io.now + CHECKPOINT_PERIOD);
+                }
+            }
+            Event::Placed if matches!(self.membership.phase, Phase::Outside) => {
+                self.membership.phase = Phase::Member;
+                self.io.emit(Output::Joined);
+            }
+            Event::Placed => {}
+            Event::Replaced(peer) if peer == self.io.me => _ = self.begin_leave(),
+            Event::Replaced(peer) => self.dismiss(peer),
+        }
+    }
+
+    fn dismiss(&mut self, peer: Peer) {
+        if peer != self.io.me {
+            self.liveness.dismiss(peer, self.io.now);
+        }
+    }
+
+    /// Says whether we are on our way out. The last peer is not.
+    fn begin_leave(&mut self) -> bool {
+        if self.membership.is_departing() {
+            return true;
+        }
+        if self.overlay.neighbours().is_empty() && self.ranges.views().next().is_some() {
+            return false;
+        }
+        self.membership.leave(self.overlay.profile(&self.io).cloned(), self.io.now);
+        self.overlay.withdraw(&self.io);
+        self.liveness.announce(&mut self.io, Presence::Leaving);
+        true
+    }
+
+    fn advance_departure(&mut self) {
+        let me = self.io.me;
+        let ties = Ties {
+            holds_a_range: self.ranges.views().next().is_some(),
+            votes_in_a_view: self.ranges.views().any(|view| view.voters.contains(&me)),
+            has_neighbours: !self.overlay.neighbours().is_empty(),
+            all_is_answered: self.liveness.all_informed()
+                && self.requests.is_idle()
+                && self.store.has_synced(self.store.mark()),
+        };
+        match self.membership.advance(self.io.now, &ties) {
+            Some(Step::Announce(presence)) => {
+                if presence == Presence::Left {
+                    self.store.erase(Slot::Profile);
+                }
+                self.liveness.announce(&mut self.io, presence);
+            }
+            Some(Step::Return(profile)) => {
+                self.liveness.announce(&mut self.io, Presence::Present);
+                self.overlay.rejoin(&mut self.io, &mut self.liveness, (*profile).clone());
+                self.io.emit(Output::LastPeer);
+            }
+            Some(Step::Exit) => self.io.emit(Output::Departed),
+            None => {}
+        }
+    }
+
+    fn save_contacts(&mut self) {
+        if self.store.is_durable() {
+            let contacts: Vec<Peer> = self.overlay.known_peers().take(SAVED_CONTACTS).collect();
+            self.store.save(Slot::Contacts, &contacts);
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! A peer's own life in the ring: joining, being a member, and the two ways out.
+//!
+//! A peer on its way out stays until nothing needs it, says goodbye, and waits for everyone to
+//! confirm that. Their requests to it have all been answered by then, so none is left in doubt.
+
+use std::{sync::Arc, time::Duration};
+
+use crate::{
+    Presence, Profile, Time,
+    time::{Alarm, ms},
+};
+
+const CHECK_PERIOD: Duration = ms(10);
+/// A peer that cannot step out of its views in this time exits as if it had crashed.
+const LONGEST_STOP: Duration = ms(4000);
+const LONGEST_GOODBYE: Duration = ms(2000);
+/// How long a leaver may find no successor before it concludes that it is the last.
+const LONGEST_ALONE: Duration = ms(1000);
+
+#[derive(Default)]
+pub(crate) enum Phase {
+    /// A client, or a peer that is waiting for its ring.
+    #[default]
+    Outside,
+    Member,
+    Leaving {
+        profile: Option<Arc<Profile>>,
+        alone_since: Option<Time>,
+    },
+    Stopping {
+        until: Time,
+    },
+    SayingGoodbye {
+        until: Time,
+    },
+    Departed,
+}
+
+/// What the rest of the core has to say about whether it can go.
+pub(crate) struct Ties {
+    pub holds_a_range: bool,
+    pub votes_in_a_view: bool,
+    pub has_neighbours: bool,
+    pub all_is_answered: bool,
+}
+
+pub(crate) enum Step {
+    Announce(Presence),
+    /// Nobody is left to take over, so we stay.
+    Return(Arc<Profile>),
+    Exit,
+}
+
+#[derive(Default)]
+pub(crate) struct Membership {
+    pub phase: Phase,
+    pub alarm: Alarm,
+}
+
+impl Membership {
+    pub fn is_departing(&self) -> bool {
+        !matches!(self.phase, Phase::Outside | Phase::Member)
+    }
+
+    pub fn leave(&mut self, profile: Option<Arc<Profile>>, now: Time) {
+        self.phase = Phase::Leaving { profile, alone_since: None };
+        self.alarm.set(now);
+    }
+
+    pub fn stop(&mut self, now: Time) {
+        self.phase = Phase::Stopping { until: now + LONGEST_STOP };
+        self.alarm.set(now);
+    }
+
+    pub fn advance(&mut self, now: Time, ties: &Ties) -> Option<Step> {
+        let goodbye = Phase::SayingGoodbye { until: now + LONGEST_GOODBYE };
+        let (phase, step) = match &mut self.phase {
+            Phase::Outside | Phase::Member | Phase::Departed => return None,
+            Phase::Leaving { .. } if !ties.holds_a_range => {
+                (goodbye, Step::Announce(Presence::Left))
+            }
+            Phase::Leaving { profile, alone_since } => {
+                *alone_since = (!ties.has_neighbours).then(|| alone_since.unwrap_or(now));
+                let alone = alone_since.is_some_and(|since| now - since >= LONGEST_ALONE);
+                let Some(profile) = profile.take_if(|_| alone) else { return self.wait(now) };
+                (Phase::Outside, Step::Return(profile))
+            }
+            Phase::Stopping { until }
+                if !ties.votes_in_a_view || !ties.has_neighbours || now >= *until =>
+            {
+                (goodbye, Step::Announce(Presence::Stopped))
+            }
+            Phase::SayingGoodbye { until } if ties.all_is_answered || now >= *until => {
+                (Phase::Departed, Step::Exit)
+            }
+            Phase::Stopping { .. } | Phase::SayingGoodbye { .. } => return self.wait(now),
+        };
+        self.phase = phase;
+        self.alarm.set(now + CHECK_PERIOD);
+        Some(step)
+    }
+
+    fn wait(&mut self, now: Time) -> Option<Step> {
+        self.alarm.set(now + CHECK_PERIOD);
+        None
+    }
+}

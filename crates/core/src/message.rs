@@ -1,0 +1,88 @@
+//! The envelope around every part's messages.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Outcome, Peer, RequestId, control, liveness, overlay, ranges,
+    requests::{self, Reply},
+};
+
+/// A request or reply with more user data than this goes with the bulk traffic.
+const LARGE: usize = 32 << 10;
+
+/// What one core sends to another. Transports carry it as it is, through [`codec`](crate::codec).
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Message(pub(crate) Body);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Body {
+    Liveness(liveness::Message),
+    Overlay(overlay::Message),
+    Ranges(ranges::Message),
+    Request(requests::Request),
+    Requests(requests::Message),
+    Control(control::Message),
+}
+
+macro_rules! wrap {
+    ($($variant:ident($inner:ty)),*) => {$(
+        impl From<$inner> for Message {
+            fn from(inner: $inner) -> Message {
+                Message(Body::$variant(inner))
+            }
+        }
+    )*};
+}
+
+wrap!(
+    Liveness(liveness::Message),
+    Overlay(overlay::Message),
+    Ranges(ranges::Message),
+    Request(requests::Request),
+    Requests(requests::Message),
+    Control(control::Message)
+);
+
+impl Message {
+    /// Visits the peers that the receiver may want to reach because of this message. The
+    /// transport makes sure that it can.
+    pub fn mentions(&self, mut visit: impl FnMut(Peer)) {
+        match &self.0 {
+            Body::Liveness(_) | Body::Request(_) => {}
+            Body::Overlay(message) => message.mentions(&mut visit),
+            Body::Ranges(message) => message.mentions(&mut visit),
+            Body::Requests(message) => message.mentions(&mut visit),
+            Body::Control(message) => message.mentions(&mut visit),
+        }
+    }
+
+    /// Whether the message is large, and should not hold up the small ones.
+    pub fn is_bulk(&self) -> bool {
+        match &self.0 {
+            Body::Ranges(message) => message.size() > LARGE,
+            Body::Request(request) => request.size() > LARGE,
+            Body::Requests(message) => message.size() > LARGE,
+            _ => false,
+        }
+    }
+
+    /// The request that the message carries or answers, and what the message is, for logs.
+    pub fn request(&self) -> Option<(RequestId, &'static str)> {
+        match &self.0 {
+            Body::Request(request) => Some((request.id, "request")),
+            Body::Requests(requests::Message::Reply(id, reply)) => Some((*id, reply.name())),
+            Body::Overlay(overlay::Message::Lookup(_, lookup)) => Some((lookup.request?, "lookup")),
+            _ => None,
+        }
+    }
+
+    /// Fills in how many replicas a write is on, which is known only once it commits.
+    pub(crate) fn set_copies(&mut self, count: usize) {
+        if let Body::Requests(requests::Message::Reply(_, Reply::Done { outcome, .. })) =
+            &mut self.0
+            && let Outcome::Written { copies, .. } = outcome
+        {
+            *copies = count;
+        }
+    }
+}

@@ -1,0 +1,244 @@
+//! Taking positions on the ring: to join, to return after a restart, or to move.
+//!
+//! Nobody routes to a position before it is published, and it is published only once we know its
+//! neighbours. So a lookup never reaches a peer that is not ready to answer it.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use super::{
+    Cx, Found, Message, Position, Profile,
+    balance::{Load, Sample},
+    stabilize::Stabilizer,
+    turns::ASK_AGAIN,
+};
+use crate::{
+    Id, MAX_POSITIONS, Peer, Time,
+    time::{Alarm, ms},
+};
+
+const CANDIDATES: usize = 256;
+const LONGEST_QUEUE: Duration = ms(30_000);
+/// How long to wait for the stragglers of a sample.
+const SAMPLE_TIMEOUT: Duration = ms(1500);
+const LOOK_AGAIN: Duration = ms(200);
+const LOOKUP_TIMEOUT: Duration = ms(2000);
+/// A returning member waits this long for the ring. After that, the others may be waiting too.
+const RETURN_PATIENCE: Duration = ms(700);
+
+/// How a peer comes by its positions.
+#[derive(Clone, Debug, Default)]
+pub enum Positions {
+    /// The ones that best even out the ring.
+    #[default]
+    Chosen,
+    /// At random, as in the paper.
+    Random,
+    /// Those of this peer, which is leaving or gone.
+    Replacing(Peer, Vec<Id>),
+}
+
+/// What a sample is for.
+#[derive(Clone, Copy)]
+struct Wish {
+    weight: f64,
+    moves: usize,
+}
+
+enum Stage {
+    Queued { wish: Wish, gate: Option<Peer>, since: Time },
+    Sampling { wish: Wish, candidates: Vec<Id>, ring: BTreeSet<Position> },
+    Weighing { wish: Wish, sample: Sample, awaited: BTreeSet<Peer> },
+    Meeting { profile: Arc<Profile>, publish_by: Time },
+    Announcing,
+}
+
+pub(super) struct Placing {
+    stage: Stage,
+    /// The ids that this stage needs looked up, and when to try each next.
+    wanted: BTreeMap<Id, Time>,
+    deadline: Time,
+    turn_from: Option<Peer>,
+    pub alarm: Alarm,
+}
+
+pub(super) enum Progress {
+    Waiting,
+    Publish(Arc<Profile>),
+    Done,
+}
+
+pub(super) fn position_count(cx: &Cx, weight: f64) -> usize {
+    ((cx.io.settings.positions as f64 * weight).round() as usize).clamp(1, MAX_POSITIONS)
+}
+
+pub(super) fn random_profile(cx: &mut Cx, weight: f64) -> Profile {
+    let mut positions: Vec<Id> =
+        (0..position_count(cx, weight)).map(|_| cx.io.random_id()).collect();
+    positions.sort();
+    Profile { serial: 0, positions, weight, replaces: None }
+}
+
+impl Placing {
+    fn new(stage: Stage) -> Placing {
+        let (wanted, alarm) = Default::default();
+        Placing { stage, wanted, deadline: Time::NEVER, turn_from: None, alarm }
+    }
+
+    /// Chooses positions for `weight`, moving at most `moves` of those that we have.
+    pub fn choose(now: Time, weight: f64, moves: usize) -> Placing {
+        let stage = Stage::Queued { wish: Wish { weight, moves }, gate: None, since: now };
+        Placing { wanted: [(Id::MIN, now)].into(), ..Placing::new(stage) }
+    }
+
+    /// Takes the positions of `profile`, which we held before if `returning`.
+    pub fn take(cx: &mut Cx, profile: Profile, returning: bool) -> Placing {
+        let mut placing = Placing::new(Stage::Announcing);
+        placing.meet(
+            cx,
+            profile,
+            if returning { cx.io.now + RETURN_PATIENCE } else { Time::NEVER },
+        );
+        placing
+    }
+
+    fn meet(&mut self, cx: &mut Cx, profile: Profile, publish_by: Time) {
+        let held = cx.table.profile(cx.io.me).map(|own| own.positions.clone()).unwrap_or_default();
+        let new = profile.positions.iter().filter(|id| !held.contains(id));
+        self.wanted = new.map(|&id| (id, cx.io.now)).collect();
+        cx.table.set_homes(&held.iter().chain(&profile.positions).copied().collect());
+        self.stage = Stage::Meeting { profile: Arc::new(profile), publish_by };
+    }
+
+    /// There is a new way into the ring, so lookups that found none can go at once.
+    pub fn on_contact(&mut self, now: Time) {
+        self.wanted.values_mut().for_each(|due| *due = now);
+    }
+
+    pub fn on_found(
+        &mut self,
+        cx: &mut Cx,
+        stabilizer: &mut Stabilizer,
+        target: Id,
+        found: Option<&Found>,
+    ) {
+        let Some(due) = self.wanted.get_mut(&target) else { return };
+        let Some(found) = found else { return *due = cx.io.now + LOOK_AGAIN };
+        self.wanted.remove(&target);
+        match &mut self.stage {
+            Stage::Queued { gate, .. } => {
+                (*gate, self.deadline) = (Some(found.owner.peer), cx.io.now)
+            }
+            Stage::Sampling { candidates, ring, .. } => {
+                candidates.push(target);
+                ring.extend(&found.window);
+            }
+            Stage::Meeting { .. } => _ = stabilizer.consider(cx, &found.window),
+            Stage::Weighing { .. } | Stage::Announcing => {}
+        }
+    }
+
+    pub fn on_turn(&mut self, cx: &mut Cx, from: Peer) {
+        if let Stage::Queued { wish, .. } = self.stage {
+            self.turn_from = Some(from);
+            self.sample(cx, wish);
+        }
+    }
+
+    pub fn on_load(&mut self, from: Peer, load: Load) {
+        if let Stage::Weighing { sample, awaited, .. } = &mut self.stage
+            && awaited.remove(&from)
+        {
+            sample.loads.insert(from, load);
+        }
+    }
+
+    fn sample(&mut self, cx: &mut Cx, wish: Wish) {
+        let count = CANDIDATES.max(4 * position_count(cx, wish.weight));
+        self.wanted = (0..count).map(|_| (cx.io.random_id(), cx.io.now)).collect();
+        let table = &*cx.table;
+        let ring = table.homes().iter().flat_map(|home| table.window(home)).collect();
+        self.stage = Stage::Sampling { wish, candidates: Vec::new(), ring };
+        self.deadline = cx.io.now + SAMPLE_TIMEOUT;
+    }
+
+    /// The ids to look up now.
+    pub fn due_lookups(&mut self, now: Time) -> Vec<Id> {
+        let mut due = Vec::new();
+        for (&id, time) in &mut self.wanted {
+            if *time <= now {
+                due.push(id);
+                *time = now + LOOKUP_TIMEOUT;
+            }
+            self.alarm.set(*time);
+        }
+        due
+    }
+
+    pub fn advance(&mut self, cx: &mut Cx, stabilizer: &Stabilizer) -> Progress {
+        let now = cx.io.now;
+        self.alarm.rings(now);
+        let timed_out = self.deadline <= now;
+        match std::mem::replace(&mut self.stage, Stage::Announcing) {
+            Stage::Queued { wish, gate: Some(gate), since } if timed_out => {
+                if now - since > LONGEST_QUEUE || !cx.liveness.is_staying(gate) {
+                    self.sample(cx, wish);
+                } else {
+                    cx.io.send(gate, Message::AskTurn);
+                    cx.liveness.probe(cx.io, gate);
+                    self.deadline = now + ASK_AGAIN;
+                    self.stage = Stage::Queued { wish, gate: Some(gate), since };
+                }
+            }
+            Stage::Sampling { wish, candidates, ring }
+                if self.wanted.is_empty()
+                    || timed_out && candidates.len() >= 2 * position_count(cx, wish.weight) =>
+            {
+                let sample = Sample::new(cx.io.me, cx.io.settings.replicas, ring, candidates);
+                let mut awaited = sample.affected();
+                awaited.retain(|&peer| !cx.liveness.is_down(peer));
+                awaited.iter().for_each(|&peer| cx.io.send(peer, Message::Weigh));
+                self.wanted.clear();
+                self.deadline = if awaited.is_empty() { now } else { now + SAMPLE_TIMEOUT };
+                self.stage = Stage::Weighing { wish, sample, awaited };
+                return self.advance(cx, stabilizer);
+            }
+            Stage::Weighing { wish: Wish { weight, moves }, sample, awaited }
+                if timed_out || awaited.iter().all(|&peer| cx.liveness.is_down(peer)) =>
+            {
+                let own = Load { share: cx.table.stored_share(), weight };
+                let positions = sample.choose(own, position_count(cx, weight), moves);
+                let held = cx.table.profile(cx.io.me);
+                let serial = held.map_or(0, |held| held.serial + 1);
+                let replaces = held.and_then(|held| held.replaces);
+                self.deadline = Time::NEVER;
+                self.meet(cx, Profile { serial, positions, weight, replaces }, Time::NEVER);
+                return self.advance(cx, stabilizer);
+            }
+            Stage::Meeting { profile, publish_by } => {
+                let met = self.wanted.is_empty() && !stabilizer.is_greeting();
+                let alone = cx.table.peers().next().is_none() && !cx.is_member();
+                if met && !alone || self.alarm.reached(publish_by, now) {
+                    self.wanted.clear();
+                    return Progress::Publish(profile);
+                }
+                if met {
+                    // Everyone that we were told of is gone. Joining now would found a ring.
+                    self.wanted =
+                        profile.positions.iter().map(|&id| (id, now + LOOK_AGAIN)).collect();
+                }
+                self.stage = Stage::Meeting { profile, publish_by };
+            }
+            Stage::Announcing if !stabilizer.is_greeting() => {
+                self.turn_from.inspect(|&gate| cx.io.send(gate, Message::TurnDone));
+                return Progress::Done;
+            }
+            unchanged => self.stage = unchanged,
+        }
+        self.alarm.reached(self.deadline, now);
+        Progress::Waiting
+    }
+}

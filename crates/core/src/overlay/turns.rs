@@ -1,0 +1,66 @@
+//! Lets joiners choose their positions one at a time.
+//!
+//! Joiners that weigh the ring at the same moment all relieve the same peers and leave it uneven.
+//! So they queue at whichever peer owns id zero. This is a courtesy: a turn times out, a joiner
+//! that waits too long goes ahead, and nothing but evenness depends on it.
+
+use std::{collections::VecDeque, time::Duration};
+
+use super::Message;
+use crate::{
+    Peer, Time,
+    io::Io,
+    time::{Alarm, ms},
+};
+
+/// How often a waiting joiner asks again.
+pub(super) const ASK_AGAIN: Duration = ms(1000);
+const LONGEST_TURN: Duration = ms(2000);
+const MAX_WAITING: usize = 1024;
+
+#[derive(Default)]
+pub(super) struct Turns {
+    current: Option<Peer>,
+    /// Each with the time at which it last asked.
+    waiting: VecDeque<(Peer, Time)>,
+    pub alarm: Alarm,
+}
+
+impl Turns {
+    pub fn on_ask(&mut self, io: &mut Io, peer: Peer) {
+        if self.current == Some(peer) {
+            return io.send(peer, Message::Turn);
+        }
+        if let Some((_, asked)) = self.waiting.iter_mut().find(|(waiting, _)| *waiting == peer) {
+            *asked = io.now;
+        } else if self.waiting.len() < MAX_WAITING {
+            self.waiting.push_back((peer, io.now));
+        }
+        if self.current.is_none() {
+            self.next(io);
+        }
+    }
+
+    pub fn on_done(&mut self, io: &mut Io, peer: Peer) {
+        self.waiting.retain(|&(waiting, _)| waiting != peer);
+        if self.current == Some(peer) {
+            self.next(io);
+        }
+    }
+
+    pub fn on_timeout(&mut self, io: &mut Io) {
+        if self.alarm.rings(io.now) {
+            self.next(io);
+        }
+    }
+
+    fn next(&mut self, io: &mut Io) {
+        self.waiting.retain(|&(_, asked)| io.now - asked < 3 * ASK_AGAIN);
+        self.current = self.waiting.pop_front().map(|(peer, _)| peer);
+        self.alarm = Alarm::default();
+        if let Some(peer) = self.current {
+            io.send(peer, Message::Turn);
+            self.alarm.set(io.now + LONGEST_TURN);
+        }
+    }
+}

@@ -1,0 +1,54 @@
+//! Joins neighbouring ranges of one sector, so that the number of views follows the ring's size
+//! and not its history.
+
+use std::time::Duration;
+
+use super::{Cx, View, atlas::Atlas, holding::Holding};
+use crate::{Range, report::Serving, time::ms};
+
+/// A view must have lasted this long, so that a ring in motion is not also being tidied.
+const AFTER: Duration = ms(1000);
+const MOST_AT_ONCE: usize = 16;
+
+/// Proposes one view for each run of like views in `sector`, and says if there is more to do.
+pub(super) fn coalesce(cx: &mut Cx, atlas: &mut Atlas, sector: Range) -> bool {
+    let now = cx.io.now;
+    let ready = |holding: &&Holding| {
+        sector.covers(holding.view().range)
+            // With no follower reading, and the replicas unchanged, nothing needs to drain.
+            && holding.grants.until <= now
+            && holding.owner().is_some_and(|owner| {
+                owner.state(holding.view()) == Serving::AtRest && now - owner.since() >= AFTER
+            })
+    };
+    let alike = |left: &View, right: &View| {
+        left.range.join(right.range).is_some()
+            && (&left.crew, left.epoch.lineage, &left.ancestors)
+                == (&right.crew, right.epoch.lineage, &right.ancestors)
+    };
+    if atlas.overlapping(sector).nth(1).is_none() {
+        return false;
+    }
+    let views: Vec<View> =
+        atlas.overlapping(sector).filter(ready).map(|h| h.view().clone()).collect();
+    for run in
+        views.chunk_by(alike).flat_map(|run| run.chunks(MOST_AT_ONCE)).filter(|run| run.len() > 1)
+    {
+        let latest = run.iter().max_by_key(|view| view.epoch).expect("a run has views");
+        for (place, view) in run.iter().enumerate() {
+            let holding = atlas.exactly(view).expect("just listed");
+            holding.retire();
+            // If the round fails, each view recovers by itself and finds the same roster.
+            match place {
+                0 => holding.succession.propose(
+                    cx,
+                    run.to_vec(),
+                    latest.next(latest.crew.clone(), true),
+                ),
+                _ => holding.succession.wait(cx),
+            }
+            holding.alarm.set(now);
+        }
+    }
+    true
+}

@@ -1,0 +1,130 @@
+//! What the code for one range works with.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    time::Duration,
+};
+
+use super::{Message, Note, View, hot::HotKeys};
+use crate::{
+    Id, Peer, Placement, Range, Time,
+    io::Io,
+    liveness::Liveness,
+    store::{Mark, Store},
+    time::{Alarm, ms},
+};
+
+/// The default limit on the bytes a second that one peer sends to new replicas.
+pub const DEFAULT_TRANSFER_RATE: u64 = 8 << 20;
+
+/// The parts of a peer that the ranges layer uses and does not own.
+pub(crate) struct Env<'a> {
+    pub io: &'a mut Io,
+    pub liveness: &'a mut Liveness,
+    pub store: &'a mut Store,
+}
+
+/// What one range asks to have done to the set of ranges.
+pub(super) enum Action {
+    /// End a range at this id.
+    CutAfter(Id),
+    Adopt(View),
+    Release(Range),
+    Restart(Range),
+}
+
+impl Action {
+    /// The cuts that leave no part of `range` half in and half out of `sector`.
+    pub fn cuts(sector: Range, range: Range) -> impl Iterator<Item = Action> {
+        let ends = [sector.first().minus(1), sector.last()].into_iter();
+        ends.filter(move |&end| range.contains(end) && end != range.last()).map(Action::CutAfter)
+    }
+}
+
+/// What all ranges of a peer share.
+#[derive(Default)]
+pub(super) struct Shared {
+    /// Messages that may leave only when the disk has caught up with them.
+    pub after_sync: VecDeque<(Mark, Peer, Message)>,
+    pub actions: VecDeque<Action>,
+    pub lookups: VecDeque<Id>,
+    /// The sectors that the overlay gives this peer, cut at zero and keyed by their last id.
+    pub placements: BTreeMap<Id, (Range, Placement)>,
+    pub throttle: Throttle,
+    pub hot: HotKeys,
+}
+
+impl Shared {
+    /// Our own sector around `id`.
+    pub fn placement(&self, id: Id) -> Option<&(Range, Placement)> {
+        self.placements.range(id..).next().map(|(_, own)| own).filter(|own| own.0.contains(id))
+    }
+}
+
+pub(super) struct Cx<'a> {
+    pub io: &'a mut Io,
+    pub liveness: &'a mut Liveness,
+    pub store: &'a mut Store,
+    pub shared: &'a mut Shared,
+    /// When the range in hand next needs attention.
+    pub alarm: Alarm,
+}
+
+impl<'a> Cx<'a> {
+    pub fn new(env: &'a mut Env, shared: &'a mut Shared) -> Cx<'a> {
+        let Env { io, liveness, store } = env;
+        Cx { io, liveness, store, shared, alarm: Alarm::default() }
+    }
+
+    /// Whether `time` has come. If not, the range is woken for it.
+    pub fn reached(&mut self, time: Time) -> bool {
+        self.alarm.reached(time, self.io.now)
+    }
+
+    pub fn wake_now(&mut self) {
+        self.alarm.set(self.io.now);
+    }
+
+    pub fn note(&mut self, to: Peer, at: Id, note: Note) {
+        self.io.send(to, Message::About(at, note));
+    }
+
+    /// Sends `message` once everything written so far is on disk.
+    pub fn send_after_sync(&mut self, to: Peer, message: Message) {
+        let mark = self.store.mark();
+        if self.store.has_synced(mark) {
+            self.io.send(to, message);
+        } else {
+            self.shared.after_sync.push_back((mark, to, message));
+        }
+    }
+
+    pub fn note_after_sync(&mut self, to: Peer, at: Id, note: Note) {
+        self.send_after_sync(to, Message::About(at, note));
+    }
+}
+
+/// Spreads a peer's transfers over time.
+pub(super) struct Throttle {
+    /// Bytes a second.
+    pub rate: Option<u64>,
+    pub free_at: Time,
+    pub sent: u64,
+}
+
+impl Default for Throttle {
+    fn default() -> Throttle {
+        Throttle { rate: Some(DEFAULT_TRANSFER_RATE), free_at: Time::ZERO, sent: 0 }
+    }
+}
+
+impl Throttle {
+    pub fn spend(&mut self, bytes: u64, now: Time) {
+        self.sent += bytes;
+        if let Some(rate) = self.rate {
+            // Timers fire late. A little credit for that keeps the rate true.
+            let start = self.free_at.max(Time::ZERO + (now - Time::ZERO).saturating_sub(ms(5)));
+            self.free_at = start + Duration::from_secs_f64(bytes as f64 / rate.max(1) as f64);
+        }
+    }
+}

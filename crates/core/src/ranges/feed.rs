@@ -1,0 +1,251 @@
+//! A feed makes one follower's copy of a range equal to the owner's, and keeps it so.
+//!
+//! It is one ordered stream of writes, comparisons and bulk copies, so a comparison always sees
+//! the same writes on both sides. Handoff, repair, catch-up and scrubbing are all just a feed
+//! being opened: it compares summaries and descends only into the parts that differ. Nothing is
+//! resent; a feed that stalls is opened again.
+
+use std::time::Duration;
+
+use super::{
+    Cx, Message, Note, View,
+    message::{Entry, Item, Progress},
+};
+use crate::{Peer, Range, Summary, Time, report::Transfer, time::ms};
+
+const FANOUT: u128 = 16;
+/// A part this small is copied rather than compared further.
+const SMALL_KEYS: u64 = 4;
+const SMALL_BYTES: u64 = 64 << 10;
+const CHUNK_BYTES: usize = 128 << 10;
+/// The most bulk entries that may be on their way.
+const WINDOW: usize = 8;
+const PROBE_AFTER: Duration = ms(300);
+const FIRST_PATIENCE: Duration = ms(700);
+const MAX_PATIENCE: Duration = ms(8000);
+/// A follower that answers pings but has stored nothing for this long is treated as absent.
+const STUCK_AFTER: Duration = ms(15_000);
+
+enum Task {
+    Compare(Range),
+    Copy(Range),
+}
+
+enum Phase {
+    Opening {
+        nonce: u64,
+    },
+    /// `bulk` holds the indexes of unacknowledged comparisons and copies.
+    Syncing {
+        token: u64,
+        tasks: Vec<Task>,
+        comparing: usize,
+        bulk: Vec<u64>,
+    },
+    Live {
+        token: u64,
+    },
+}
+
+pub(super) struct Feed {
+    pub peer: Peer,
+    phase: Phase,
+    sent: u64,
+    stored: u64,
+    /// The follower has on disk what the owner had after this write, or something later.
+    pub confirmed: Option<u64>,
+    /// The index of our [`Item::Seal`].
+    seal: Option<u64>,
+    pub full: bool,
+    /// When the follower last made progress, or first had something to make progress with.
+    progressed: Time,
+    opened: Time,
+    patience: Duration,
+    transfer: Transfer,
+}
+
+impl Feed {
+    pub fn open(cx: &mut Cx, view: &View, peer: Peer) -> Feed {
+        let mut feed = Feed {
+            peer,
+            phase: Phase::Opening { nonce: 0 },
+            sent: 0,
+            stored: 0,
+            confirmed: None,
+            seal: None,
+            full: false,
+            progressed: cx.io.now,
+            opened: cx.io.now,
+            patience: FIRST_PATIENCE,
+            transfer: Transfer { to: peer, sent: 0, total: 0 },
+        };
+        feed.reopen(cx, view);
+        feed
+    }
+
+    pub fn reopen(&mut self, cx: &mut Cx, view: &View) {
+        if !self.is_waiting() {
+            self.progressed = cx.io.now;
+        }
+        let nonce = cx.io.nonce();
+        self.phase = Phase::Opening { nonce };
+        (self.sent, self.stored, self.seal, self.opened) = (0, 0, None, cx.io.now);
+        cx.alarm.set(cx.io.now + PROBE_AFTER);
+        // Our own adoption of the view must be on disk before anyone builds on it.
+        cx.send_after_sync(self.peer, Message::Open(view.clone(), nonce));
+    }
+
+    pub fn token(&self) -> Option<u64> {
+        match self.phase {
+            Phase::Opening { .. } => None,
+            Phase::Syncing { token, .. } | Phase::Live { token } => Some(token),
+        }
+    }
+
+    pub fn is_live(&self) -> bool {
+        matches!(self.phase, Phase::Live { .. })
+    }
+
+    /// Whether the follower's disk holds exactly what the owner has.
+    pub fn is_drained(&self) -> bool {
+        self.is_live() && self.stored == self.sent
+    }
+
+    /// Whether the follower has confirmed that it stopped reading.
+    pub fn is_sealed(&self) -> bool {
+        self.seal.is_some_and(|index| self.stored >= index)
+    }
+
+    pub fn is_stuck(&self, now: Time) -> bool {
+        self.is_waiting() && now - self.progressed > STUCK_AFTER
+    }
+
+    pub fn transfer(&self) -> Option<Transfer> {
+        matches!(self.phase, Phase::Syncing { .. }).then_some(self.transfer)
+    }
+
+    fn is_waiting(&self) -> bool {
+        match self.phase {
+            Phase::Opening { .. } => true,
+            Phase::Syncing { comparing, .. } => comparing > 0 || self.stored < self.sent,
+            Phase::Live { .. } => self.stored < self.sent,
+        }
+    }
+
+    /// Sends `item` if the feed is open. If not, opening it will make up for the item.
+    pub fn send(&mut self, cx: &mut Cx, view: &View, progress: Progress, item: Item) {
+        let Some(token) = self.token() else { return };
+        if !self.is_waiting() {
+            self.progressed = cx.io.now;
+            cx.alarm.set(cx.io.now + PROBE_AFTER);
+        }
+        self.sent += 1;
+        if matches!(item, Item::Seal) {
+            self.seal = Some(self.sent);
+        }
+        let entry = Entry { index: self.sent, progress, item };
+        cx.note(self.peer, view.range.last(), Note::Entry { token, entry });
+    }
+
+    /// Says whether this answers our latest `Open`.
+    pub fn on_opened(
+        &mut self,
+        cx: &mut Cx,
+        view: &View,
+        seq: u64,
+        nonce: u64,
+        token: u64,
+        theirs: Summary,
+    ) -> bool {
+        if !matches!(self.phase, Phase::Opening { nonce: ours } if ours == nonce) {
+            return false;
+        }
+        self.progressed = cx.io.now;
+        let ours = cx.store.summary(view.range);
+        if ours == theirs {
+            (self.phase, self.confirmed) = (Phase::Live { token }, Some(seq));
+        } else {
+            let tasks = vec![task(view.range, ours, theirs.keys)];
+            self.phase = Phase::Syncing { token, tasks, comparing: 0, bulk: Vec::new() };
+            (self.transfer.sent, self.transfer.total) =
+                (0, ours.bytes.saturating_sub(theirs.bytes));
+        }
+        true
+    }
+
+    pub fn on_differs(&mut self, cx: &mut Cx, view: &View, parts: Vec<(Range, u64)>) {
+        let Phase::Syncing { tasks, comparing, .. } = &mut self.phase else { return };
+        *comparing = comparing.saturating_sub(1);
+        let parts =
+            parts.into_iter().take(FANOUT as usize).filter(|part| view.range.covers(part.0));
+        tasks
+            .extend(parts.map(|(part, their_keys)| task(part, cx.store.summary(part), their_keys)));
+        cx.wake_now();
+    }
+
+    pub fn on_stored(&mut self, cx: &mut Cx, index: u64, seq: u64) {
+        if index <= self.stored || index > self.sent {
+            return;
+        }
+        (self.stored, self.progressed, self.patience) = (index, cx.io.now, FIRST_PATIENCE);
+        match &mut self.phase {
+            Phase::Live { .. } => self.confirmed = Some(seq),
+            Phase::Syncing { bulk, .. } if bulk.first().is_some_and(|&first| first <= index) => {
+                bulk.retain(|&sent| sent > index);
+                cx.wake_now();
+            }
+            _ => {}
+        }
+    }
+
+    /// Keeps the sync going, and the feed from stalling. Only `urgent` copies ignore the throttle.
+    pub fn advance(&mut self, cx: &mut Cx, view: &View, progress: Progress, urgent: bool) {
+        self.sync(cx, view, progress, urgent);
+        if self.is_waiting() && cx.reached(self.progressed.max(self.opened) + PROBE_AFTER) {
+            cx.liveness.probe(cx.io, self.peer);
+            if cx.reached(self.progressed.max(self.opened) + self.patience) {
+                self.patience = (self.patience * 2).min(MAX_PATIENCE);
+                self.reopen(cx, view);
+            }
+        }
+    }
+
+    fn sync(&mut self, cx: &mut Cx, view: &View, progress: Progress, urgent: bool) {
+        while let Phase::Syncing { token, tasks, comparing, bulk } = &mut self.phase {
+            if tasks.is_empty() && *comparing == 0 && bulk.is_empty() {
+                self.phase = Phase::Live { token: *token };
+                // Its answer is the first that confirms the whole range.
+                return self.send(cx, view, progress, Item::Poll);
+            }
+            if bulk.len() >= WINDOW
+                || !(urgent || tasks.is_empty() || cx.reached(cx.shared.throttle.free_at))
+            {
+                return;
+            }
+            let item = match tasks.pop() {
+                None => return,
+                Some(Task::Compare(range)) => {
+                    *comparing += 1;
+                    Item::Compare(
+                        range.parts(FANOUT).map(|part| (part, cx.store.summary(part))).collect(),
+                    )
+                }
+                Some(Task::Copy(range)) => {
+                    let (records, covered) = cx.store.page(range, CHUNK_BYTES, cx.io.now);
+                    tasks.extend(range.after(covered.last()).map(Task::Copy));
+                    let bytes = records.iter().map(|stored| stored.record.size() as u64).sum();
+                    self.transfer.sent += bytes;
+                    cx.shared.throttle.spend(bytes, cx.io.now);
+                    Item::Replace(covered, records)
+                }
+            };
+            bulk.push(self.sent + 1);
+            self.send(cx, view, progress, item);
+        }
+    }
+}
+
+fn task(part: Range, ours: Summary, their_keys: u64) -> Task {
+    let small = ours.keys <= 1 || ours.keys <= SMALL_KEYS && ours.bytes <= SMALL_BYTES;
+    if their_keys == 0 || small { Task::Copy(part) } else { Task::Compare(part) }
+}

@@ -1,0 +1,132 @@
+//! The receiving end of a [feed](super::feed): a replica other than the owner, or a learner.
+//!
+//! A follower overwrites its records with the owner's and never undoes anything. For each key it
+//! holds the last committed write or a later one that nobody has seen, so any replica is fit to
+//! become the next owner as it stands.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use super::{
+    Cx, Note, View,
+    lease::Lease,
+    message::{Entry, Item},
+    watchers::Watchers,
+};
+use crate::{Id, Peer, Range, Stored};
+
+/// The most entries that wait for an earlier one. Past it the feed stalls, and is opened again.
+const MAX_EARLY: usize = 8192;
+
+pub(super) struct Follower {
+    pub token: u64,
+    applied: u64,
+    early: BTreeMap<u64, Entry>,
+    /// Writes that may not be on every replica yet.
+    in_flight: VecDeque<(u64, Id)>,
+    /// Until this write is committed, any record may be in flight.
+    copied_at: Option<u64>,
+    committed: u64,
+    /// Nothing once the owner has sealed the view.
+    lease: Option<Lease>,
+    pub watchers: Watchers,
+}
+
+impl Follower {
+    /// Answers an `Open`. From here on, entries of any earlier feed are ignored.
+    pub fn open(cx: &mut Cx, view: &View, nonce: u64) -> Follower {
+        let (token, summary) = (cx.io.nonce(), cx.store.summary(view.range));
+        cx.note_after_sync(view.owner(), view.range.last(), Note::Opened { nonce, token, summary });
+        Follower {
+            token,
+            applied: 0,
+            early: BTreeMap::new(),
+            in_flight: VecDeque::new(),
+            copied_at: None,
+            committed: 0,
+            lease: Some(Lease::default()),
+            watchers: Watchers::default(),
+        }
+    }
+
+    pub fn on_entry(&mut self, cx: &mut Cx, view: &View, entry: Entry) {
+        if entry.index != self.applied + 1 {
+            if entry.index > self.applied && self.early.len() < MAX_EARLY {
+                self.early.insert(entry.index, entry);
+            }
+            return;
+        }
+        let mut seq = self.apply(cx, view, entry);
+        while let Some(entry) = self.early.remove(&(self.applied + 1)) {
+            seq = self.apply(cx, view, entry);
+        }
+        let (token, index, full) = (self.token, self.applied, cx.store.is_full());
+        cx.note_after_sync(
+            view.owner(),
+            view.range.last(),
+            Note::Stored { token, index, seq, full },
+        );
+    }
+
+    fn apply(&mut self, cx: &mut Cx, view: &View, Entry { index, progress, item }: Entry) -> u64 {
+        (self.applied, self.committed) = (index, progress.committed);
+        self.copied_at.get_or_insert(progress.seq);
+        match item {
+            Item::Write(id, stored) if view.range.contains(id) => {
+                cx.store.set(id, stored, cx.io.now);
+                self.in_flight.push_back((progress.seq, id));
+                self.watchers.count_change(id);
+            }
+            Item::Replace(range, records) if view.range.covers(range) => {
+                replace(cx, range, records);
+                self.copied_at = Some(progress.seq);
+            }
+            Item::Compare(parts) => {
+                let summaries =
+                    parts.into_iter().map(|(part, theirs)| (part, theirs, cx.store.summary(part)));
+                let parts = summaries.filter(|(_, theirs, ours)| theirs != ours);
+                let parts = parts.map(|(part, _, ours)| (part, ours.keys)).collect();
+                cx.note(
+                    view.owner(),
+                    view.range.last(),
+                    Note::Differs { token: self.token, parts },
+                );
+            }
+            Item::Watchers(id, watchers) => self.watchers.set(id, watchers),
+            Item::Lease { nonce } => self.on_grant(view.owner(), nonce),
+            Item::Seal => self.lease = None,
+            Item::Write(..) | Item::Replace(..) | Item::Poll => {}
+        }
+        while self.in_flight.pop_front_if(|&mut (seq, _)| seq <= self.committed).is_some() {}
+        progress.seq
+    }
+
+    pub fn on_grant(&mut self, from: Peer, nonce: u64) {
+        self.lease.as_mut().map(|lease| lease.on_grant(from, nonce));
+    }
+
+    /// Whether our record at `id` is the latest committed one right now.
+    pub fn can_read(&mut self, cx: &mut Cx, view: &View, id: Id) -> bool {
+        let Some(lease) = self.lease.as_mut().filter(|_| view.replicas.contains(&cx.io.me)) else {
+            return false;
+        };
+        let settled = self.copied_at.is_some_and(|seq| seq <= self.committed)
+            && self.in_flight.iter().all(|&(_, written)| written != id);
+        if !settled {
+            // The owner's grant brings news of what is committed.
+            lease.ask(cx, view);
+        }
+        settled && lease.covers(cx, view, cx.io.now)
+    }
+}
+
+fn replace(cx: &mut Cx, range: Range, records: Vec<Stored>) {
+    let mut surplus: BTreeSet<Id> = cx.store.scan(range).map(|(id, _)| id).collect();
+    for stored in records {
+        let id = stored.record.id();
+        if range.contains(id) {
+            surplus.remove(&id);
+            cx.store.set(id, Some(stored), cx.io.now);
+        }
+    }
+    surplus.into_iter().for_each(|id| cx.store.set(id, None, cx.io.now));
+}

@@ -1,0 +1,413 @@
+//! One peer's part in one view: owner, follower, voter, or a bystander that is waiting to let go.
+
+use std::{sync::Arc, time::Duration};
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Action, Cx, Message, Note, Roster, View,
+    follower::Follower,
+    inquiry::Inquiry,
+    lease::Grants,
+    merge::Merging,
+    message::Merge,
+    owner::{Estate, Owner, Phase},
+    paxos::Vote,
+    plan,
+    service::Arrival,
+    succession::Succession,
+};
+use crate::{
+    Epoch, Id, Op, Outcome, Peer, Placement, Range, Slot, Time,
+    report::{RangeReport, Serving},
+    requests::Reply,
+    time::{Alarm, Backoff, ms},
+};
+
+/// The most records discarded in one step, so that a large range does not hold the peer up.
+const DISCARD_STEP: usize = 1024;
+const FORGET_STAGGER: Duration = ms(400);
+
+/// The part of a holding that is on disk.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Durable {
+    pub view: View,
+    pub vote: Vote,
+    /// The last roster that named us a replica, while we still have those records.
+    pub copy: Option<Arc<Roster>>,
+}
+
+enum Role {
+    Owner(Box<Owner>),
+    /// The owner has opened a feed, and we will answer once our earlier grants have run out.
+    Opening(u64),
+    Follower(Box<Follower>),
+    Idle,
+    /// The owner has said that it does not need our copy.
+    Discarding,
+    Released,
+}
+
+pub(super) struct Holding {
+    pub durable: Durable,
+    pub grants: Grants,
+    pub succession: Succession,
+    pub alarm: Alarm,
+    role: Role,
+    inquiry: Inquiry,
+    merging: Option<Merging>,
+    /// The overlay's word, when the range is in another peer's sector.
+    elsewhere: Option<Vec<Peer>>,
+    look_up: Backoff,
+    blocked_since: Option<Time>,
+}
+
+impl Holding {
+    /// If we own the view, we do so from `phase` on.
+    pub fn new(
+        cx: &mut Cx,
+        durable: Durable,
+        grants: Grants,
+        phase: Phase,
+        estate: Estate,
+    ) -> Holding {
+        let view = &durable.view;
+        let role = if view.owner() == cx.io.me {
+            Role::Owner(Box::new(Owner::new(cx, view, phase, estate)))
+        } else {
+            estate.legacy.abandon(cx, view);
+            estate.held.iter().for_each(|arrival| arrival.reply(cx, Reply::Moved(view.clone())));
+            Role::Idle
+        };
+        let unmerged = durable.copy.as_ref().is_some_and(|copy| !view.includes(copy.epoch));
+        let mut alarm = Alarm::default();
+        alarm.set(cx.io.now);
+        let holding = Holding {
+            merging: unmerged.then(|| Merging::new(view)),
+            durable,
+            grants,
+            succession: Succession::default(),
+            alarm,
+            role,
+            inquiry: Inquiry::new(cx),
+            elsewhere: None,
+            look_up: Backoff::new(cx.io.now, ms(50)),
+            blocked_since: None,
+        };
+        holding.save(cx);
+        holding
+    }
+
+    pub fn view(&self) -> &View {
+        &self.durable.view
+    }
+
+    pub fn save(&self, cx: &mut Cx) {
+        cx.store.save(Slot::Holding(self.view().range.last()), &self.durable);
+    }
+
+    pub fn owner(&self) -> Option<&Owner> {
+        if let Role::Owner(owner) = &self.role { Some(owner) } else { None }
+    }
+
+    /// Whether this is the holding for `range`, and it has no records left.
+    pub fn is_released(&self, range: Range) -> bool {
+        self.view().range == range && matches!(self.role, Role::Released)
+    }
+
+    pub fn is_merging(&self) -> bool {
+        self.merging.is_some()
+    }
+
+    /// Whether the owner has confirmed the view, and is not still bringing us up to date.
+    pub fn is_caught_up(&self, me: Peer) -> bool {
+        let view = self.view();
+        match &self.role {
+            Role::Owner(owner) => owner.phase == Phase::Serving,
+            Role::Opening(_) | Role::Follower(_) => view.replicas.contains(&me),
+            _ => self.inquiry.confirmed && !view.away.contains(&me) && !self.is_merging(),
+        }
+    }
+
+    /// Ends our term as the owner without a drain, because the same crew goes on.
+    pub fn retire(&mut self) {
+        if let Role::Owner(owner) = &mut self.role {
+            owner.phase = Phase::Retired;
+        }
+    }
+
+    /// What the holding that replaces this one takes over. `succeeding` says if we will own it.
+    pub fn into_estate(self, succeeding: bool) -> Estate {
+        match self.role {
+            Role::Owner(owner) => owner.into_estate(),
+            Role::Follower(follower) if succeeding => {
+                let mut estate = Estate::default();
+                estate.legacy.watchers = follower.watchers;
+                estate
+            }
+            _ => Estate::default(),
+        }
+    }
+
+    /// The holding as two that meet after `id`, with the same epoch and the same vote.
+    pub fn cut(self, cx: &mut Cx, lower: Range, upper: Range) -> [Holding; 2] {
+        let retired = self.owner().is_some_and(|owner| owner.phase == Phase::Retired);
+        let phase = if retired { Phase::Retired } else { Phase::Fresh };
+        let (durable, grants) = (self.durable.clone(), self.grants);
+        let mut below = self.into_estate(false);
+        let held =
+            below.held.extract_if(.., |arrival| upper.contains(arrival.request.target)).collect();
+        let above = Estate { legacy: below.legacy.split_off(upper.first()), held };
+        [(lower, below), (upper, above)].map(|(range, estate)| {
+            let durable = Durable { view: durable.view.over(range), ..durable.clone() };
+            Holding::new(cx, durable, grants, phase, estate)
+        })
+    }
+
+    pub fn on_request(&mut self, cx: &mut Cx, arrival: Arrival) {
+        let (view, id) = (&self.durable.view, arrival.request.target);
+        let readable = match (&arrival.request.op, &mut self.role) {
+            (Op::GetStale, _) if self.durable.copy.is_some() => true,
+            (Op::GetStale, _) => return arrival.reply(cx, Reply::Moved(view.clone())),
+            (_, Role::Owner(owner)) => return owner.on_request(cx, view, arrival),
+            (Op::Get, Role::Follower(follower)) if arrival.request.assumed == view.epoch => {
+                follower.can_read(cx, view, id)
+            }
+            _ => false,
+        };
+        if readable {
+            let reply = arrival.done(cx, view, Outcome::Value(cx.store.get(id)));
+            return arrival.reply(cx, reply);
+        }
+        // The sender may have come to us because the owner does not answer.
+        cx.liveness.probe(cx.io, view.owner());
+        if arrival.request.assumed != view.epoch {
+            self.inquiry.hurry(cx);
+        }
+        if cx.liveness.is_down(view.owner()) || arrival.request.assumed > view.epoch {
+            arrival.defer(cx, view);
+        } else {
+            arrival.reply(cx, Reply::Moved(view.clone()));
+        }
+    }
+
+    pub fn on_tell(&mut self, cx: &mut Cx, from: Peer) {
+        if from == self.view().owner() {
+            self.inquiry.hurry(cx);
+        }
+    }
+
+    pub fn on_check(&mut self, cx: &mut Cx, from: Peer, nonce: u64) {
+        if let Role::Owner(owner) = &mut self.role {
+            let view = &self.durable.view;
+            let release = owner.on_check(cx, view, from);
+            cx.note(from, view.range.last(), Note::Checked { nonce, release });
+        }
+    }
+
+    pub fn on_open(&mut self, cx: &mut Cx, from: Peer, nonce: u64) {
+        if from == self.view().owner() && from != cx.io.me && !self.is_merging() {
+            let is_replica = self.view().replicas.contains(&cx.io.me);
+            self.inquiry.confirm(cx, is_replica);
+            // A learner keeps asking: if its feed is dropped, it must get its release.
+            if !is_replica {
+                self.inquiry.hurry(cx);
+            }
+            self.role = Role::Opening(nonce);
+            cx.wake_now();
+        }
+    }
+
+    pub fn on_merge(&mut self, cx: &mut Cx, from: Peer, merge: Merge) {
+        if let Role::Owner(owner) = &mut self.role {
+            owner.on_merge(cx, &self.durable.view, from, merge);
+            cx.wake_now();
+        }
+    }
+
+    pub fn on_peer_changed(&mut self, cx: &mut Cx, peer: Peer) {
+        if self.owner().is_some() || self.view().voters.contains(&peer) {
+            cx.wake_now();
+        }
+        if peer == self.view().owner() {
+            self.inquiry.hurry(cx);
+        }
+    }
+
+    /// The overlay has named the peers of a sector that holds this whole range.
+    pub fn on_placement(&mut self, cx: &mut Cx, placement: Placement) {
+        // Lookups end at the sector's owner, so that is where the view must be known.
+        if let Some(&owner) = placement.peers.first().filter(|&&owner| owner != cx.io.me) {
+            cx.io.send(owner, Message::Tell(self.view().clone()));
+        }
+        self.elsewhere = Some(placement.peers);
+        cx.wake_now();
+    }
+
+    pub fn on_note(&mut self, cx: &mut Cx, from: Peer, at: Id, note: Note) {
+        let view = &self.durable.view;
+        match (note, &mut self.role) {
+            (Note::Entry { token, entry }, Role::Follower(follower)) if follower.token == token => {
+                follower.on_entry(cx, view, entry);
+            }
+            (Note::Entry { token, .. }, _) => cx.note(from, at, Note::Closed { token }),
+            (Note::AskLease { range, epoch, nonce }, _) => {
+                self.on_ask_lease(cx, from, range, epoch, nonce)
+            }
+            (Note::Lease { nonce }, Role::Follower(follower)) => follower.on_grant(from, nonce),
+            (Note::Checked { nonce, release }, _) => self.on_checked(cx, nonce, release),
+            (Note::Merged { nonce }, _) => {
+                self.merging.iter_mut().for_each(|m| m.on_merged(cx, nonce))
+            }
+            (note @ (Note::Promise(..) | Note::Accepted(_) | Note::Outvoted(_)), role) => {
+                self.succession.on_note(cx, view, from, note, |cx| {
+                    let is_down = |peer| cx.liveness.is_down(peer);
+                    let crew = match role {
+                        Role::Owner(owner) => owner.cautious_crew(cx, view),
+                        _ => {
+                            plan::interim(cx, view, plan::survivors(cx.io.me, view, is_down), None)
+                        }
+                    };
+                    view.next(crew, false)
+                });
+            }
+            (note, Role::Owner(owner)) => owner.on_note(cx, view, from, note),
+            _ => {}
+        }
+    }
+
+    fn on_ask_lease(&mut self, cx: &mut Cx, from: Peer, range: Range, epoch: Epoch, nonce: u64) {
+        let view = &self.durable.view;
+        if epoch != view.epoch || !view.range.covers(range) {
+            return cx.io.send(from, Message::Tell(view.clone()));
+        }
+        if let Role::Owner(owner) = &mut self.role {
+            if !owner.grant(cx, view, from, nonce) {
+                return;
+            }
+        } else {
+            cx.note(from, range.last(), Note::Lease { nonce });
+        }
+        self.grants.grant(cx.io.now);
+    }
+
+    fn on_checked(&mut self, cx: &mut Cx, nonce: u64, release: bool) {
+        let is_replica = self.view().replicas.contains(&cx.io.me);
+        if !self.inquiry.asked(nonce) {
+            return;
+        }
+        let release = release && !is_replica && !self.is_merging();
+        let is_voter = self.view().voters.contains(&cx.io.me);
+        self.inquiry.confirm(cx, is_replica || release && is_voter);
+        if release {
+            self.role = Role::Discarding;
+            if self.durable.copy.take().is_some() {
+                self.save(cx);
+            }
+            cx.wake_now();
+        }
+    }
+
+    pub fn advance(&mut self, cx: &mut Cx) {
+        let view = &self.durable.view;
+        match self.role {
+            Role::Owner(_) => self.advance_as_owner(cx),
+            Role::Opening(nonce) if cx.reached(self.grants.inherited_until) => {
+                self.role = Role::Follower(Box::new(Follower::open(cx, view, nonce)));
+            }
+            Role::Discarding => self.discard(cx),
+            _ => {}
+        }
+        let view = &self.durable.view;
+        if self.owner().is_none() {
+            self.inquiry.advance(cx, view);
+        }
+        if let (Some(merging), Some(copy)) = (&mut self.merging, &self.durable.copy) {
+            merging.advance(cx, view, copy);
+        }
+        let blocked = view.blockers(cx.liveness).is_some();
+        match self.rank_as_proposer(cx).filter(|_| !blocked) {
+            Some(rank) => self.succession.contend(cx, view, self.durable.vote.promised, rank),
+            None => self.succession.stand_down(),
+        }
+        self.blocked_since = blocked.then(|| self.blocked_since.unwrap_or(cx.io.now));
+        if let (Some(since), Some(delay)) = (self.blocked_since, cx.io.settings.forget_after)
+            && cx.reached(since + delay + FORGET_STAGGER * self.rank_as_source(cx))
+        {
+            cx.shared.actions.push_back(Action::Restart(view.range));
+        }
+    }
+
+    fn advance_as_owner(&mut self, cx: &mut Cx) {
+        let Role::Owner(owner) = &mut self.role else { return };
+        let view = &self.durable.view;
+        let peers = match cx.shared.placement(view.range.middle()) {
+            Some((own, placement)) if own.covers(view.range) => {
+                (self.elsewhere, self.look_up) = (None, Backoff::new(cx.io.now, ms(50)));
+                Some(placement.peers.clone())
+            }
+            Some(&(own, _))
+                if matches!(owner.phase, Phase::Fresh | Phase::Starting | Phase::Serving) =>
+            {
+                return cx.shared.actions.extend(Action::cuts(own, view.range));
+            }
+            _ => {
+                if self.look_up.fires(cx.io.now, ms(1000), &mut cx.alarm) {
+                    cx.shared.lookups.push_back(view.range.middle());
+                }
+                self.elsewhere.clone()
+            }
+        };
+        if let Some(next) = owner.advance(cx, view, self.grants, peers.as_deref()) {
+            self.succession.propose(cx, vec![view.clone()], next);
+        }
+    }
+
+    fn discard(&mut self, cx: &mut Cx) {
+        let view = &self.durable.view;
+        if !cx.store.clear(view.range, DISCARD_STEP, cx.io.now) {
+            return cx.alarm.set(cx.io.now + ms(1));
+        }
+        self.role = Role::Released;
+        // Lookups for our own sector end here, so we keep its view even with no part in it.
+        if !view.voters.contains(&cx.io.me) && cx.shared.placement(view.range.middle()).is_none() {
+            cx.shared.actions.push_back(Action::Release(view.range));
+        }
+    }
+
+    /// Our place in the line of those who should end this view, if we are in it.
+    fn rank_as_proposer(&self, cx: &Cx) -> Option<usize> {
+        let view = self.view();
+        match self.owner() {
+            Some(owner) => (owner.phase == Phase::Retired).then_some(0),
+            None if cx.liveness.is_down(view.owner()) => view
+                .replicas
+                .iter()
+                .filter(|&&p| !cx.liveness.is_down(p))
+                .position(|&p| p == cx.io.me),
+            None => None,
+        }
+    }
+
+    /// Our place in the line of those who could restart the range: better copies go first.
+    fn rank_as_source(&self, cx: &Cx) -> u32 {
+        let (view, me) = (self.view(), cx.io.me);
+        let alive = view.voters.iter().filter(|&&voter| !cx.liveness.is_down(voter));
+        let place = alive.take_while(|&&voter| voter != me).count();
+        let class =
+            usize::from(!view.replicas.contains(&me)) + usize::from(self.durable.copy.is_none());
+        (class * cx.io.settings.voters() + place) as u32
+    }
+
+    pub fn report(&self, cx: &Cx, with_summary: bool) -> RangeReport {
+        let view = self.view().clone();
+        RangeReport {
+            summary: with_summary.then(|| cx.store.summary(view.range)),
+            copy: self.durable.copy.as_ref().map(|copy| copy.epoch),
+            serving: self.owner().map_or(Serving::No, |owner| owner.state(&view)),
+            released: matches!(self.role, Role::Released),
+            transfers: self.owner().into_iter().flat_map(Owner::transfers).collect(),
+            view,
+        }
+    }
+}

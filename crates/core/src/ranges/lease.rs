@@ -1,0 +1,110 @@
+//! Read leases: a replica may answer reads alone while all the others have promised not to let a
+//! later view serve.
+//!
+//! The holder counts from when it asked and the grantor from when it granted, and the grantor
+//! counts for longer. So the lease is safe as long as clock rates differ by less than that margin.
+
+use std::time::Duration;
+
+use super::{Cx, Note, View};
+use crate::{Peer, Time, time::ms};
+
+/// How long a grant binds its grantor.
+pub(super) const GRANT_TERM: Duration = ms(1200);
+const HOLD_TERM: Duration = ms(1000);
+const RENEW_AFTER: Duration = ms(800);
+const ASK_AGAIN: Duration = ms(300);
+
+struct Asking {
+    nonce: u64,
+    asked: Time,
+    repeated: Time,
+    awaited: Vec<Peer>,
+}
+
+/// The holder's side.
+#[derive(Default)]
+pub(super) struct Lease {
+    /// When the lease in force was asked for.
+    since: Option<Time>,
+    asking: Option<Asking>,
+}
+
+impl Lease {
+    /// Whether no later view can have served before `arrival`. Renews the lease when it runs low,
+    /// so a range that nobody reads sends nothing.
+    pub fn covers(&mut self, cx: &mut Cx, view: &View, arrival: Time) -> bool {
+        if view.replicas.len() == 1 {
+            return true;
+        }
+        if self.since.is_none_or(|since| cx.io.now >= since + RENEW_AFTER) {
+            self.ask(cx, view);
+        }
+        self.since.is_some_and(|since| arrival < since + HOLD_TERM)
+    }
+
+    pub fn ask(&mut self, cx: &mut Cx, view: &View) {
+        let now = cx.io.now;
+        let asking = match &mut self.asking {
+            Some(asking) if now < asking.repeated + ASK_AGAIN => {
+                return cx.alarm.set(asking.repeated + ASK_AGAIN);
+            }
+            // The same nonce, so that an answer that is merely slow still counts.
+            Some(asking) if now < asking.asked + 4 * HOLD_TERM => {
+                asking.awaited.iter().for_each(|&peer| cx.liveness.probe(cx.io, peer));
+                asking.repeated = now;
+                asking
+            }
+            _ => {
+                let awaited =
+                    view.replicas.iter().copied().filter(|&peer| peer != cx.io.me).collect();
+                self.asking.insert(Asking {
+                    nonce: cx.io.nonce(),
+                    asked: now,
+                    repeated: now,
+                    awaited,
+                })
+            }
+        };
+        for &peer in &asking.awaited {
+            let note = Note::AskLease { range: view.range, epoch: view.epoch, nonce: asking.nonce };
+            cx.note(peer, view.range.last(), note);
+        }
+    }
+
+    /// Says whether this grant completes the lease.
+    pub fn on_grant(&mut self, from: Peer, nonce: u64) -> bool {
+        let Some(asking) = self.asking.as_mut().filter(|asking| asking.nonce == nonce) else {
+            return false;
+        };
+        asking.awaited.retain(|&peer| peer != from);
+        let complete = self.asking.take_if(|asking| asking.awaited.is_empty());
+        complete.inspect(|asking| self.since = Some(asking.asked)).is_some()
+    }
+}
+
+/// The grantor's side.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Grants {
+    /// When the last of our grants runs out.
+    pub until: Time,
+    /// When the last of those from earlier epochs does. The view must not serve before then.
+    pub inherited_until: Time,
+}
+
+impl Grants {
+    /// What is left of grants that run `until` then, once `view` takes over.
+    pub fn inherit(until: Time, view: &View) -> Grants {
+        let until = if view.leases_ended { Time::ZERO } else { until };
+        Grants { until, inherited_until: until }
+    }
+
+    /// We do not know what we granted before a restart, so we assume the most.
+    pub fn after_restart(now: Time, view: &View) -> Grants {
+        Grants { until: now + GRANT_TERM, ..Grants::inherit(now + GRANT_TERM, view) }
+    }
+
+    pub fn grant(&mut self, now: Time) {
+        self.until = now + GRANT_TERM;
+    }
+}

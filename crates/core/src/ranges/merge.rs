@@ -1,0 +1,74 @@
+//! Brings the writes of a lineage that lost into the one that took over.
+//!
+//! A replica of the losing lineage keeps its copy, and refuses to be overwritten, until a roster
+//! of the winner says that it includes that copy. Whatever the winner saw before the two parted is
+//! left out, so a key that it deleted does not come back.
+
+use std::{sync::Arc, time::Duration};
+
+use super::{Cx, Message, Roster, View, message::Merge};
+use crate::{Id, Range, Stored, Time, time::ms};
+
+const CHUNK_BYTES: usize = 128 << 10;
+const SEND_AGAIN: Duration = ms(500);
+
+/// The sending side.
+pub(super) struct Merging {
+    /// What the owner has not confirmed yet.
+    rest: Option<Range>,
+    /// The nonce and the last id of the chunk on its way.
+    sent: Option<(u64, Id)>,
+    due: Time,
+}
+
+impl Merging {
+    pub fn new(view: &View) -> Merging {
+        Merging { rest: Some(view.range), sent: None, due: Time::ZERO }
+    }
+
+    pub fn advance(&mut self, cx: &mut Cx, view: &View, source: &Arc<Roster>) {
+        if !cx.reached(self.due) {
+            return;
+        }
+        let (nonce, mut records) =
+            (self.sent.map_or_else(|| cx.io.nonce(), |sent| sent.0), Vec::new());
+        if let Some(rest) = self.rest {
+            // A repeat may cover more than the first try did, so it never reaches further.
+            let rest = self.sent.and_then(|(_, last)| rest.upto(last)).unwrap_or(rest);
+            let (page, covered) = cx.store.page(rest, CHUNK_BYTES, cx.io.now);
+            records = page;
+            records.retain(|stored| !view.includes(stored.record.version().epoch));
+            self.sent = Some((nonce, covered.last()));
+            if records.is_empty() {
+                return self.on_merged(cx, nonce);
+            }
+        }
+        let merge = Box::new(Merge { nonce, source: source.clone(), records });
+        cx.io.send(view.owner(), Message::Merge(view.clone(), merge));
+        self.due = cx.io.now + SEND_AGAIN;
+        cx.alarm.set(self.due);
+    }
+
+    pub fn on_merged(&mut self, cx: &mut Cx, nonce: u64) {
+        if let Some((_, last)) = self.sent.take_if(|sent| sent.0 == nonce) {
+            (self.rest, self.due) = (self.rest.and_then(|rest| rest.after(last)), Time::ZERO);
+            cx.wake_now();
+        }
+    }
+}
+
+/// What to write at `id` for a record from `source`, if anything.
+pub(super) fn resolve(cx: &Cx, id: Id, theirs: Stored, source: &Roster) -> Option<Stored> {
+    match cx.store.get(id) {
+        // If they saw our record, theirs came after it.
+        Some(ours) if !source.includes(ours.version().epoch) => {
+            let record = ours.with_conflicts_from(&theirs.record)?;
+            let ours = cx.store.expiry(id).map(|expiry| expiry - cx.io.now);
+            Some(Stored {
+                record,
+                ttl: ours.zip(theirs.ttl).map(|(ours, theirs)| ours.max(theirs)),
+            })
+        }
+        _ => Some(theirs),
+    }
+}

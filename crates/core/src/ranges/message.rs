@@ -1,0 +1,160 @@
+//! What the holders of a range say to each other.
+//!
+//! A message that carries a [`View`] teaches it to the receiver. The others answer one of those,
+//! and name their range by one id in it, `at`, and their conversation by a nonce or a ballot.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Roster, View,
+    paxos::{Ballot, Proposal},
+    watchers::Watcher,
+};
+use crate::{Epoch, Id, Peer, Range, Stored, Summary};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Message {
+    /// "This view exists. Tell me if you know a later one."
+    Tell(View),
+    /// The same to the view's owner, adding "I have it on disk. Do you still need my copy?"
+    Check(View, u64),
+    Prepare(View, Ballot),
+    /// For several views when they are to become one.
+    Accept(Vec<View>, Ballot, Arc<Roster>),
+    /// The owner starts a feed.
+    Open(View, u64),
+    Merge(View, Box<Merge>),
+    About(Id, Note),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Note {
+    Checked {
+        nonce: u64,
+        release: bool,
+    },
+    Promise(Ballot, Option<Proposal>),
+    Accepted(Ballot),
+    Outvoted(Ballot),
+    /// Only entries with this fresh token may change the follower's records.
+    Opened {
+        nonce: u64,
+        token: u64,
+        summary: Summary,
+    },
+    Entry {
+        token: u64,
+        entry: Entry,
+    },
+    /// The follower has all entries up to `index` on disk.
+    Stored {
+        token: u64,
+        index: u64,
+        seq: u64,
+        full: bool,
+    },
+    /// Answers [`Item::Compare`] with the parts that differ, and how many keys it has in each.
+    Differs {
+        token: u64,
+        parts: Vec<(Range, u64)>,
+    },
+    /// The follower does not know this token.
+    Closed {
+        token: u64,
+    },
+    /// From an owner to itself, once its own disk has this write.
+    Synced {
+        nonce: u64,
+        seq: u64,
+    },
+    AskLease {
+        range: Range,
+        epoch: Epoch,
+        nonce: u64,
+    },
+    Lease {
+        nonce: u64,
+    },
+    Merged {
+        nonce: u64,
+    },
+}
+
+/// One step of a feed.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Entry {
+    /// Counts the feed's entries from 1.
+    pub index: u64,
+    pub progress: Progress,
+    pub item: Item,
+}
+
+/// Where the owner stood when it sent an entry.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Progress {
+    /// Its last write.
+    pub seq: u64,
+    /// Its last write that is on every replica.
+    pub committed: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Item {
+    Write(Id, Option<Stored>),
+    Compare(Vec<(Range, Summary)>),
+    /// These are all the records in this range.
+    Replace(Range, Vec<Stored>),
+    /// These are all the watchers of this id.
+    Watchers(Id, Vec<Watcher>),
+    /// The owner's part of a follower's read lease.
+    Lease {
+        nonce: u64,
+    },
+    /// The view is ending: stop reading.
+    Seal,
+    /// Only asks for an answer.
+    Poll,
+}
+
+/// Records from a lineage that lost to the view's own. An empty `records` ends the merge.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Merge {
+    pub nonce: u64,
+    pub source: Arc<Roster>,
+    pub records: Vec<Stored>,
+}
+
+impl Message {
+    pub fn mentions(&self, visit: &mut impl FnMut(Peer)) {
+        match self {
+            Message::Tell(view)
+            | Message::Check(view, _)
+            | Message::Prepare(view, _)
+            | Message::Open(view, _)
+            | Message::Merge(view, _) => view.peers().for_each(visit),
+            Message::Accept(views, _, next) => {
+                views.iter().flat_map(|view| view.peers()).chain(next.peers()).for_each(visit);
+            }
+            Message::About(_, Note::Promise(_, Some((_, roster)))) => {
+                roster.peers().for_each(visit)
+            }
+            Message::About(..) => {}
+        }
+    }
+
+    /// Roughly the bytes of user data in it.
+    pub fn size(&self) -> usize {
+        let records = match self {
+            Message::About(_, Note::Entry { entry, .. }) => match &entry.item {
+                Item::Write(_, stored) => stored.as_slice(),
+                Item::Replace(_, records) => records,
+                _ => &[],
+            },
+            Message::Merge(_, merge) => &merge.records,
+            _ => &[],
+        };
+        records.iter().map(|stored| stored.record.as_ref().len()).sum()
+    }
+}

@@ -1,0 +1,387 @@
+//! The ranges layer: views, replication and handoff.
+//!
+//! Invariant: every answer is linearizable per key, whatever the overlay says. The overlay only
+//! suggests who should hold a range; a view changes only by a Paxos round among its own voters.
+//!
+//! This file finds the holding that a message is for. [`owner`] tells the story of a view,
+//! [`journal`] that of a write, and [`feed`] that of a copy.
+
+mod atlas;
+mod coalesce;
+mod context;
+mod feed;
+mod follower;
+mod holding;
+mod hot;
+mod inquiry;
+mod journal;
+mod lease;
+mod merge;
+mod message;
+mod owner;
+mod paxos;
+mod plan;
+mod service;
+mod succession;
+mod view;
+mod watchers;
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use rangemap::RangeInclusiveSet;
+
+use self::{
+    atlas::Atlas,
+    context::{Action, Cx, Shared},
+    holding::Holding,
+    message::Note,
+    owner::Phase,
+    paxos::Ballot,
+    service::Arrival,
+};
+pub use self::{
+    context::DEFAULT_TRANSFER_RATE,
+    view::{Crew, Roster, View},
+};
+pub(crate) use self::{context::Env, message::Message};
+use crate::{
+    DiskError, Id, Output, Peer, Placement, Range, Rows, Time,
+    report::{Detail, HotKey, RangesReport},
+    requests::{Reply, Request},
+    time::{Alarm, ms},
+    version::Lineage,
+};
+
+const TIDY_PERIOD: Duration = ms(1000);
+/// The most later views that one stale view is answered with.
+const MAX_CORRECTIONS: usize = 32;
+
+#[derive(Default)]
+pub(crate) struct Ranges {
+    atlas: Atlas,
+    shared: Shared,
+    /// The ids that the application has been told it owns.
+    owned: RangeInclusiveSet<Id>,
+    /// Since when part of our sectors has had no view.
+    viewless_since: Option<Time>,
+    tidy: Alarm,
+    alarm: Alarm,
+}
+
+impl Ranges {
+    pub fn restore(env: &mut Env, rows: &Rows) -> Result<Ranges, DiskError> {
+        let mut ranges = Ranges::default();
+        ranges.atlas = Atlas::restore(&mut Cx::new(env, &mut ranges.shared), rows)?;
+        ranges.alarm.set(env.io.now);
+        Ok(ranges)
+    }
+
+    /// Creates the first view of a ring.
+    pub fn found(&mut self, env: &mut Env) {
+        let crew = Crew { replicas: vec![env.io.me], voters: vec![env.io.me], away: Vec::new() };
+        let roster = Roster::first(Lineage { generation: 0, id: env.io.nonce() as u32 }, crew);
+        self.shared
+            .actions
+            .push_back(Action::Adopt(View { range: Range::ALL, roster: Arc::new(roster) }));
+        self.act(env);
+    }
+
+    /// Runs `step` on the holding around `id`, if there is one.
+    fn with<T>(
+        &mut self,
+        env: &mut Env,
+        id: Id,
+        step: impl FnOnce(&mut Holding, &mut Cx) -> T,
+    ) -> Option<T> {
+        let holding = self.atlas.at(id)?;
+        let cx = &mut Cx::new(env, &mut self.shared);
+        let result = step(holding, cx);
+        holding.alarm.set(cx.alarm.time());
+        self.alarm.set(cx.alarm.time());
+        Some(result)
+    }
+
+    pub fn on_request(&mut self, env: &mut Env, from: Peer, request: Request) {
+        let (id, target) = (request.id, request.target);
+        let arrival = Arrival { from, at: env.io.now, request };
+        if self.with(env, target, |holding, cx| holding.on_request(cx, arrival)).is_none() {
+            env.io.send(from, Reply::NoView.to(id));
+        }
+    }
+
+    pub fn on_message(&mut self, env: &mut Env, from: Peer, message: Message) {
+        match message {
+            Message::About(at, note) => {
+                _ = self.with(env, at, |h, cx| h.on_note(cx, from, at, note))
+            }
+            Message::Tell(view) => self.with_view(env, from, &view, |h, cx| h.on_tell(cx, from)),
+            Message::Check(view, nonce) => {
+                self.with_view(env, from, &view, |h, cx| h.on_check(cx, from, nonce))
+            }
+            Message::Open(view, nonce) => {
+                self.with_view(env, from, &view, |h, cx| h.on_open(cx, from, nonce))
+            }
+            Message::Merge(view, merge) => {
+                self.with_view(env, from, &view, |h, cx| h.on_merge(cx, from, *merge))
+            }
+            Message::Prepare(view, ballot) => self.with_view(env, from, &view, |holding, cx| {
+                let vote = holding.durable.vote.prepare(ballot);
+                holding.save(cx);
+                let note =
+                    vote.map_or_else(Note::Outvoted, |accepted| Note::Promise(ballot, accepted));
+                cx.note_after_sync(from, view.range.last(), note);
+            }),
+            Message::Accept(views, ballot, next) => {
+                self.on_accept(env, from, &views, ballot, &next)
+            }
+        }
+        self.act(env);
+    }
+
+    /// Accepts for all of `views` or for none.
+    fn on_accept(
+        &mut self,
+        env: &mut Env,
+        from: Peer,
+        views: &[View],
+        ballot: Ballot,
+        next: &Arc<Roster>,
+    ) {
+        let Some(at) = views.first().map(|view| view.range.last()) else { return };
+        views.iter().for_each(|view| self.learn(env, from, view));
+        let votes =
+            views.iter().map(|view| Some(self.atlas.exactly(view)?.durable.vote.admit(ballot)));
+        let Some(admitted) = votes.collect::<Option<Result<(), Ballot>>>() else { return };
+        let cx = &mut Cx::new(env, &mut self.shared);
+        for view in views.iter().filter(|_| admitted.is_ok()) {
+            let holding = self.atlas.exactly(view).expect("it admitted the ballot");
+            holding.durable.vote.accept(ballot, next.clone()).expect("it admitted the ballot");
+            holding.save(cx);
+        }
+        cx.note_after_sync(
+            from,
+            at,
+            admitted.map_or_else(Note::Outvoted, |()| Note::Accepted(ballot)),
+        );
+    }
+
+    /// Learns `view`, and runs `step` if that leaves us holding exactly it.
+    fn with_view(
+        &mut self,
+        env: &mut Env,
+        from: Peer,
+        view: &View,
+        step: impl FnOnce(&mut Holding, &mut Cx),
+    ) {
+        self.learn(env, from, view);
+        if self.atlas.exactly(view).is_some() {
+            self.with(env, view.range.last(), step);
+        }
+    }
+
+    /// Learns what is new in `view`, and tells its sender whatever we know better.
+    fn learn(&mut self, env: &mut Env, from: Peer, view: &View) {
+        if self.atlas.exactly(view).is_some() {
+            return;
+        }
+        self.adopt(env, view);
+        if self.atlas.exactly(view).is_none() && from != env.io.me {
+            let better = self.atlas.overlapping(view.range).take(MAX_CORRECTIONS);
+            better.for_each(|holding| env.io.send(from, Message::Tell(holding.view().clone())));
+        }
+    }
+
+    fn adopt(&mut self, env: &mut Env, view: &View) {
+        self.atlas.adopt(&mut Cx::new(env, &mut self.shared), view);
+        self.alarm.set(env.io.now);
+        self.tidy.set(env.io.now + TIDY_PERIOD);
+        let me = env.io.me;
+        for held in
+            self.atlas.overlapping(view.range).map(Holding::view).filter(|held| held.owner() != me)
+        {
+            let owned =
+                self.owned.overlapping(held.range.ids()).map(|ids| Range::from(ids.clone()));
+            owned
+                .filter_map(|owned| owned.overlap(held.range))
+                .for_each(|lost| env.io.emit(Output::Lost(lost)));
+            self.owned.remove(held.range.ids());
+        }
+    }
+
+    /// Carries out what single ranges have asked for.
+    fn act(&mut self, env: &mut Env) {
+        while let Some(action) = self.shared.actions.pop_front() {
+            self.alarm.set(env.io.now);
+            match action {
+                Action::Adopt(view) => self.adopt(env, &view),
+                Action::CutAfter(id) => {
+                    self.atlas.cut_after(&mut Cx::new(env, &mut self.shared), id)
+                }
+                Action::Release(range) => {
+                    self.atlas.release(&mut Cx::new(env, &mut self.shared), range)
+                }
+                Action::Restart(range) => self.restart(env, range, 0),
+            }
+        }
+    }
+
+    /// Gives up on the missing peers of `range`, whose views are at most of generation `above`.
+    pub fn restart(&mut self, env: &mut Env, range: Range, above: u32) {
+        let nearby =
+            self.shared.placements.range(range.last()..).chain(&self.shared.placements).next();
+        let witnesses =
+            nearby.map(|(_, (_, placement))| placement.peers.clone()).unwrap_or_default();
+        self.atlas.restart(&mut Cx::new(env, &mut self.shared), range, above, &witnesses);
+        self.act(env);
+    }
+
+    /// The sectors that the overlay now gives us.
+    pub fn set_placements(&mut self, env: &mut Env, placements: Vec<Placement>) {
+        let own = placements
+            .iter()
+            .flat_map(|p| p.sector.ranges().map(|range| (range.last(), (range, p.clone()))));
+        self.shared.placements = own.collect();
+        let owned = self.atlas.holdings.values_mut().filter(|holding| holding.owner().is_some());
+        owned.for_each(|holding| holding.alarm.set(env.io.now));
+        self.alarm.set(env.io.now);
+        self.tidy.set(env.io.now + TIDY_PERIOD);
+    }
+
+    /// The next id whose sector some range needs looked up.
+    pub fn poll_lookup(&mut self) -> Option<Id> {
+        self.shared.lookups.pop_front()
+    }
+
+    pub fn on_found(&mut self, env: &mut Env, id: Id, placement: Placement) {
+        let Some(sector) = placement.sector.ranges().find(|range| range.contains(id)) else {
+            return;
+        };
+        let Some(holding) = self.atlas.at(id) else { return };
+        // A cut would undo a drain or a vote, and the next view can be cut just as well.
+        if holding
+            .owner()
+            .is_some_and(|owner| matches!(owner.phase, Phase::Draining { .. } | Phase::Retired))
+            && holding.view().blockers(env.liveness).is_none()
+        {
+            return;
+        }
+        self.shared.actions.extend(Action::cuts(sector, holding.view().range));
+        self.act(env);
+        self.with(env, id, |holding, cx| holding.on_placement(cx, placement));
+    }
+
+    pub fn on_peer_changed(&mut self, env: &mut Env, peer: Peer) {
+        for last in self.atlas.holdings.keys().copied().collect::<Vec<_>>() {
+            self.with(env, last, |holding, cx| holding.on_peer_changed(cx, peer));
+        }
+    }
+
+    pub fn on_synced(&mut self, env: &mut Env) {
+        while let Some((_, to, message)) =
+            self.shared.after_sync.pop_front_if(|next| env.store.has_synced(next.0))
+        {
+            env.io.send(to, message);
+        }
+    }
+
+    pub fn on_timeout(&mut self, env: &mut Env) {
+        let now = env.io.now;
+        if self.tidy.rings(now) {
+            self.tidy_up(env);
+        }
+        if !self.alarm.rings(now) {
+            return;
+        }
+        for holding in self.atlas.holdings.values_mut() {
+            if holding.alarm.rings(now) {
+                let cx = &mut Cx::new(env, &mut self.shared);
+                holding.advance(cx);
+                holding.alarm.set(cx.alarm.time());
+                if holding.owner().is_some_and(|owner| owner.phase == Phase::Serving) {
+                    let view = holding.view();
+                    for gained in self.owned.gaps(&view.range.ids()).collect::<Vec<_>>() {
+                        env.io.emit(Output::Gained(gained.clone().into(), view.epoch));
+                        self.owned.insert(gained);
+                    }
+                }
+            }
+            self.alarm.set(holding.alarm.time());
+        }
+        self.act(env);
+    }
+
+    /// Coalesces views, and in a ring that forgets, restarts ranges whose every holder is gone.
+    fn tidy_up(&mut self, env: &mut Env) {
+        let now = env.io.now;
+        let sectors: Vec<Range> =
+            self.shared.placements.values().map(|&(sector, _)| sector).collect();
+        let cx = &mut Cx::new(env, &mut self.shared);
+        if sectors.iter().filter(|&&sector| coalesce::coalesce(cx, &mut self.atlas, sector)).count()
+            > 0
+        {
+            self.tidy.set(now + TIDY_PERIOD);
+            self.alarm.set(now);
+        }
+        let Some(forget_after) = env.io.settings.forget_after else { return };
+        let gaps: Vec<Range> = sectors.iter().flat_map(|&sector| self.atlas.gaps(sector)).collect();
+        self.viewless_since = (!gaps.is_empty()).then(|| self.viewless_since.unwrap_or(now));
+        let Some(since) = self.viewless_since else { return };
+        self.tidy.set(now + TIDY_PERIOD);
+        // Any peer that does have a view or a copy gets to speak first.
+        if now - since > forget_after + 8 * TIDY_PERIOD {
+            let generations =
+                self.atlas.holdings.values().map(|h| h.view().epoch.lineage.generation);
+            let above = generations.max().unwrap_or(0);
+            gaps.into_iter().for_each(|gap| self.restart(env, gap, above));
+        }
+    }
+
+    pub fn deadline(&self) -> Time {
+        self.alarm.time().min(self.tidy.time())
+    }
+
+    pub fn set_transfer_rate(&mut self, now: Time, rate: Option<u64>) {
+        (self.shared.throttle.rate, self.shared.throttle.free_at) = (rate, now);
+        self.atlas.holdings.values_mut().for_each(|holding| holding.alarm.set(now));
+        self.alarm.set(now);
+    }
+
+    pub fn views(&self) -> impl Iterator<Item = &View> {
+        self.atlas.holdings.values().map(Holding::view)
+    }
+
+    /// The peers that we share a view with.
+    pub fn peers(&self) -> BTreeSet<Peer> {
+        self.views().flat_map(|view| view.peers()).collect()
+    }
+
+    /// Whether we own all our sectors, and no range is still bringing us up to date.
+    pub fn is_caught_up(&self, me: Peer) -> bool {
+        let owns =
+            |&(sector, _): &(Range, Placement)| self.owned.gaps(&sector.ids()).next().is_none();
+        !self.shared.placements.is_empty()
+            && self.shared.placements.values().all(owns)
+            && self.atlas.holdings.values().all(|holding| holding.is_caught_up(me))
+    }
+
+    pub fn report(&mut self, env: &mut Env, detail: Detail) -> RangesReport {
+        let (request_rate, hottest) =
+            self.shared.hot.rates(if detail == Detail::Full { 32 } else { 0 }, env.io.now);
+        let name = |(id, rate)| HotKey {
+            id,
+            rate,
+            key: env.store.get(id).map(|record| record.key().to_vec()),
+        };
+        let hottest = hottest.into_iter().map(name).collect();
+        let cx = &Cx::new(env, &mut self.shared);
+        let holdings = self.atlas.holdings.values().filter(|_| detail != Detail::Totals);
+        RangesReport {
+            ranges: holdings.map(|holding| holding.report(cx, detail == Detail::Full)).collect(),
+            requests: cx.shared.hot.served,
+            request_rate,
+            hottest,
+            transfer_rate: cx.shared.throttle.rate,
+            transferred: cx.shared.throttle.sent,
+        }
+    }
+}

@@ -1,0 +1,365 @@
+//! An owner's term in one view: start, serve, drain, and propose the next view.
+//!
+//! Two rules make every replica of every view hold all acknowledged writes:
+//!
+//! - A view serves only after the owner has made all its replicas equal to itself. Each of them
+//!   has then left the earlier epochs, so no earlier view can commit another write.
+//! - Only the owner adds replicas. It stops writing for good, waits until the learners have
+//!   everything, and then proposes. Anyone else may only propose some of the old replicas.
+
+use std::{sync::Arc, time::Duration};
+
+use super::{
+    Crew, Cx, Message, Note, Roster, View,
+    feed::Feed,
+    journal::{Answer, Journal, Kind, Legacy},
+    lease::Grants,
+    merge,
+    message::{Item, Merge},
+    plan,
+    service::{Arrival, Service},
+};
+use crate::{
+    Peer, Time,
+    report::{Serving, Transfer},
+    time::{Backoff, ms},
+};
+
+/// How long a drain waits for a follower that neither answers nor is suspected.
+const LONGEST_DRAIN: Duration = ms(1000);
+const SCRUB_PERIOD: Duration = ms(300_000);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Phase {
+    /// Nothing has been sent yet, so cutting the range costs nothing.
+    Fresh,
+    Starting,
+    Serving,
+    Draining {
+        until: Time,
+    },
+    /// It may have proposed, or forgotten writes, so it never serves in this epoch again.
+    Retired,
+}
+
+pub(super) struct Owner {
+    pub phase: Phase,
+    since: Time,
+    journal: Journal,
+    service: Service,
+    wanted: Option<Crew>,
+    /// Voters that have not confirmed that they have the view on disk.
+    uninformed: Vec<Peer>,
+    inform: Backoff,
+    /// Lineages that have been merged in full, for the next roster to record.
+    absorbed: Vec<Arc<Roster>>,
+    next_scrub: Time,
+}
+
+/// What an owner passes to its successor on the same peer.
+#[derive(Default)]
+pub(super) struct Estate {
+    pub legacy: Legacy,
+    pub held: Vec<Arrival>,
+}
+
+impl Owner {
+    pub fn new(cx: &mut Cx, view: &View, phase: Phase, estate: Estate) -> Owner {
+        let mut service = Service::default();
+        service.held = estate.held.into();
+        Owner {
+            phase,
+            since: cx.io.now,
+            journal: Journal::new(estate.legacy, cx.io.nonce()),
+            service,
+            wanted: None,
+            uninformed: view.voters.iter().copied().filter(|&voter| voter != cx.io.me).collect(),
+            inform: Backoff::new(cx.io.now + ms(200), ms(400)),
+            absorbed: Vec::new(),
+            next_scrub: cx.io.about(SCRUB_PERIOD),
+        }
+    }
+
+    pub fn into_estate(self) -> Estate {
+        Estate { legacy: self.journal.legacy, held: self.service.held.into() }
+    }
+
+    pub fn on_request(&mut self, cx: &mut Cx, view: &View, arrival: Arrival) {
+        match self.phase {
+            Phase::Serving => self.service.serve(cx, view, &mut self.journal, arrival),
+            _ => self.service.hold(cx, view, arrival),
+        }
+    }
+
+    pub fn on_note(&mut self, cx: &mut Cx, view: &View, from: Peer, note: Note) {
+        let progress = self.journal.progress();
+        match (note, self.journal.feed(from)) {
+            (Note::Stored { token, index, seq, full }, Some(feed))
+                if feed.token() == Some(token) =>
+            {
+                feed.on_stored(cx, index, seq.min(progress.seq));
+                feed.full = full;
+            }
+            (Note::Opened { nonce, token, summary }, Some(feed)) => {
+                if feed.on_opened(cx, view, progress.seq, nonce, token, summary) {
+                    self.on_feed_opened(cx, view, from);
+                }
+            }
+            (Note::Differs { token, parts }, Some(feed)) if feed.token() == Some(token) => {
+                feed.on_differs(cx, view, parts);
+            }
+            (Note::Closed { token }, Some(feed)) if feed.token() == Some(token) => {
+                feed.reopen(cx, view)
+            }
+            (Note::Synced { nonce, seq }, _) => self.journal.on_synced(nonce, seq),
+            (Note::Lease { nonce }, _) => {
+                if self.service.lease.on_grant(from, nonce) && self.phase == Phase::Serving {
+                    self.service.serve_held(cx, view, &mut self.journal);
+                }
+                return;
+            }
+            _ => return,
+        }
+        self.journal.commit(cx, view);
+        if self.phase != Phase::Serving || !self.service.held.is_empty() && self.journal.has_room()
+        {
+            cx.wake_now();
+        }
+    }
+
+    fn on_feed_opened(&mut self, cx: &mut Cx, view: &View, peer: Peer) {
+        self.uninformed.retain(|&voter| voter != peer);
+        let progress = self.journal.progress();
+        let watchers = self.journal.legacy.watchers.iter();
+        let items: Vec<_> =
+            watchers.map(|(id, watchers)| Item::Watchers(id, watchers.to_vec())).collect();
+        let feed = self.journal.feed(peer).expect("it just opened");
+        items.into_iter().for_each(|item| feed.send(cx, view, progress, item));
+        cx.wake_now();
+    }
+
+    /// Grants our part of a follower's read lease, and says whether we did.
+    pub fn grant(&mut self, cx: &mut Cx, view: &View, to: Peer, nonce: u64) -> bool {
+        let (serving, progress) = (self.phase == Phase::Serving, self.journal.progress());
+        let feed = self.journal.feed(to).filter(|feed| serving && feed.is_live());
+        feed.map(|feed| feed.send(cx, view, progress, Item::Lease { nonce })).is_some()
+    }
+
+    /// Notes that `peer` has the view, and says whether it may discard its copy.
+    pub fn on_check(&mut self, cx: &Cx, view: &View, peer: Peer) -> bool {
+        self.uninformed.retain(|&voter| voter != peer);
+        let Some(wanted) = &self.wanted else { return false };
+        self.phase == Phase::Serving
+            && 2 * self.uninformed.len() < view.voters.len()
+            && self.uninformed.iter().all(|&voter| cx.liveness.is_down(voter))
+            && view.replicas.len() >= wanted.replicas.len()
+            && !wanted.replicas.iter().chain(&wanted.away).any(|&needed| needed == peer)
+            && self.journal.feed(peer).is_none()
+    }
+
+    pub fn on_merge(&mut self, cx: &mut Cx, view: &View, from: Peer, merge: Merge) {
+        if self.phase != Phase::Serving
+            || !self.journal.has_room()
+            || view.includes(merge.source.epoch)
+        {
+            return;
+        }
+        if merge.records.is_empty() {
+            self.absorbed.retain(|roster| roster.epoch != merge.source.epoch);
+            return self.absorbed.push(merge.source);
+        }
+        for theirs in merge.records {
+            let id = theirs.record.id();
+            if view.range.contains(id)
+                && let Some(merged) = merge::resolve(cx, id, theirs, &merge.source)
+            {
+                self.service.write(cx, view, &mut self.journal, id, Some(merged));
+            }
+        }
+        let id = view.range.last();
+        let message = Message::About(id, Note::Merged { nonce: merge.nonce }).into();
+        self.journal.answer_after_commit(
+            cx,
+            view,
+            Answer { to: from, id, kind: Kind::Notice, message },
+        );
+    }
+
+    /// Moves the term along, and returns the next roster when it is time to propose one.
+    /// `peers` is the overlay's word on this range, if we have it.
+    pub fn advance(
+        &mut self,
+        cx: &mut Cx,
+        view: &View,
+        grants: Grants,
+        peers: Option<&[Peer]>,
+    ) -> Option<Roster> {
+        if self.phase == Phase::Fresh {
+            self.journal.open(cx, view);
+            self.phase = Phase::Starting;
+        }
+        if self.phase != Phase::Retired {
+            self.wanted = peers.and_then(|peers| plan::wanted(cx, view, self.since, peers));
+            self.tend_feeds(cx, view);
+            self.inform_voters(cx, view);
+        }
+        if self.phase == Phase::Starting {
+            if cx.reached(grants.inherited_until) && self.journal.start(cx, view) {
+                self.service.start(cx, view);
+                self.phase = Phase::Serving;
+                self.tend_feeds(cx, view);
+            } else if view.replicas[1..].iter().any(|&peer| self.is_lost(cx, peer))
+                && view.blockers(cx.liveness).is_none()
+            {
+                self.phase = Phase::Retired;
+            }
+        }
+        if self.phase == Phase::Serving {
+            self.serve(cx, view);
+            if view.blockers(cx.liveness).is_none() && self.has_cause_to_change(cx, view) {
+                self.journal.broadcast(cx, view, &Item::Seal);
+                self.phase = Phase::Draining { until: cx.io.now + LONGEST_DRAIN };
+            }
+        }
+        self.service.return_overdue(cx, view);
+        let Phase::Draining { until } = self.phase else { return None };
+        let mut crew = self.next_crew(cx, view, Feed::is_drained);
+        let viable = plan::is_viable(cx, &crew);
+        if !self.has_drained(cx, view, grants, until) || !viable && !cx.reached(until) {
+            return None;
+        }
+        if !viable {
+            crew = self.cautious_crew(cx, view);
+        }
+        self.phase = Phase::Retired;
+        let mut next = view.next(crew, true);
+        self.absorbed.iter().for_each(|lineage| next.absorb(lineage));
+        Some(next)
+    }
+
+    /// The same voters, and the replicas that are not lost.
+    pub fn cautious_crew(&self, cx: &Cx, view: &View) -> Crew {
+        plan::interim(
+            cx,
+            view,
+            plan::survivors(cx.io.me, view, |peer| self.is_lost(cx, peer)),
+            None,
+        )
+    }
+
+    fn serve(&mut self, cx: &mut Cx, view: &View) {
+        self.service.serve_held(cx, view, &mut self.journal);
+        self.service.expire(cx, view, &mut self.journal);
+        for id in self.journal.legacy.watchers.sweep(cx.io.now) {
+            self.journal.broadcast(
+                cx,
+                view,
+                &Item::Watchers(id, self.journal.legacy.watchers.of(id)),
+            );
+        }
+        self.journal.legacy.watchers.next_sweep().inspect(|&due| cx.alarm.set(due));
+        if cx.reached(self.next_scrub) {
+            self.next_scrub = cx.io.about(SCRUB_PERIOD);
+            let idle = self.journal.feeds.iter_mut().filter(|feed| feed.is_drained());
+            idle.for_each(|feed| feed.reopen(cx, view));
+        }
+    }
+
+    fn tend_feeds(&mut self, cx: &mut Cx, view: &View) {
+        if let (Phase::Serving, Some(wanted)) = (self.phase, &self.wanted) {
+            let feeds = &mut self.journal.feeds;
+            feeds.retain(|feed| {
+                view.replicas.contains(&feed.peer) || wanted.replicas.contains(&feed.peer)
+            });
+            for &peer in &wanted.replicas {
+                if peer != cx.io.me && feeds.iter().all(|feed| feed.peer != peer) {
+                    feeds.push(Feed::open(cx, view, peer));
+                }
+            }
+        }
+        let progress = self.journal.progress();
+        let last_copy = view.replicas.len() == 1 && view.voters.len() > 1;
+        for feed in &mut self.journal.feeds {
+            feed.advance(cx, view, progress, last_copy || view.replicas.contains(&feed.peer));
+        }
+    }
+
+    fn inform_voters(&mut self, cx: &mut Cx, view: &View) {
+        if !self.uninformed.is_empty() && self.inform.fires(cx.io.now, ms(5000), &mut cx.alarm) {
+            for &voter in &self.uninformed {
+                cx.io.send(voter, Message::Tell(view.clone()));
+                cx.liveness.probe(cx.io, voter);
+            }
+        }
+    }
+
+    fn is_lost(&self, cx: &Cx, peer: Peer) -> bool {
+        let stuck = |feed: &Feed| feed.peer == peer && feed.is_stuck(cx.io.now);
+        cx.liveness.is_down(peer) || self.journal.feeds.iter().any(stuck)
+    }
+
+    fn is_absent(&self, cx: &Cx, peer: Peer) -> bool {
+        self.is_lost(cx, peer) || cx.liveness.absent_since(peer).is_some()
+    }
+
+    /// The wanted crew if its learners are all `ready`, or else the nearest that can be had now.
+    fn next_crew(&self, cx: &Cx, view: &View, ready: fn(&Feed) -> bool) -> Crew {
+        let mut replicas = plan::survivors(cx.io.me, view, |peer| self.is_absent(cx, peer));
+        let Some(wanted) = &self.wanted else { return plan::interim(cx, view, replicas, None) };
+        let learners = self.journal.feeds.iter().filter(|feed| !view.replicas.contains(&feed.peer));
+        let caught_up = learners.filter(|feed| ready(feed) && wanted.replicas.contains(&feed.peer));
+        replicas.extend(caught_up.map(|feed| feed.peer));
+        if wanted.replicas.iter().all(|peer| replicas.contains(peer)) {
+            return wanted.clone();
+        }
+        replicas.truncate(cx.io.settings.replicas);
+        plan::interim(cx, view, replicas, Some(wanted).filter(|_| view.voters.len() > 1))
+    }
+
+    /// While learners catch up, only a change that makes the range safer is worth its pause.
+    fn has_cause_to_change(&self, cx: &Cx, view: &View) -> bool {
+        let next = self.next_crew(cx, view, Feed::is_live);
+        let drops_absent = |old: &[Peer], new: &[Peer]| {
+            old.iter().any(|&peer| !new.contains(&peer) && self.is_absent(cx, peer))
+        };
+        let worthwhile = Some(&next) == self.wanted.as_ref() && next != view.crew
+            || drops_absent(&view.replicas, &next.replicas)
+            || drops_absent(&view.voters, &next.voters)
+            || view.replicas.len() == 1 && next.replicas.len() > 1
+            || !self.absorbed.is_empty();
+        worthwhile && next.blockers(cx.liveness).is_none()
+    }
+
+    fn has_drained(&self, cx: &mut Cx, view: &View, grants: Grants, until: Time) -> bool {
+        let feeds = &self.journal.feeds;
+        let is_replica = |feed: &&Feed| view.replicas.contains(&feed.peer);
+        let can_commit = feeds.iter().filter(is_replica).all(|feed| !self.is_lost(cx, feed.peer));
+        let flushed = feeds
+            .iter()
+            .all(|feed| feed.is_drained() || !feed.is_live() || self.is_lost(cx, feed.peer))
+            && (self.journal.is_drained() || !can_commit);
+        // Every follower's lease needs our grant, so these are all the leases there are.
+        let leases_ended =
+            feeds.iter().filter(is_replica).all(Feed::is_sealed) || cx.reached(grants.until);
+        (flushed || cx.reached(until)) && leases_ended
+    }
+
+    pub fn state(&self, view: &View) -> Serving {
+        let at_rest = self.wanted.as_ref() == Some(&view.crew)
+            && self.uninformed.is_empty()
+            && self.journal.feeds.iter().all(Feed::is_live);
+        match self.phase {
+            Phase::Serving if at_rest => Serving::AtRest,
+            Phase::Serving => Serving::Adjusting,
+            _ => Serving::Paused,
+        }
+    }
+
+    pub fn since(&self) -> Time {
+        self.since
+    }
+
+    pub fn transfers(&self) -> impl Iterator<Item = Transfer> {
+        self.journal.feeds.iter().filter_map(Feed::transfer)
+    }
+}

@@ -1,0 +1,92 @@
+//! Decides who a range's next crew should be. Safety never depends on what it picks.
+
+use std::time::Duration;
+
+use super::{Crew, Cx};
+use crate::{Peer, Presence, Time, placement, time::ms};
+
+/// How long a returning replica has to show up in the overlay.
+const RETURN_GRACE: Duration = ms(3000);
+
+/// The crew to move to, given the overlay's `peers` and the `crew` that has served `since` then.
+pub(super) fn wanted(cx: &mut Cx, crew: &Crew, since: Time, peers: &[Peer]) -> Option<Crew> {
+    let settings = cx.io.settings;
+    let mut peers: Vec<Peer> =
+        peers.iter().copied().filter(|&p| cx.liveness.is_staying(p)).collect();
+    let mut away = crew.away.clone();
+    away.extend(crew.replicas.iter().filter(|&&peer| cx.liveness.absent_since(peer).is_some()));
+    away.retain(|&peer| !peers.contains(&peer) && is_awaited(cx, peer, since));
+
+    // A short list may mean a small ring, or an overlay that is healing. Voters that answer stay.
+    if peers.len() < settings.voters() {
+        let others: Vec<_> = crew.voters.iter().filter(|voter| !peers.contains(voter)).collect();
+        peers.extend(others.into_iter().filter(|&&voter| cx.liveness.is_staying(voter)));
+    }
+    let mut replicas = placement::replicas(&peers, settings.replicas);
+    let owner = *replicas.first()?;
+    // Each replica that is away keeps its place, as long as two copies remain.
+    let needed = settings.replicas.saturating_sub(away.len()).max(2);
+    while replicas.len() > needed
+        && let Some(newcomer) =
+            replicas.iter().rposition(|p| *p != owner && !crew.replicas.contains(p))
+    {
+        replicas.remove(newcomer);
+    }
+    if replicas.len() == settings.replicas {
+        away.clear();
+    }
+
+    // Where nobody can take a silent voter's place, it keeps it for the repair delay.
+    let answering = peers.len();
+    for &voter in &crew.voters {
+        let silent = cx.liveness.is_down(voter) && cx.liveness.presence(voter) == Presence::Present;
+        if silent && peers.len() + 1 < 2 * answering && is_awaited(cx, voter, since) {
+            peers.push(voter);
+        }
+    }
+    let voters = placement::voters(&replicas, &peers, settings.voters());
+    Some(Crew { replicas, voters, away })
+}
+
+fn is_awaited(cx: &mut Cx, peer: Peer, since: Time) -> bool {
+    if matches!(cx.liveness.presence(peer), Presence::Leaving | Presence::Left) {
+        return false;
+    }
+    let until = match cx.liveness.absent_since(peer) {
+        Some(absent) => absent + cx.io.settings.repair_delay,
+        None => {
+            cx.liveness.probe(cx.io, peer);
+            cx.liveness.changed_at(peer).max(since) + RETURN_GRACE
+        }
+    };
+    !cx.reached(until)
+}
+
+/// Whether enough of `crew` has just been heard from to keep the range going. Not being suspected
+/// is too little: a view handed to peers that died a moment ago would be blocked for good.
+pub(super) fn is_viable(cx: &mut Cx, crew: &Crew) -> bool {
+    let mut spoke = crew.voters.clone();
+    spoke.retain(|&voter| cx.liveness.has_just_spoken(cx.io, voter));
+    let viable = !crew.is_blocked(|peer| !spoke.contains(&peer));
+    if !viable {
+        cx.alarm.set(cx.io.now + ms(2));
+    }
+    viable
+}
+
+/// `crew` with only the `replicas` given, for when the wanted crew is not ready.
+pub(super) fn interim(cx: &Cx, crew: &Crew, replicas: Vec<Peer>, wanted: Option<&Crew>) -> Crew {
+    let dropped = crew.away.iter().chain(&crew.replicas).filter(|peer| !replicas.contains(peer));
+    let mut away: Vec<Peer> = dropped.copied().collect();
+    away.drain(..away.len().saturating_sub(cx.io.settings.replicas));
+    let voters = wanted.map_or(&crew.voters, |wanted| &wanted.voters);
+    let others = voters.iter().filter(|voter| !replicas.contains(voter));
+    let voters = replicas.iter().chain(others).copied().take(cx.io.settings.voters()).collect();
+    Crew { replicas, voters, away }
+}
+
+/// The replicas that `is_absent` does not pick, or just us if it picks them all.
+pub(super) fn survivors(me: Peer, crew: &Crew, is_absent: impl Fn(Peer) -> bool) -> Vec<Peer> {
+    let present: Vec<Peer> = crew.replicas.iter().copied().filter(|&p| !is_absent(p)).collect();
+    if present.is_empty() { vec![me] } else { present }
+}

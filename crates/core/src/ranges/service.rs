@@ -1,0 +1,204 @@
+//! How an owner answers requests, and holds them while it cannot.
+
+use std::{
+    collections::{BTreeSet, VecDeque},
+    time::Duration,
+};
+
+use super::{
+    Cx, View,
+    journal::{Answer, Journal, Kind, has_enough_copies},
+    lease::Lease,
+    message::Item,
+};
+use crate::{
+    Call, Id, Op, Outcome, Output, Peer, Range, Record, Stored, Time, Version,
+    requests::{Change, Reply, Request},
+    time::ms,
+};
+
+/// A request that cannot be served within this time goes back to its sender, not applied.
+const LONGEST_HOLD: Duration = ms(500);
+const MAX_HELD: usize = 2048;
+const PAGE_BYTES: usize = 256 << 10;
+
+pub(super) struct Arrival {
+    pub from: Peer,
+    pub at: Time,
+    pub request: Request,
+}
+
+impl Arrival {
+    pub fn reply(&self, cx: &mut Cx, reply: Reply) {
+        cx.io.send(self.from, reply.to(self.request.id));
+    }
+
+    /// Refuses for now, naming the peers that block the range if any do.
+    pub fn defer(&self, cx: &mut Cx, view: &View) {
+        self.reply(cx, view.blockers(cx.liveness).map_or(Reply::Retry, Reply::Blocked));
+    }
+
+    /// The reply that carries `outcome`, and the view if the sender assumed another.
+    pub fn done(&self, cx: &mut Cx, view: &View, outcome: Outcome) -> Reply {
+        let Request { target, assumed, op, .. } = &self.request;
+        let hot = !matches!(op, Op::List { .. }) && cx.shared.hot.count(*target, cx.io.now);
+        Reply::Done { outcome, view: (*assumed != view.epoch).then(|| view.clone()), hot }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Service {
+    pub held: VecDeque<Arrival>,
+    pub lease: Lease,
+    expiries: BTreeSet<(Time, Id)>,
+}
+
+impl Service {
+    pub fn start(&mut self, cx: &Cx, view: &View) {
+        self.expiries = cx.store.expiries(view.range).collect();
+    }
+
+    pub fn hold(&mut self, cx: &mut Cx, view: &View, arrival: Arrival) {
+        if self.held.len() >= MAX_HELD {
+            return arrival.defer(cx, view);
+        }
+        cx.alarm.set(arrival.at + LONGEST_HOLD);
+        self.held.push_back(arrival);
+    }
+
+    pub fn return_overdue(&mut self, cx: &mut Cx, view: &View) {
+        while let Some(arrival) = self.held.pop_front_if(|held| cx.reached(held.at + LONGEST_HOLD))
+        {
+            arrival.defer(cx, view);
+        }
+    }
+
+    pub fn serve_held(&mut self, cx: &mut Cx, view: &View, journal: &mut Journal) {
+        for arrival in std::mem::take(&mut self.held) {
+            self.serve(cx, view, journal, arrival);
+        }
+    }
+
+    pub fn serve(&mut self, cx: &mut Cx, view: &View, journal: &mut Journal, arrival: Arrival) {
+        let id = arrival.request.target;
+        let current_version = |cx: &Cx| cx.store.get(id).map(|record| record.version());
+        // A write that goes ahead needs no lease: it commits only if the view is still current.
+        if let Op::Write(write) = &arrival.request.op
+            && write.condition.holds(|| current_version(cx))
+        {
+            if !journal.has_room() || !has_enough_copies(cx, view) {
+                return self.hold(cx, view, arrival);
+            }
+            if write.stored.is_some() && is_full(cx, view, journal) {
+                return arrival.reply(cx, Reply::Full);
+            }
+            let version = self.write(cx, view, journal, id, write.stored.clone());
+            let reply = arrival.done(cx, view, Outcome::Written { version, copies: 0 });
+            let (to, request) = (arrival.from, arrival.request.id);
+            let answer = Answer { to, id, kind: Kind::Write(request), message: reply.to(request) };
+            return journal.answer_after_commit(cx, view, answer);
+        }
+
+        let waits = journal.is_in_flight(id) || matches!(arrival.request.op, Op::List { .. });
+        if !self.lease.covers(cx, view, arrival.at) || waits && !journal.has_room() {
+            return self.hold(cx, view, arrival);
+        }
+        let (from, request) = (arrival.from, arrival.request.id);
+        let outcome = match &arrival.request.op {
+            Op::Get | Op::GetStale => Outcome::Value(cx.store.get(id)),
+            Op::Write(_) => Outcome::Unmet { current: current_version(cx) },
+            Op::Locate => Outcome::Located { view: view.clone(), route: Vec::new() },
+            Op::List(list) => page(cx, view, id, list),
+            Op::Watch(watch) => match journal.watch(cx, view, id, from, *watch) {
+                Some(cursor) => {
+                    let (at, record) = (journal.position(view), cx.store.get(id));
+                    Outcome::Watching(Box::new(Change { cursor, at, record }))
+                }
+                None => return arrival.reply(cx, Reply::Retry),
+            },
+            Op::Call(call) => {
+                let (key, payload) = (**call).clone();
+                return cx.io.emit(Output::Call(Call {
+                    from,
+                    request,
+                    key,
+                    payload,
+                    view: view.clone(),
+                }));
+            }
+        };
+        let message = arrival.done(cx, view, outcome).to(request);
+        if waits {
+            journal.answer_after_commit(
+                cx,
+                view,
+                Answer { to: from, id, kind: Kind::Read(request), message },
+            );
+        } else {
+            cx.io.send(from, message);
+        }
+    }
+
+    pub fn write(
+        &mut self,
+        cx: &mut Cx,
+        view: &View,
+        journal: &mut Journal,
+        id: Id,
+        stored: Option<Stored>,
+    ) -> Version {
+        if let Some(old) = cx.store.expiry(id) {
+            self.expiries.remove(&(old, id));
+        }
+        let expires = stored.as_ref().is_some_and(|stored| stored.ttl.is_some());
+        let version = journal.write(cx, view, id, stored);
+        if let Some(expiry) = expires.then(|| cx.store.expiry(id)).flatten() {
+            self.expiries.insert((expiry, id));
+            cx.alarm.set(expiry);
+        }
+        version
+    }
+
+    /// Expiry is a delete like any other, so replicas and watchers all see it in one place.
+    pub fn expire(&mut self, cx: &mut Cx, view: &View, journal: &mut Journal) {
+        while let Some(&(expiry, id)) = self.expiries.first()
+            && cx.reached(expiry)
+        {
+            if !journal.has_room() {
+                return cx.alarm.set(cx.io.now + ms(10));
+            }
+            self.expiries.pop_first();
+            journal.write(cx, view, id, None);
+            journal.commit(cx, view);
+        }
+    }
+}
+
+fn is_full(cx: &mut Cx, view: &View, journal: &mut Journal) -> bool {
+    let progress = journal.progress();
+    let mut full = cx.store.is_full();
+    for feed in
+        journal.feeds.iter_mut().filter(|feed| feed.full && view.replicas.contains(&feed.peer))
+    {
+        // It may have made room since, in another range.
+        if feed.is_drained() {
+            feed.send(cx, view, progress, Item::Poll);
+        }
+        full = true;
+    }
+    full
+}
+
+fn page(cx: &Cx, view: &View, first: Id, list: &crate::List) -> Outcome {
+    let Some(range) = Range::new(first, list.last.min(view.range.last())) else {
+        return Outcome::Page { records: Vec::new(), next: None };
+    };
+    let (mut records, covered) = cx.store.page(range, PAGE_BYTES, cx.io.now);
+    records.retain(|stored| stored.record.key().starts_with(&list.prefix));
+    if !list.values {
+        for Stored { record, .. } in &mut records {
+            *record = Record::new(record.key(), &[]).with_version(record.version());
+        }
+    }
+    Outcome::Page { records, next: (covered.last() < list.last).then(|| covered.last().plus(1)) }
+}

@@ -1,0 +1,81 @@
+//! Takes the load of a hot key off its owner: reads go to any replica, and those made at the same
+//! time share one request.
+//!
+//! A read may only share a request that leaves after the read was made, or it could miss a write
+//! that had finished by then. So readers wait for the next request, never the current one.
+
+use std::time::Duration;
+
+use foldhash::HashMap;
+
+use super::RequestId;
+use crate::{Id, Time, time::ms};
+
+/// How long a key counts as hot after a replica last said so.
+const STAYS_HOT: Duration = ms(2000);
+const MAX_HOT_KEYS: usize = 64;
+
+#[derive(Default)]
+struct Crowd {
+    hot_until: Time,
+    /// The request that is on its way, and the reads that share it.
+    current: Option<(RequestId, Vec<RequestId>)>,
+    next: Vec<RequestId>,
+}
+
+#[derive(Default)]
+pub(super) struct Crowds {
+    by_id: HashMap<Id, Crowd>,
+}
+
+/// What follows from the end of a shared request.
+#[derive(Default)]
+pub(super) struct Dispersal {
+    pub sharers: Vec<RequestId>,
+    pub next_leader: Option<RequestId>,
+}
+
+impl Crowds {
+    pub fn mark_hot(&mut self, id: Id, now: Time) {
+        if self.by_id.len() >= MAX_HOT_KEYS {
+            self.by_id.retain(|_, crowd| crowd.hot_until > now || crowd.current.is_some());
+        }
+        if self.by_id.len() < MAX_HOT_KEYS || self.by_id.contains_key(&id) {
+            self.by_id.entry(id).or_default().hot_until = now + STAYS_HOT;
+        }
+    }
+
+    pub fn is_hot(&self, id: Id, now: Time) -> bool {
+        !self.by_id.is_empty() && self.by_id.get(&id).is_some_and(|crowd| crowd.hot_until > now)
+    }
+
+    /// Says whether this read of a hot key waits for another's request, or must make its own.
+    pub fn waits(&mut self, id: Id, read: RequestId) -> bool {
+        let Some(crowd) = self.by_id.get_mut(&id) else { return false };
+        let waits = crowd.current.is_some();
+        if waits {
+            crowd.next.push(read);
+        } else {
+            crowd.current = Some((read, Vec::new()));
+        }
+        waits
+    }
+
+    /// `is_pending` tells which of the waiting reads have not timed out.
+    pub fn on_finished(
+        &mut self,
+        id: Id,
+        read: RequestId,
+        is_pending: impl Fn(&RequestId) -> bool,
+    ) -> Dispersal {
+        let crowd = if self.by_id.is_empty() { None } else { self.by_id.get_mut(&id) };
+        let Some(crowd) = crowd else { return Dispersal::default() };
+        let Some((_, sharers)) = crowd.current.take_if(|(leader, _)| *leader == read) else {
+            return Dispersal::default();
+        };
+        crowd.next.retain(is_pending);
+        let next_leader = crowd.next.pop();
+        crowd.current = next_leader.map(|leader| (leader, std::mem::take(&mut crowd.next)));
+        Dispersal { sharers, next_leader }
+    }
+}

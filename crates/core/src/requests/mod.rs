@@ -1,0 +1,425 @@
+//! The asking side of a request: find the owner, send, follow redirects, give up in time.
+//!
+//! Invariant: an op that has an effect is sent again only after a definite "not applied". If it
+//! may have arrived and no answer comes, it ends as [`Failure::Unknown`].
+
+mod cache;
+mod crowd;
+mod message;
+mod op;
+mod watch;
+
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    time::Duration,
+};
+
+use rand::seq::IndexedRandom;
+
+use self::{cache::ViewCache, crowd::Crowds, watch::Watches};
+pub(crate) use self::{
+    message::{Message, Reply, Request},
+    watch::Cursor,
+};
+pub use self::{
+    op::{Condition, Failure, Leg, List, Op, Outcome, RequestId, Write},
+    watch::{Change, Update},
+};
+use crate::{
+    By, Epoch, Id, Output, Peer, Routing, Time, View,
+    io::Io,
+    liveness::Liveness,
+    time::{Alarm, ms},
+};
+
+const SWEEP_PERIOD: Duration = ms(100);
+const PROBE_AFTER: Duration = ms(250);
+/// How long a read or a lookup may go unanswered before it is tried another way.
+const FIRST_PATIENCE: Duration = ms(1000);
+const LONGEST_PAUSE: Duration = ms(100);
+/// A range that stays blocked for this long is not just restarting.
+const REFUSE_AFTER: Duration = ms(3000);
+/// How long past its deadline a write waits for the answer to its last sending.
+const GRACE: Duration = ms(750);
+const WATCH_TIMEOUT: Duration = ms(10_000);
+
+enum Stage {
+    Locating,
+    Sent {
+        to: Peer,
+        by: Option<By>,
+    },
+    Paused,
+    /// Waiting for the answer to another read of the same key.
+    Sharing,
+}
+
+struct Pending {
+    target: Id,
+    op: Op,
+    stage: Stage,
+    since: Time,
+    deadline: Time,
+    setbacks: u32,
+    /// What to report if time runs out, and since when it has been so.
+    obstacle: Option<Box<(Failure, Time)>>,
+    route: Vec<Leg>,
+}
+
+pub(crate) struct Requests {
+    last_id: u64,
+    pending: BTreeMap<RequestId, Pending>,
+    paused: BTreeSet<(Time, RequestId)>,
+    sweep: Alarm,
+    cache: ViewCache,
+    crowds: Crowds,
+    watches: Watches,
+    lookups: VecDeque<(RequestId, Id)>,
+    finished: VecDeque<(RequestId, Result<Outcome, Failure>)>,
+}
+
+impl Requests {
+    pub fn new(io: &mut Io) -> Requests {
+        Requests {
+            last_id: io.nonce() >> 1,
+            pending: BTreeMap::new(),
+            paused: BTreeSet::new(),
+            sweep: Alarm::default(),
+            cache: ViewCache::default(),
+            crowds: Crowds::default(),
+            watches: Watches::default(),
+            lookups: VecDeque::new(),
+            finished: VecDeque::new(),
+        }
+    }
+
+    pub fn next_id(&mut self) -> RequestId {
+        self.last_id += 1;
+        RequestId(self.last_id)
+    }
+
+    pub fn submit(
+        &mut self,
+        io: &mut Io,
+        liveness: &Liveness,
+        target: Id,
+        op: Op,
+        timeout: Duration,
+    ) -> RequestId {
+        let id = self.next_id();
+        let shares = matches!(op, Op::Get)
+            && self.crowds.is_hot(target, io.now)
+            && self.crowds.waits(target, id);
+        let (stage, since, deadline) = (Stage::Sharing, io.now, io.now + timeout);
+        let pending = Pending {
+            target,
+            op,
+            stage,
+            since,
+            deadline,
+            setbacks: 0,
+            obstacle: None,
+            route: Vec::new(),
+        };
+        self.pending.insert(id, pending);
+        self.sweep.set(deadline.min(io.now + SWEEP_PERIOD));
+        if !shares {
+            self.dispatch(io, liveness, id);
+        }
+        id
+    }
+
+    pub fn watch(&mut self, target: Id, now: Time) -> RequestId {
+        let watch = self.next_id();
+        self.watches.add(watch, target, now);
+        watch
+    }
+
+    pub fn unwatch(&mut self, watch: RequestId) {
+        self.watches.remove(watch);
+    }
+
+    /// Sends by the cached view, or asks for a lookup.
+    fn dispatch(&mut self, io: &mut Io, liveness: &Liveness, id: RequestId) {
+        let Some(pending) = self.pending.get_mut(&id) else { return };
+        let spread = matches!(pending.op, Op::Get)
+            && pending.setbacks == 0
+            && self.crowds.is_hot(pending.target, io.now);
+        let cached = self.cache.get(pending.target).and_then(|view| {
+            let to = if spread {
+                *view.replicas.choose(&mut io.rng)?
+            } else {
+                pending.pick(liveness, view)
+            };
+            (!liveness.is_down(to)).then_some((to, view.epoch))
+        });
+        match cached {
+            Some((to, epoch)) => pending.send(io, id, to, epoch, Some(By::Cache)),
+            None => {
+                (pending.stage, pending.since) = (Stage::Locating, io.now);
+                self.lookups.push_back((id, pending.target));
+            }
+        }
+    }
+
+    pub fn poll_lookup(&mut self) -> Option<(RequestId, Id)> {
+        self.lookups.pop_front()
+    }
+
+    pub fn poll_finished(&mut self) -> Option<(RequestId, Result<Outcome, Failure>)> {
+        self.finished.pop_front()
+    }
+
+    pub fn on_found(&mut self, io: &mut Io, id: RequestId, owner: Option<Peer>) {
+        let Some(pending) =
+            self.pending.get_mut(&id).filter(|p| matches!(p.stage, Stage::Locating))
+        else {
+            return;
+        };
+        match owner {
+            Some(owner) => {
+                pending.obstacle.take_if(|obstacle| obstacle.0 == Failure::NoRing);
+                pending.send(io, id, owner, Epoch::default(), None);
+            }
+            None => self.pause(io, id, Some(Failure::NoRing)),
+        }
+    }
+
+    pub fn on_message(
+        &mut self,
+        io: &mut Io,
+        liveness: &mut Liveness,
+        from: Peer,
+        message: Message,
+    ) {
+        match message {
+            Message::Reply(id, reply) => self.on_reply(io, liveness, from, id, reply),
+            Message::Changed(watch, change) => self.watches.on_changed(io, watch, *change),
+            Message::Renew(watch) => _ = self.watches.hurry(watch, io.now),
+        }
+    }
+
+    fn on_reply(
+        &mut self,
+        io: &mut Io,
+        liveness: &mut Liveness,
+        from: Peer,
+        id: RequestId,
+        reply: Reply,
+    ) {
+        let Some(pending) = self.pending.get_mut(&id) else { return };
+        let target = pending.target;
+        match pending.stage {
+            Stage::Sent { to, by } if to == from && matches!(pending.op, Op::Locate) => {
+                pending.route.push(Leg { to, by, time: io.now - pending.since });
+            }
+            Stage::Sent { to, .. } if to == from => {}
+            // A slow answer to an earlier sending of a read is as good as any.
+            _ if matches!(reply, Reply::Done { .. }) => {}
+            _ => return,
+        }
+        let caches = io.settings.routing == Routing::Tuned;
+        match reply {
+            Reply::Done { mut outcome, view, hot } => {
+                view.filter(|_| caches).into_iter().for_each(|view| self.cache.insert(view));
+                if hot && caches {
+                    self.crowds.mark_hot(target, io.now);
+                }
+                if let Outcome::Located { route, .. } = &mut outcome {
+                    *route = std::mem::take(&mut pending.route);
+                }
+                self.finish(io, liveness, id, Ok(outcome));
+            }
+            Reply::Moved(view) => {
+                pending.setbacks += 1;
+                let to = pending.pick(liveness, &view);
+                if liveness.is_down(to) {
+                    liveness.probe(io, to);
+                    self.pause(io, id, None);
+                } else if pending.setbacks % 4 == 0 {
+                    // Two peers that each name the other need time, not more messages.
+                    self.pause(io, id, None);
+                } else {
+                    pending.send(io, id, to, view.epoch, Some(By::Redirect));
+                }
+                if caches {
+                    self.cache.insert(view);
+                }
+            }
+            Reply::Retry => {
+                pending.obstacle = None;
+                self.pause(io, id, None);
+            }
+            Reply::Blocked(missing) => self.pause(io, id, Some(Failure::Blocked(missing))),
+            Reply::NoView => self.pause(io, id, Some(Failure::NoView)),
+            Reply::Full => self.finish(io, liveness, id, Err(Failure::Full)),
+            Reply::NoHandler => self.finish(io, liveness, id, Err(Failure::NoHandler)),
+            Reply::Lost => self.finish(io, liveness, id, Err(Failure::Unknown)),
+        }
+    }
+
+    /// The transport knows that this request never left.
+    pub fn on_undelivered(&mut self, io: &mut Io, to: Peer, id: RequestId) {
+        if let Some(pending) = self.pending.get(&id).filter(|pending| pending.is_sent_to(to)) {
+            self.cache.evict(pending.target);
+            self.pause(io, id, None);
+        }
+    }
+
+    /// Answers from `peer` to what we have sent so far are unlikely to come.
+    pub fn on_peer_lost(&mut self, io: &mut Io, liveness: &Liveness, peer: Peer) {
+        let stranded = self.pending.iter().filter(|(_, pending)| pending.is_sent_to(peer));
+        for id in stranded.map(|(&id, _)| id).collect::<Vec<_>>() {
+            self.give_up_on_reply(io, liveness, id);
+        }
+    }
+
+    fn give_up_on_reply(&mut self, io: &mut Io, liveness: &Liveness, id: RequestId) {
+        let Some(pending) = self.pending.get(&id) else { return };
+        self.cache.evict(pending.target);
+        if pending.op.has_effect() {
+            self.finish(io, liveness, id, Err(Failure::Unknown));
+        } else {
+            self.pause(io, id, None);
+        }
+    }
+
+    /// The request was not applied. Tries again shortly.
+    fn pause(&mut self, io: &mut Io, id: RequestId, obstacle: Option<Failure>) {
+        let Some(pending) = self.pending.get_mut(&id) else { return };
+        pending.setbacks += 1;
+        if obstacle.is_some() || pending.setbacks % 3 == 0 {
+            self.cache.evict(pending.target);
+        }
+        if let Some(obstacle) = obstacle {
+            let since = pending.obstacle.as_ref().map_or(io.now, |earlier| earlier.1);
+            pending.obstacle = Some(Box::new((obstacle, since)));
+        }
+        (pending.stage, pending.since) = (Stage::Paused, io.now);
+        let pause = ms(1 << pending.setbacks.min(8)).min(LONGEST_PAUSE);
+        self.paused.insert((io.about(pause), id));
+    }
+
+    fn finish(
+        &mut self,
+        io: &mut Io,
+        liveness: &Liveness,
+        id: RequestId,
+        result: Result<Outcome, Failure>,
+    ) {
+        let Some(Pending { target, op, .. }) = self.pending.remove(&id) else { return };
+        if let Op::Watch(watch) = op {
+            let change = if let Ok(Outcome::Watching(change)) = &result {
+                Some((**change).clone())
+            } else {
+                None
+            };
+            if !self.watches.on_renewed(io, watch, change) {
+                self.watches.remove(watch);
+                io.emit(Output::Done(watch, result));
+            }
+            return;
+        }
+        let crowd = self.crowds.on_finished(target, id, |read| self.pending.contains_key(read));
+        for sharer in crowd.sharers {
+            if result.is_err() {
+                self.dispatch(io, liveness, sharer);
+            } else if self.pending.remove(&sharer).is_some() {
+                self.finished.push_back((sharer, result.clone()));
+            }
+        }
+        crowd.next_leader.into_iter().for_each(|leader| self.dispatch(io, liveness, leader));
+        self.finished.push_back((id, result));
+    }
+
+    pub fn on_timeout(&mut self, io: &mut Io, liveness: &mut Liveness) {
+        for (watch, target) in self.watches.due(io.now) {
+            self.submit(io, liveness, target, Op::Watch(watch), WATCH_TIMEOUT);
+        }
+        while let Some(&(due, id)) = self.paused.first()
+            && due <= io.now
+        {
+            self.paused.pop_first();
+            if self
+                .pending
+                .get(&id)
+                .is_some_and(|p| matches!(p.stage, Stage::Paused) && io.now < p.deadline)
+            {
+                self.dispatch(io, liveness, id);
+            }
+        }
+        if self.sweep.rings(io.now) {
+            let slow = self.pending.iter().filter(|(_, pending)| !pending.is_fresh(io.now));
+            for id in slow.map(|(&id, _)| id).collect::<Vec<_>>() {
+                self.chase(io, liveness, id);
+            }
+            let first_deadline =
+                self.pending.values().map(|p| p.deadline).filter(|&d| d > io.now).min();
+            if !self.pending.is_empty() {
+                self.sweep.set(first_deadline.unwrap_or(Time::NEVER).min(io.now + SWEEP_PERIOD));
+            }
+        }
+    }
+
+    /// Looks after a request that is taking long.
+    fn chase(&mut self, io: &mut Io, liveness: &mut Liveness, id: RequestId) {
+        let Some(pending) = self.pending.get_mut(&id) else { return };
+        let patience_gone =
+            io.now - pending.since >= FIRST_PATIENCE * (1 + pending.setbacks.min(8) / 4);
+        if let Stage::Sent { to, .. } = pending.stage {
+            liveness.probe(io, to);
+            if pending.op.has_effect() {
+                if io.now >= pending.deadline + GRACE {
+                    self.give_up_on_reply(io, liveness, id);
+                }
+                return;
+            }
+        }
+        let refused =
+            pending.obstacle.as_ref().is_some_and(|obstacle| io.now - obstacle.1 >= REFUSE_AFTER);
+        if io.now >= pending.deadline || refused && !matches!(pending.stage, Stage::Sent { .. }) {
+            let failure = pending.obstacle.take().map_or(Failure::TimedOut, |obstacle| obstacle.0);
+            self.finish(io, liveness, id, Err(failure));
+        } else if patience_gone && matches!(pending.stage, Stage::Sent { .. } | Stage::Locating) {
+            self.cache.evict(pending.target);
+            self.pause(io, id, None);
+        }
+    }
+
+    pub fn deadline(&self) -> Time {
+        let paused = self.paused.first().map_or(Time::NEVER, |&(due, _)| due);
+        paused.min(self.sweep.time()).min(self.watches.alarm.time())
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.pending.is_empty()
+    }
+
+    pub fn known_peers(&self) -> impl Iterator<Item = Peer> {
+        self.cache.views().flat_map(|view| view.peers())
+    }
+}
+
+impl Pending {
+    fn send(&mut self, io: &mut Io, id: RequestId, to: Peer, assumed: Epoch, by: Option<By>) {
+        (self.stage, self.since) = (Stage::Sent { to, by }, io.now);
+        io.send(to, Request { id, target: self.target, assumed, op: self.op.clone() });
+    }
+
+    /// The owner, or for a stale read each peer in turn that may have a copy.
+    fn pick(&self, liveness: &Liveness, view: &View) -> Peer {
+        if !matches!(self.op, Op::GetStale) {
+            return view.owner();
+        }
+        let reachable = view.peers().filter(|&peer| !liveness.is_down(peer));
+        reachable.cycle().nth(self.setbacks as usize % 64).unwrap_or(view.owner())
+    }
+
+    fn is_sent_to(&self, peer: Peer) -> bool {
+        matches!(self.stage, Stage::Sent { to, .. } if to == peer)
+    }
+
+    fn is_fresh(&self, now: Time) -> bool {
+        self.obstacle.is_none() && now < self.deadline && now - self.since < PROBE_AFTER
+    }
+}

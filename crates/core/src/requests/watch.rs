@@ -1,0 +1,140 @@
+//! The watcher's side of a watch: it puts changes in order and notices gaps.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use serde::{Deserialize, Serialize};
+
+use super::RequestId;
+use crate::{
+    Id, Output, Record, Time, Version,
+    io::Io,
+    time::{Alarm, ms},
+};
+
+/// Renewing also finds changes whose messages were lost.
+const RENEW_PERIOD: Duration = ms(2000);
+
+/// Numbers the changes that one watcher is sent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Cursor {
+    /// New whenever an owner did not know the watcher.
+    stream: u64,
+    count: u64,
+}
+
+impl Cursor {
+    pub fn start(stream: u64) -> Cursor {
+        Cursor { stream, count: 0 }
+    }
+
+    pub fn next(self) -> Cursor {
+        Cursor { count: self.count.wrapping_add(1), ..self }
+    }
+}
+
+/// A committed state of a watched key, as its owner reports it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Change {
+    pub(crate) cursor: Cursor,
+    /// The owner's last write to the range at the time.
+    pub(crate) at: Version,
+    pub(crate) record: Option<Record>,
+}
+
+/// A state of a watched key.
+#[derive(Clone, Debug)]
+pub struct Update {
+    /// The record, unless the key has none.
+    pub record: Option<Record>,
+    /// Whether there may have been other states since the last update.
+    pub missed: bool,
+}
+
+struct Seen {
+    cursor: Cursor,
+    at: Version,
+    version: Option<Version>,
+}
+
+struct Watch {
+    target: Id,
+    seen: Option<Seen>,
+    /// Never, while a renewal is on its way.
+    renew_at: Time,
+}
+
+#[derive(Default)]
+pub(super) struct Watches {
+    watches: BTreeMap<RequestId, Watch>,
+    pub alarm: Alarm,
+}
+
+impl Watches {
+    pub fn add(&mut self, watch: RequestId, target: Id, now: Time) {
+        self.watches.insert(watch, Watch { target, seen: None, renew_at: now });
+        self.alarm.set(now);
+    }
+
+    pub fn remove(&mut self, watch: RequestId) {
+        self.watches.remove(&watch);
+    }
+
+    /// Renews now, unless a renewal is on its way. Returns the watched id.
+    pub fn hurry(&mut self, watch: RequestId, now: Time) -> Option<Id> {
+        let watch = self.watches.get_mut(&watch).filter(|watch| watch.renew_at != Time::NEVER)?;
+        watch.renew_at = now;
+        self.alarm.set(now);
+        Some(watch.target)
+    }
+
+    /// The watches to renew now.
+    pub fn due(&mut self, now: Time) -> Vec<(RequestId, Id)> {
+        let mut due = Vec::new();
+        if self.alarm.rings(now) {
+            for (&id, watch) in &mut self.watches {
+                if self.alarm.reached(watch.renew_at, now) {
+                    watch.renew_at = Time::NEVER;
+                    due.push((id, watch.target));
+                }
+            }
+        }
+        due
+    }
+
+    /// Says whether the watch has ever had a state, so that a failed renewal is not the end of it.
+    pub fn on_renewed(&mut self, io: &mut Io, id: RequestId, change: Option<Change>) -> bool {
+        let Some(watch) = self.watches.get_mut(&id) else { return true };
+        watch.renew_at = io.now + if change.is_some() { RENEW_PERIOD } else { ms(200) };
+        self.alarm.set(watch.renew_at);
+        change.into_iter().for_each(|change| watch.take(io, id, change));
+        watch.seen.is_some()
+    }
+
+    pub fn on_changed(&mut self, io: &mut Io, id: RequestId, change: Change) {
+        if let Some(watch) = self.watches.get_mut(&id) {
+            watch.take(io, id, change);
+        }
+    }
+}
+
+impl Watch {
+    fn take(&mut self, io: &mut Io, id: RequestId, Change { cursor, at, record }: Change) {
+        let version = record.as_ref().map(Record::version);
+        let missed = match &self.seen {
+            None => Some(false),
+            Some(seen) if at < seen.at => return,
+            Some(seen) if cursor == seen.cursor.next() => Some(false),
+            // A version is never reused, so a record that is still there has not changed.
+            Some(seen)
+                if version == seen.version && (cursor == seen.cursor || version.is_some()) =>
+            {
+                None
+            }
+            Some(_) => Some(true),
+        };
+        self.seen = Some(Seen { cursor, at, version });
+        if let Some(missed) = missed {
+            io.emit(Output::Changed(id, Update { record, missed }));
+        }
+    }
+}

@@ -1,0 +1,330 @@
+//! A peer's records and durable state, in memory or in front of a disk.
+//!
+//! The store cuts its records into small segments and keeps a running [`Summary`] of each. So the
+//! summary of any range costs two short scans at its ends, which is what makes syncing cost in
+//! proportion to the difference.
+
+mod disk;
+mod record;
+mod summary;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use itertools::Either;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+use self::disk::Buffered;
+pub(crate) use self::disk::Mark;
+pub use self::{
+    disk::{Batch, Disk, DiskError, Scan, Slot},
+    record::Record,
+    summary::Summary,
+};
+use crate::{Id, Range, Time, codec};
+
+const SEGMENT_KEYS: u64 = 256;
+const SEGMENT_BYTES: u64 = 1 << 20;
+
+/// A record on its way between peers, with the time that it has left to live.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stored {
+    /// The record.
+    pub record: Record,
+    /// How much longer it lives, if it expires.
+    pub ttl: Option<Duration>,
+}
+
+/// The rows of protocol state that a disk held at start.
+#[derive(Clone, Debug, Default)]
+pub struct Rows(pub BTreeMap<Slot, Vec<u8>>);
+
+impl Rows {
+    pub(crate) fn get<T: DeserializeOwned>(&self, slot: Slot) -> Result<Option<T>, DiskError> {
+        self.0.get(&slot).map(|bytes| decode_row(slot, bytes)).transpose()
+    }
+
+    /// The rows whose slot `select` takes a key from.
+    pub fn select<K, T: DeserializeOwned, C: FromIterator<(K, T)>>(
+        &self,
+        select: impl Fn(Slot) -> Option<K>,
+    ) -> Result<C, DiskError> {
+        let rows = self.0.iter().filter_map(|(&slot, bytes)| Some((select(slot)?, slot, bytes)));
+        rows.map(|(key, slot, bytes)| Ok((key, decode_row(slot, bytes)?))).collect()
+    }
+}
+
+fn decode_row<T: DeserializeOwned>(slot: Slot, bytes: &[u8]) -> Result<T, DiskError> {
+    codec::decode(bytes).map_err(|error| DiskError(format!("{slot:?}: {error}")))
+}
+
+enum Records {
+    Memory(BTreeMap<Id, Record>),
+    Disk(Buffered),
+}
+
+pub(crate) struct Store {
+    records: Records,
+    /// Keyed by first id. There is always one at [`Id::MIN`].
+    segments: BTreeMap<Id, Summary>,
+    unsaved_segments: BTreeSet<Id>,
+    total: Summary,
+    /// In uptime, which stands still while the peer is down: nothing can expire early.
+    expiries: BTreeMap<Id, Duration>,
+    started: Time,
+    earlier_uptime: Duration,
+    /// The bytes past which the store counts as full.
+    pub capacity: u64,
+}
+
+impl Store {
+    pub fn new(disk: Option<Box<dyn Disk>>, rows: &Rows, now: Time) -> Result<Store, DiskError> {
+        let mut segments: BTreeMap<Id, Summary> =
+            rows.select(|slot| if let Slot::Segment(id) = slot { Some(id) } else { None })?;
+        segments.entry(Id::MIN).or_default();
+        Ok(Store {
+            records: match disk {
+                Some(disk) => Records::Disk(Buffered::new(disk)),
+                None => Records::Memory(BTreeMap::new()),
+            },
+            total: segments.values().copied().sum(),
+            segments,
+            unsaved_segments: BTreeSet::new(),
+            expiries: rows
+                .select(|slot| if let Slot::Expiry(id) = slot { Some(id) } else { None })?,
+            started: now,
+            earlier_uptime: rows.get(Slot::Uptime)?.unwrap_or_default(),
+            capacity: u64::MAX,
+        })
+    }
+
+    pub fn get(&self, id: Id) -> Option<Record> {
+        match &self.records {
+            Records::Memory(records) => records.get(&id).cloned(),
+            Records::Disk(disk) => disk.get(id),
+        }
+    }
+
+    pub fn scan(&self, range: Range) -> impl Iterator<Item = (Id, Record)> {
+        match &self.records {
+            Records::Memory(records) => {
+                Either::Left(records.range(range.ids()).map(|(&id, record)| (id, record.clone())))
+            }
+            Records::Disk(disk) => Either::Right(disk.scan(range)),
+        }
+    }
+
+    /// The first records of `range`, about `budget` bytes of them, and the part that they cover.
+    pub fn page(&self, range: Range, budget: usize, now: Time) -> (Vec<Stored>, Range) {
+        let (mut page, mut used) = (Vec::new(), 0);
+        for (id, record) in self.scan(range) {
+            used += record.as_ref().len();
+            if used > budget && !page.is_empty() {
+                return (page, range.upto(id.minus(1)).expect("the page has an earlier id"));
+            }
+            page.push(Stored { record, ttl: self.expiry(id).map(|expiry| expiry - now) });
+        }
+        (page, range)
+    }
+
+    /// Writes or deletes the record at `id`.
+    pub fn set(&mut self, id: Id, stored: Option<Stored>, now: Time) {
+        match stored.as_ref().and_then(|stored| stored.ttl) {
+            Some(ttl) => {
+                let expiry = self.uptime(now).saturating_add(ttl);
+                self.expiries.insert(id, expiry);
+                self.save(Slot::Expiry(id), &expiry);
+            }
+            None if self.expiries.remove(&id).is_some() => self.erase(Slot::Expiry(id)),
+            None => {}
+        }
+        let record = stored.map(|stored| stored.record);
+        let added = record.as_ref().map(|record| Summary::of(id, record));
+        let old = match (&mut self.records, record) {
+            (Records::Memory(records), Some(record)) => records.insert(id, record),
+            (Records::Memory(records), None) => records.remove(&id),
+            (Records::Disk(disk), record) => {
+                let old = disk.get(id);
+                disk.set(id, record);
+                old
+            }
+        };
+        let removed = old.map(|record| Summary::of(id, &record));
+        self.account(id, added.unwrap_or_default(), removed.unwrap_or_default());
+    }
+
+    /// Deletes up to `limit` records of `range`, and says whether that was all of them.
+    pub fn clear(&mut self, range: Range, limit: usize, now: Time) -> bool {
+        let ids: Vec<Id> = self.scan(range).map(|(id, _)| id).take(limit).collect();
+        ids.iter().for_each(|&id| self.set(id, None, now));
+        ids.len() < limit
+    }
+
+    fn account(&mut self, id: Id, added: Summary, removed: Summary) {
+        let (&first, segment) = self.segments.range_mut(..=id).next_back().expect("one at zero");
+        for summary in [&mut *segment, &mut self.total] {
+            *summary += added;
+            *summary -= removed;
+        }
+        let segment = *segment;
+        if segment.keys == 0 && first != Id::MIN {
+            self.segments.remove(&first);
+        } else if segment.keys > SEGMENT_KEYS || (segment.bytes > SEGMENT_BYTES && segment.keys > 1)
+        {
+            self.halve(first, segment);
+        }
+        self.touch_segment(first);
+    }
+
+    fn halve(&mut self, first: Id, mut segment: Summary) {
+        let mut records = self.scan(Range::from(first..=Id::MAX));
+        let lower = records.by_ref().take(segment.keys as usize / 2);
+        let lower: Summary = lower.map(|(id, record)| Summary::of(id, &record)).sum();
+        let middle = records.next();
+        drop(records);
+        if let Some((middle, _)) = middle {
+            segment -= lower;
+            self.segments.extend([(first, lower), (middle, segment)]);
+            self.touch_segment(middle);
+        }
+    }
+
+    fn touch_segment(&mut self, first: Id) {
+        if self.is_durable() {
+            self.unsaved_segments.insert(first);
+        }
+    }
+
+    pub fn summary(&self, range: Range) -> Summary {
+        let scanned = |range: Option<Range>| -> Summary {
+            let records = range.into_iter().flat_map(|range| self.scan(range));
+            records.map(|(id, record)| Summary::of(id, &record)).sum()
+        };
+        let mut inside = self.segments.range(range.ids());
+        let Some((&tail, _)) = inside.next_back() else { return scanned(Some(range)) };
+        let head = inside.clone().next().map_or(tail, |(&first, _)| first);
+        let before = (head > range.first()).then(|| range.upto(head.minus(1))).flatten();
+        let ends = [scanned(before), scanned(Range::new(tail, range.last()))];
+        inside.map(|(_, &summary)| summary).chain(ends).sum()
+    }
+
+    pub fn total(&self) -> Summary {
+        self.total
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.total.bytes >= self.capacity
+    }
+
+    fn uptime(&self, now: Time) -> Duration {
+        self.earlier_uptime + (now - self.started)
+    }
+
+    fn time_at(&self, uptime: Duration) -> Time {
+        self.started + uptime.saturating_sub(self.earlier_uptime)
+    }
+
+    pub fn expiry(&self, id: Id) -> Option<Time> {
+        self.expiries.get(&id).map(|&uptime| self.time_at(uptime))
+    }
+
+    pub fn expiries(&self, range: Range) -> impl Iterator<Item = (Time, Id)> {
+        self.expiries.range(range.ids()).map(|(&id, &uptime)| (self.time_at(uptime), id))
+    }
+
+    /// Saves the uptime, so that a restart does not lengthen lives by more than it must.
+    pub fn checkpoint(&mut self, now: Time) {
+        if !self.expiries.is_empty() {
+            self.save(Slot::Uptime, &self.uptime(now));
+        }
+    }
+
+    pub fn save(&mut self, slot: Slot, row: &impl Serialize) {
+        if let Records::Disk(disk) = &mut self.records {
+            disk.next.rows.insert(slot, Some(codec::encode(row)));
+        }
+    }
+
+    pub fn erase(&mut self, slot: Slot) {
+        if let Records::Disk(disk) = &mut self.records {
+            disk.next.rows.insert(slot, None);
+        }
+    }
+
+    fn disk(&self) -> Option<&Buffered> {
+        if let Records::Disk(disk) = &self.records { Some(disk) } else { None }
+    }
+
+    pub fn is_durable(&self) -> bool {
+        self.disk().is_some()
+    }
+
+    /// The mark at which everything written so far will be synced.
+    pub fn mark(&self) -> Mark {
+        self.disk().map(Buffered::mark).unwrap_or_default()
+    }
+
+    pub fn has_synced(&self, mark: Mark) -> bool {
+        self.disk().is_none_or(|disk| disk.synced >= mark)
+    }
+
+    pub fn failure(&self) -> Option<&DiskError> {
+        self.disk()?.failure.get()
+    }
+
+    pub fn has_batch(&self) -> bool {
+        self.disk().is_some_and(Buffered::has_batch)
+    }
+
+    pub fn take_batch(&mut self, now: Time) -> Option<Batch> {
+        if !self.has_batch() {
+            return None;
+        }
+        for first in std::mem::take(&mut self.unsaved_segments) {
+            match self.segments.get(&first).copied() {
+                Some(summary) => self.save(Slot::Segment(first), &summary),
+                None => self.erase(Slot::Segment(first)),
+            }
+        }
+        self.checkpoint(now);
+        let Records::Disk(disk) = &mut self.records else { return None };
+        Some(disk.take_batch())
+    }
+
+    pub fn on_synced(&mut self) {
+        if let Records::Disk(disk) = &mut self.records {
+            disk.on_synced();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn running_summaries_match_a_full_scan(
+            writes in prop::collection::vec((0..900u16, any::<bool>()), 0..2000),
+            ends in any::<[u128; 2]>(),
+        ) {
+            let mut store = Store::new(None, &Rows::default(), Time::ZERO).unwrap();
+            for (key, put) in writes {
+                let record = Record::new(&key.to_be_bytes(), b"value");
+                store.set(record.id(), put.then_some(Stored { record, ttl: None }), Time::ZERO);
+            }
+            let range = Range::from(ends[0].min(ends[1]).into()..=ends[0].max(ends[1]).into());
+            for range in [range, Range::ALL] {
+                let scanned = store.scan(range).map(|(id, record)| Summary::of(id, &record)).sum();
+                prop_assert_eq!(store.summary(range), scanned);
+            }
+            prop_assert_eq!(store.total(), store.summary(Range::ALL));
+        }
+    }
+}

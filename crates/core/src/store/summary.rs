@@ -1,0 +1,48 @@
+//! What a set of records adds up to, so that two peers can compare theirs in a few bytes.
+
+use std::ops;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Id, Record};
+
+/// The count, size and digest of some records. Equal summaries mean equal records.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Summary {
+    /// How many records.
+    pub keys: u64,
+    /// The bytes of their keys and values.
+    pub bytes: u64,
+    digest: u128,
+}
+
+impl Summary {
+    pub(super) fn of(id: Id, record: &Record) -> Summary {
+        Summary { keys: 1, bytes: record.size() as u64, digest: record.fingerprint(id) }
+    }
+}
+
+impl ops::AddAssign for Summary {
+    fn add_assign(&mut self, other: Summary) {
+        self.keys += other.keys;
+        self.bytes += other.bytes;
+        self.digest ^= other.digest;
+    }
+}
+
+impl ops::SubAssign for Summary {
+    fn sub_assign(&mut self, other: Summary) {
+        self.keys = self.keys.saturating_sub(other.keys);
+        self.bytes = self.bytes.saturating_sub(other.bytes);
+        self.digest ^= other.digest;
+    }
+}
+
+impl std::iter::Sum for Summary {
+    fn sum<I: Iterator<Item = Summary>>(summaries: I) -> Summary {
+        summaries.fold(Summary::default(), |mut total, summary| {
+            total += summary;
+            total
+        })
+    }
+}

@@ -1,0 +1,273 @@
+//! The clients of a chaos run, and the record of all that they saw.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use chordial_core::{
+    Condition, Failure, Id, Op, Outcome, Output, Record, RequestId, Stored, Version, Write,
+    report::Detail,
+};
+use rand::{RngExt, seq::IndexedRandom};
+
+use super::{MAX_DRIFT, PATIENCE, Tally, Violation, faults::Faults, watchers::Watchers};
+use crate::{
+    Host, HostSpec, World,
+    history::{self, Effect, Operation, State},
+};
+
+const TIMEOUT: Duration = Duration::from_secs(5);
+const LONGEST_TTL: Duration = Duration::from_secs(2);
+
+pub(super) fn name(key: usize) -> Vec<u8> {
+    format!("key {key}").into_bytes()
+}
+
+/// Each put writes a number of its own, padded to some length.
+pub(super) fn state(record: Option<&Record>) -> State {
+    record.map(|record| u64::from_le_bytes(*record.value().first_chunk().expect("a number")))
+}
+
+struct Open {
+    key: usize,
+    start: Duration,
+    /// Nothing for a read.
+    write: Option<Effect>,
+    ttl: Option<Duration>,
+}
+
+#[derive(Default)]
+pub(super) struct Key {
+    pub history: Vec<Operation>,
+    /// The state that each version stands for, as far as any client has seen.
+    pub versions: BTreeMap<Version, State>,
+    /// Failed conditions, which are reads of a version.
+    unmet: Vec<(Duration, Duration, Option<Version>)>,
+}
+
+pub(super) struct Workload {
+    keys: Vec<Key>,
+    /// The keys in use; the others are written once, and so must survive every handoff untouched.
+    busy_keys: usize,
+    clients: usize,
+    reads: f64,
+    /// A host that is no peer.
+    outsider: Host,
+    must_succeed: bool,
+    open: BTreeMap<(Host, RequestId), Open>,
+    watchers: Watchers,
+    values: u64,
+    tally: Tally,
+}
+
+impl Workload {
+    pub fn new(world: &mut World, must_succeed: bool) -> Workload {
+        let outsider = world.add(HostSpec::default());
+        world.introduce(outsider, &world.members());
+        let busy_keys = *[1, 4, 16, 48].choose(&mut world.rng).expect("counts");
+        let resting_keys = *[0, 20, 200].choose(&mut world.rng).expect("counts");
+        let mut workload = Workload {
+            keys: (0..busy_keys + resting_keys).map(|_| Key::default()).collect(),
+            busy_keys,
+            clients: world.rng.random_range(2..=(4 + busy_keys).min(16)),
+            reads: *[0.3, 0.6, 0.97].choose(&mut world.rng).expect("shares"),
+            outsider,
+            must_succeed,
+            open: BTreeMap::new(),
+            watchers: Watchers::default(),
+            values: 0,
+            tally: Tally::default(),
+        };
+        for key in busy_keys..workload.keys.len() {
+            workload.write(world, outsider, key, true, None, None);
+        }
+        workload
+    }
+
+    pub fn is_idle(&self, world: &World) -> bool {
+        self.open.keys().all(|&(host, _)| !world.is_running(host))
+    }
+
+    pub fn tick(&mut self, world: &mut World) -> Result<(), Violation> {
+        // Crashes come between ticks, and restarts no sooner than the next.
+        let orphaned: Vec<_> =
+            self.open.extract_if(.., |&(host, _), _| !world.is_running(host)).collect();
+        orphaned
+            .into_iter()
+            .try_for_each(|(_, open)| self.record(world.now(), open, Err(Failure::Unknown)))?;
+        self.watchers.drop_dead(world);
+
+        let mut hosts = world.members();
+        hosts.retain(|&host| !world.is_paused(host));
+        hosts.push(self.outsider);
+        let in_use = self.open.values().filter(|open| open.key < self.busy_keys).count();
+        for _ in 0..self.clients.saturating_sub(in_use).min(2) {
+            let host = *hosts.choose(&mut world.rng).expect("the outsider at least");
+            let key = world.rng.random_range(0..self.busy_keys);
+            self.start(world, host, key);
+        }
+        Ok(())
+    }
+
+    fn start(&mut self, world: &mut World, host: Host, key: usize) {
+        let rng = &mut world.rng;
+        if rng.random_bool(0.002) {
+            return self.watchers.start(world, host, key);
+        }
+        if rng.random_bool(self.reads) {
+            return self.submit(
+                world,
+                host,
+                Op::Get,
+                Open { key, start: world.now(), write: None, ttl: None },
+            );
+        }
+        let latest =
+            self.keys[key].versions.last_key_value().map(|(&version, &state)| (version, state));
+        let condition = match latest {
+            Some((version, state @ Some(_))) if rng.random_bool(0.3) => {
+                Some((Condition::Version(version), state))
+            }
+            _ => rng.random_bool(0.1).then_some((Condition::Absent, None)),
+        };
+        let put = rng.random_bool(0.8);
+        let ttl = (put && rng.random_bool(0.1)).then(|| LONGEST_TTL.mul_f64(rng.random()));
+        self.write(world, host, key, put, condition, ttl);
+    }
+
+    fn write(
+        &mut self,
+        world: &mut World,
+        host: Host,
+        key: usize,
+        put: bool,
+        condition: Option<(Condition, State)>,
+        ttl: Option<Duration>,
+    ) {
+        self.values += 1;
+        let mut value = self.values.to_le_bytes().to_vec();
+        value.resize(if world.rng.random_bool(0.01) { 70_000 } else { 8 }, 0);
+        let stored = put.then(|| Stored { record: Record::new(&name(key), &value), ttl });
+        let (condition, from) = condition.unzip();
+        let write = Some(Effect::Write { from, to: put.then_some(self.values) });
+        let op = Op::Write(Write { stored, condition: condition.unwrap_or_default() });
+        self.submit(world, host, op, Open { key, start: world.now(), write, ttl });
+    }
+
+    fn submit(&mut self, world: &mut World, host: Host, op: Op, open: Open) {
+        let id =
+            world.with(host, |core, now| core.request(now, Id::of(&name(open.key)), op, TIMEOUT));
+        self.open.insert((host, id.expect("clients run on live hosts")), open);
+    }
+
+    pub fn collect(&mut self, world: &mut World, faults: &mut Faults) -> Result<(), Violation> {
+        while let Some((host, output)) = world.outputs.pop_front() {
+            faults.on_output(world, host, &output);
+            match output {
+                Output::Done(id, result) => match self.open.remove(&(host, id)) {
+                    Some(open) => self.record(world.now(), open, result)?,
+                    None => self.watchers.end(host, id),
+                },
+                Output::Changed(watch, update) => {
+                    self.watchers.on_update(world.now(), host, watch, update)
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn record(
+        &mut self,
+        now: Duration,
+        open: Open,
+        result: Result<Outcome, Failure>,
+    ) -> Result<(), Violation> {
+        tracing::debug!(?now, open.key, ?open.start, ?open.write, ?result, "ended");
+        let (key, start) = (&mut self.keys[open.key], open.start);
+        match &result {
+            Ok(_) => self.tally.succeeded += 1,
+            Err(_) if self.must_succeed => return Err(Violation::Unavailable(open.key)),
+            Err(Failure::Unknown) => self.tally.unknown += 1,
+            Err(_) => self.tally.refused += 1,
+        }
+        match (result, open.write) {
+            (Ok(Outcome::Value(record)), _) => key.saw(start, now, record.as_ref()),
+            (Ok(Outcome::Unmet { current }), _) => key.unmet.push((start, now, current)),
+            (Ok(Outcome::Written { version, .. }), Some(effect @ Effect::Write { to, .. })) => {
+                key.versions.insert(version, to);
+                key.history.push(Operation { start, end: Some(now), effect });
+            }
+            (Err(Failure::Unknown), Some(effect)) => {
+                key.history.push(Operation { start, end: None, effect })
+            }
+            (Err(_), _) => {}
+            (Ok(other), _) => panic!("a request ended in {other:?}"),
+        }
+        if let (Some(ttl), Some(Effect::Write { to, .. })) = (open.ttl, open.write) {
+            // Expiry is a delete of just this value, at any time once it has lived long enough.
+            let effect = Effect::Write { from: Some(to), to: None };
+            key.history.push(Operation {
+                start: start + ttl.div_f64(1.0 + MAX_DRIFT),
+                end: None,
+                effect,
+            });
+        }
+        Ok(())
+    }
+
+    /// Reads every key once more in the healed ring, and judges the whole run.
+    pub fn conclude(mut self, world: &mut World, faults: &mut Faults) -> Result<Tally, Violation> {
+        // Long enough for stragglers to land, every TTL to end, and every watch to be renewed.
+        let quiet = world.now() + 6 * LONGEST_TTL;
+        while world.step(quiet) {
+            self.collect(world, faults)?;
+        }
+        world.settle(PATIENCE).map_err(Violation::Stuck)?;
+        world.introduce(self.outsider, &faults.peers());
+        let mut last = Vec::new();
+        for (index, key) in self.keys.iter_mut().enumerate() {
+            let start = world.now();
+            let record = world
+                .get(self.outsider, &name(index))
+                .map_err(|_| Violation::Unavailable(index))?;
+            key.saw(start, world.now(), record.as_ref());
+            last.push(state(record.as_ref()));
+        }
+        self.collect(world, faults)?;
+        self.watchers.drop_dead(world);
+        self.watchers.check(&mut self.keys, &last)?;
+        for (index, key) in self.keys.iter_mut().enumerate() {
+            key.resolve_unmet();
+            history::check(&key.history).map_err(|error| Violation::History(index, error))?;
+        }
+
+        let survey = world.survey(Detail::Full);
+        if let Some(view) = survey.diverging().next() {
+            return Err(Violation::Diverged(view.range));
+        }
+        let stored = survey.reports.values().map(|report| report.stored.keys).sum();
+        let expected = (last.iter().flatten().count()
+            * world.settings.replicas.min(survey.reports.len())) as u64;
+        if stored != expected {
+            return Err(Violation::Copies { stored, expected });
+        }
+        Ok(self.tally)
+    }
+}
+
+impl Key {
+    pub fn saw(&mut self, start: Duration, end: Duration, record: Option<&Record>) {
+        self.versions.extend(record.map(|record| (record.version(), state(Some(record)))));
+        self.history.push(Operation { start, end: Some(end), effect: Effect::Read(state(record)) });
+    }
+
+    fn resolve_unmet(&mut self) {
+        for (start, end, version) in self.unmet.drain(..) {
+            let seen = version.map_or(Some(None), |version| self.versions.get(&version).copied());
+            self.history.extend(seen.map(|state| Operation {
+                start,
+                end: Some(end),
+                effect: Effect::Read(state),
+            }));
+        }
+    }
+}

@@ -1,0 +1,21 @@
+//! Runs many Chordial cores in virtual time. Everything follows from a seed.
+//!
+//! A [`World`] holds the hosts, their disks and the network between them. [`chaos`] throws faults
+//! at one and checks the promises; [`routing`] and [`balance`] measure. The simulator's view of
+//! the whole ring only ever judges: no core learns anything from it.
+
+pub mod balance;
+pub mod chaos;
+mod disk;
+pub mod history;
+mod network;
+pub mod routing;
+mod world;
+
+pub use crate::{
+    network::{Latency, Network},
+    world::{Crash, Host, HostSpec, World},
+};
+
+/// The simulator's random source: small, fast, and the same on every platform.
+pub type Rng = rand::rngs::Xoshiro256PlusPlus;

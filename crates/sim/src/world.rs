@@ -1,0 +1,463 @@
+//! Hosts that run cores, and the one queue of events that drives them all.
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BinaryHeap, VecDeque},
+    time::Duration,
+};
+
+use chordial_core::{
+    Answer, Batch, Condition, Config, Core, Failure, Id, Message, Op, Outcome, Output, Peer,
+    Positions, Query, Record, Settings, Stored, Time, Write, Zone, codec,
+    report::Detail,
+    survey::{Fault, Survey},
+};
+use rand::{RngExt, SeedableRng, seq::IteratorRandom};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use crate::{Network, Rng, disk::SimDisk};
+
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Names a machine of a [`World`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Host(pub usize);
+
+impl From<Peer> for Host {
+    fn from(peer: Peer) -> Host {
+        Host(peer.incarnation() as usize)
+    }
+}
+
+/// What kind of machine a host is.
+#[derive(Clone, Debug)]
+pub struct HostSpec {
+    /// The mean time of a disk write; with none, the host has only memory.
+    pub disk: Option<Duration>,
+    /// How fast its clock runs.
+    pub clock_rate: f64,
+    /// Its failure domain.
+    pub zone: Zone,
+    /// Its weight.
+    pub weight: f64,
+    /// How it comes by its positions.
+    pub positions: Positions,
+    /// How long it waits before it suspects a peer, if not the usual time.
+    pub suspect_after: Option<Duration>,
+}
+
+impl Default for HostSpec {
+    fn default() -> HostSpec {
+        let positions = Positions::Chosen;
+        HostSpec {
+            disk: None,
+            clock_rate: 1.0,
+            zone: Zone::NONE,
+            weight: 1.0,
+            positions,
+            suspect_after: None,
+        }
+    }
+}
+
+/// How a host's death looks to the others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Crash {
+    /// The process died: connections break, and new ones are refused.
+    Process,
+    /// The machine died: nothing answers.
+    Machine,
+}
+
+struct Machine {
+    spec: HostSpec,
+    disk: SimDisk,
+    core: Result<Box<Core>, Crash>,
+    /// Counts starts, so that a dead process's events are dropped.
+    life: u32,
+    /// The world's time when the process started, and its own clock then.
+    started: (Duration, Time),
+    timer: Duration,
+    writing: Option<Batch>,
+    paused_until: Duration,
+}
+
+enum Event {
+    Message(Peer, Message),
+    Timer,
+    Synced,
+    LinkLost(Peer),
+    Refused(Peer),
+}
+
+/// A simulated ring.
+pub struct World {
+    /// The ring's settings.
+    pub settings: Settings,
+    /// The network.
+    pub network: Network,
+    /// The source of all randomness.
+    pub rng: Rng,
+    /// What cores have put out, other than messages, for the caller to take.
+    pub outputs: VecDeque<(Host, Output)>,
+    /// How many messages have been sent.
+    pub messages: u64,
+    /// If set, every message goes through its encoding, and into this hash of the whole run.
+    pub trace: Option<u64>,
+    now: Duration,
+    machines: Vec<Machine>,
+    /// Time, then order of scheduling, then the place in `events`.
+    queue: BinaryHeap<Reverse<(u64, u64, usize)>>,
+    events: Vec<Option<(Host, u32, Event)>>,
+    free: Vec<usize>,
+    scheduled: u64,
+    /// Messages that wait for a connection that will be refused.
+    dialling: BTreeMap<(Host, Host), Vec<Message>>,
+}
+
+impl World {
+    /// A world with no hosts.
+    pub fn new(seed: u64, settings: Settings, network: Network) -> World {
+        World {
+            settings,
+            network,
+            rng: Rng::seed_from_u64(seed),
+            outputs: VecDeque::new(),
+            messages: 0,
+            trace: None,
+            now: Duration::ZERO,
+            machines: Vec::new(),
+            queue: BinaryHeap::new(),
+            events: Vec::new(),
+            free: Vec::new(),
+            scheduled: 0,
+            dialling: BTreeMap::new(),
+        }
+    }
+
+    /// The true time, which no host sees.
+    pub fn now(&self) -> Duration {
+        self.now
+    }
+
+    /// The peer that `host` runs.
+    pub fn peer(&self, host: Host) -> Peer {
+        Peer::new(host.0 as u64, self.machines[host.0].spec.zone)
+    }
+
+    /// Whether `host` has a process.
+    pub fn is_running(&self, host: Host) -> bool {
+        self.machines[host.0].core.is_ok()
+    }
+
+    /// Whether `host` has a process that is frozen.
+    pub fn is_paused(&self, host: Host) -> bool {
+        self.is_running(host) && self.machines[host.0].paused_until > self.now
+    }
+
+    /// The hosts that have a process.
+    pub fn running(&self) -> impl Iterator<Item = Host> {
+        (0..self.machines.len()).map(Host).filter(|&host| self.is_running(host))
+    }
+
+    /// The running hosts that have positions or are taking them.
+    pub fn members(&self) -> Vec<Host> {
+        self.running()
+            .filter(|host| self.machines[host.0].core.as_ref().is_ok_and(|core| core.has_place()))
+            .collect()
+    }
+
+    /// Starts a host that is in no ring yet.
+    pub fn add(&mut self, spec: HostSpec) -> Host {
+        self.machines.push(Machine {
+            spec,
+            disk: SimDisk::default(),
+            core: Err(Crash::Machine),
+            life: 0,
+            started: (self.now, Time::ZERO),
+            timer: Duration::MAX,
+            writing: None,
+            paused_until: Duration::ZERO,
+        });
+        let host = Host(self.machines.len() - 1);
+        self.restart(host);
+        host
+    }
+
+    /// Starts a host that founds a ring.
+    pub fn found(&mut self, spec: HostSpec) -> Host {
+        let (weight, host) = (spec.weight, self.add(spec));
+        self.with(host, |core, now| core.found(now, weight));
+        host
+    }
+
+    /// Starts a host that joins through `contacts`.
+    pub fn join(&mut self, spec: HostSpec, contacts: &[Host]) -> Host {
+        let host = self.add(spec);
+        self.enter(host, contacts);
+        host
+    }
+
+    /// Has a running host reach `contacts`, and join unless it has a place.
+    pub fn enter(&mut self, host: Host, contacts: &[Host]) {
+        self.introduce(host, contacts);
+        let HostSpec { weight, positions, .. } = self.machines[host.0].spec.clone();
+        self.with(host, |core, now| (!core.has_place()).then(|| core.join(now, weight, positions)));
+    }
+
+    /// Has `host` reach `contacts`, as if they were in its ticket.
+    pub fn introduce(&mut self, host: Host, contacts: &[Host]) {
+        for &contact in contacts.iter().filter(|&&contact| contact != host) {
+            let peer = self.peer(contact);
+            self.with(host, |core, now| core.on_contact(now, peer));
+        }
+    }
+
+    /// Starts the process of a host that has none, on whatever its disk holds.
+    pub fn restart(&mut self, host: Host) {
+        let mut config = Config::new(self.peer(host), self.settings, self.rng.random());
+        let clock = Time::ZERO + Duration::from_secs(self.rng.random_range(1..7200));
+        let machine = &mut self.machines[host.0];
+        assert!(machine.core.is_err(), "{host:?} is running");
+        config.disk = machine.spec.disk.map(|_| machine.disk.open());
+        config.suspect_after = machine.spec.suspect_after.unwrap_or(config.suspect_after);
+        machine.core =
+            Ok(Box::new(Core::new(config, clock).expect("a simulated disk is never damaged")));
+        (machine.started, machine.timer, machine.paused_until) =
+            ((self.now, clock), Duration::MAX, self.now);
+        machine.life += 1;
+        self.with(host, |_, _| ());
+    }
+
+    /// Ends a host's process. The batch that it was writing may or may not be on its disk.
+    pub fn crash(&mut self, host: Host, how: Crash) {
+        let machine = &mut self.machines[host.0];
+        machine.core = Err(how);
+        if let Some(batch) = machine.writing.take().filter(|_| self.rng.random()) {
+            machine.disk.write(batch);
+        }
+        self.dialling.retain(|&(from, _), _| from != host);
+        if how == Crash::Process && self.machines.len() <= 256 {
+            for other in self.running().collect::<Vec<_>>() {
+                if let Some(delay) = self.network.carry(&mut self.rng, host, other) {
+                    self.schedule(delay, other, Event::LinkLost(self.peer(host)));
+                }
+            }
+        }
+    }
+
+    /// Freezes a host's process while its clock runs on.
+    pub fn pause(&mut self, host: Host, time: Duration) {
+        self.machines[host.0].paused_until = self.now + time;
+    }
+
+    /// Calls into a host's core, if it is running, and carries out what comes of it.
+    pub fn with<T>(&mut self, host: Host, call: impl FnOnce(&mut Core, Time) -> T) -> Option<T> {
+        let machine = &mut self.machines[host.0];
+        let core = machine.core.as_mut().ok()?;
+        let (rate, (start, clock)) = (machine.spec.clock_rate, machine.started);
+        let local = clock + (self.now - start).mul_f64(rate);
+        let _span = tracing::debug_span!("host", id = host.0, at = ?self.now).entered();
+        let result = call(core, local);
+
+        let wait = (core.deadline() - local).min(Duration::from_secs(3600)).div_f64(rate)
+            + Duration::from_micros(1);
+        let batch = core.take_batch();
+        if self.now + wait < machine.timer {
+            machine.timer = self.now + wait;
+            self.schedule(wait, host, Event::Timer);
+        }
+        if let (Some(batch), Some(mean)) = (batch, self.machines[host.0].spec.disk) {
+            self.machines[host.0].writing = Some(batch);
+            let time = mean.mul_f64(self.rng.sample(rand_distr::Exp1));
+            self.schedule(time, host, Event::Synced);
+        }
+        while let Some(output) =
+            self.machines[host.0].core.as_mut().ok().and_then(|core| core.poll_output())
+        {
+            match output {
+                Output::Send(to, message) => self.send(host, to.into(), message),
+                Output::Gained(..) | Output::Lost(_) => {}
+                Output::Departed => {
+                    self.outputs.push_back((host, Output::Departed));
+                    self.crash(host, Crash::Process);
+                }
+                output => self.outputs.push_back((host, output)),
+            }
+        }
+        Some(result)
+    }
+
+    fn send(&mut self, from: Host, to: Host, mut message: Message) {
+        self.messages += 1;
+        if let Some(hash) = &mut self.trace {
+            let bytes = codec::encode(&(self.now, from.0, to.0, &message));
+            *hash = xxh3_64_with_seed(&bytes, *hash);
+            (_, _, _, message) =
+                codec::decode::<(Duration, usize, usize, Message)>(&bytes).expect("it round-trips");
+        }
+        tracing::trace!(to = to.0, ?message);
+        let Some(delay) = self.network.carry(&mut self.rng, from, to) else { return };
+        match self.machines[to.0].core {
+            Ok(_) => self.schedule(delay, to, Event::Message(self.peer(from), message)),
+            Err(Crash::Machine) => {}
+            Err(Crash::Process) => {
+                let waiting = self.dialling.entry((from, to)).or_default();
+                waiting.push(message);
+                if waiting.len() == 1 {
+                    self.schedule(2 * delay, from, Event::Refused(self.peer(to)));
+                }
+            }
+        }
+    }
+
+    fn schedule(&mut self, delay: Duration, host: Host, event: Event) {
+        let place = self.free.pop().unwrap_or(self.events.len());
+        self.events.resize_with(self.events.len().max(place + 1), || None);
+        self.events[place] = Some((host, self.machines[host.0].life, event));
+        self.scheduled += 1;
+        self.queue.push(Reverse(((self.now + delay).as_nanos() as u64, self.scheduled, place)));
+    }
+
+    /// Runs the next event if it comes by `limit`, and otherwise moves the time on to `limit`.
+    pub fn step(&mut self, limit: Duration) -> bool {
+        let next =
+            self.queue.peek().map(|&Reverse((time, _, place))| (Duration::from_nanos(time), place));
+        let Some((time, place)) = next.filter(|&(time, _)| time <= limit) else {
+            self.now = self.now.max(limit);
+            return false;
+        };
+        self.queue.pop();
+        self.now = time;
+        self.free.push(place);
+        let (host, life, event) = self.events[place].take().expect("a scheduled event");
+        let machine = &mut self.machines[host.0];
+        if life != machine.life || machine.core.is_err() {
+            return true;
+        }
+        if machine.paused_until > time {
+            let delay = machine.paused_until - time;
+            self.schedule(delay, host, event);
+            return true;
+        }
+        match event {
+            Event::Message(from, message) => {
+                self.with(host, |core, now| core.on_message(now, from, message))
+            }
+            Event::LinkLost(peer) => self.with(host, |core, now| core.on_link_lost(now, peer)),
+            Event::Timer if machine.timer > time => None,
+            Event::Timer => {
+                machine.timer = Duration::MAX;
+                self.with(host, |core, now| core.on_timeout(now))
+            }
+            Event::Synced => {
+                machine.disk.write(machine.writing.take().expect("a write was under way"));
+                self.with(host, |core, now| core.on_synced(now))
+            }
+            Event::Refused(peer) => {
+                let undelivered = self.dialling.remove(&(host, peer.into())).unwrap_or_default();
+                self.with(host, |core, now| core.on_unreachable(now, peer, undelivered))
+            }
+        };
+        true
+    }
+
+    /// Lets `time` pass.
+    pub fn run_for(&mut self, time: Duration) {
+        let limit = self.now + time;
+        while self.step(limit) {}
+    }
+
+    /// Runs until `pick` takes an output, for at most `patience`. Other outputs are kept.
+    pub fn wait_for<T>(
+        &mut self,
+        patience: Duration,
+        mut pick: impl FnMut(Host, &Output) -> Option<T>,
+    ) -> Option<T> {
+        let (limit, mut seen) = (self.now + patience, 0);
+        loop {
+            while let Some((host, output)) = self.outputs.get(seen) {
+                if let Some(picked) = pick(*host, output) {
+                    self.outputs.remove(seen);
+                    return Some(picked);
+                }
+                seen += 1;
+            }
+            if !self.step(limit) {
+                return None;
+            }
+        }
+    }
+
+    /// The reports of all running peers, clients left out.
+    pub fn survey(&mut self, detail: Detail) -> Survey {
+        let cores = self.machines.iter_mut().filter_map(|machine| machine.core.as_mut().ok());
+        let reports = cores.map(|core| core.report(detail));
+        Survey::new(
+            self.settings,
+            reports.filter(|report| {
+                report.routing.placing || !report.routing.neighbourhoods.is_empty()
+            }),
+        )
+    }
+
+    /// Runs until the ring is settled, or returns one of its faults after `patience`.
+    pub fn settle(&mut self, patience: Duration) -> Result<Survey, Fault> {
+        let (start, limit) = (self.now, self.now + patience);
+        loop {
+            let survey = self.survey(Detail::Ranges);
+            let Some(fault) = survey.faults().next() else { return Ok(survey) };
+            if self.now >= limit {
+                return Err(fault);
+            }
+            self.run_for(Duration::from_millis(50).max((self.now - start) / 8));
+        }
+    }
+
+    /// Some running member.
+    pub fn any_member(&mut self) -> Host {
+        self.members().into_iter().choose(&mut self.rng).expect("the ring has a member")
+    }
+
+    /// Makes a request at `host`, and runs until it ends.
+    pub fn request(&mut self, host: Host, key: &[u8], op: Op) -> Result<Outcome, Failure> {
+        let id = self.with(host, |core, now| core.request(now, Id::of(key), op, REQUEST_TIMEOUT));
+        let ended = self.wait_for(2 * REQUEST_TIMEOUT, |at, output| match output {
+            Output::Done(done, result) if at == host && Some(*done) == id => Some(result.clone()),
+            _ => None,
+        });
+        ended.expect("every request ends by its deadline")
+    }
+
+    /// Writes `value`, or deletes with none, and returns the number of copies.
+    pub fn write(
+        &mut self,
+        host: Host,
+        key: &[u8],
+        value: Option<&[u8]>,
+    ) -> Result<usize, Failure> {
+        let stored = value.map(|value| Stored { record: Record::new(key, value), ttl: None });
+        match self.request(host, key, Op::Write(Write { stored, condition: Condition::Always }))? {
+            Outcome::Written { copies, .. } => Ok(copies),
+            other => panic!("a write ended in {other:?}"),
+        }
+    }
+
+    /// Reads the record of `key`.
+    pub fn get(&mut self, host: Host, key: &[u8]) -> Result<Option<Record>, Failure> {
+        match self.request(host, key, Op::Get)? {
+            Outcome::Value(record) => Ok(record),
+            other => panic!("a get ended in {other:?}"),
+        }
+    }
+
+    /// Has `host` put `query` to itself.
+    pub fn query(&mut self, host: Host, query: Query) -> Option<Answer> {
+        let peer = self.peer(host);
+        let id = self.with(host, |core, now| core.query(now, peer, query, REQUEST_TIMEOUT))?;
+        self.wait_for(REQUEST_TIMEOUT, |at, output| match output {
+            Output::Answered(answered, answer) if at == host && *answered == id => answer.clone(),
+            _ => None,
+        })
+    }
+}
