@@ -21,6 +21,8 @@ pub enum Query {
     Report(Detail),
     /// Make this request as your own, within this time.
     Run(Id, Op, Duration),
+    /// Found the ring that you are waiting for.
+    Found,
     /// Start to leave.
     Leave,
     /// These peers are gone for good: do not wait for them.
@@ -44,7 +46,7 @@ pub enum Answer {
     Ran(Box<Result<Outcome, Failure>>),
     /// It has done, or begun, what it was told.
     Agreed,
-    /// It cannot: it is the last peer, or is already moving.
+    /// It cannot: it is the last peer, or is already moving or in a ring.
     Refused,
 }
 

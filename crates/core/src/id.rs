@@ -199,7 +199,7 @@ impl Range {
     }
 
     /// At most `count` (two or more) nearly equal ranges that tile this one.
-    pub(crate) fn parts(self, count: u128) -> impl Iterator<Item = Range> {
+    pub fn parts(self, count: u128) -> impl Iterator<Item = Range> {
         let step = self.first.clockwise_to(self.last) / count;
         let mut rest = Some(self);
         std::iter::from_fn(move || {

@@ -15,6 +15,8 @@ use crate::{
 pub enum Output {
     /// Deliver this message at most once. It may be lost, delayed or overtaken.
     Send(Peer, Message),
+    /// This peer has gone silent. A new connection may fare better than the one there is.
+    Suspected(Peer),
     /// A request has ended.
     Done(RequestId, Result<Outcome, Failure>),
     /// A lookup has ended, with nothing if no peer answered.

@@ -148,21 +148,28 @@ impl Liveness {
     /// Tells everyone that we know of a change in our plans.
     pub fn announce(&mut self, io: &mut Io, presence: Presence) {
         self.own = Standing { serial: self.own.serial + 1, presence };
-        let own = self.own;
-        self.update(io.me, io.now, |health| health.standing = own);
+        // To itself a peer is never down.
+        if !matches!(presence, Presence::Left | Presence::Stopped) {
+            self.update(io.me, io.now, |health| health.standing.presence = presence);
+        }
         self.uninformed = self.peers.keys().copied().filter(|&peer| peer != io.me).collect();
         for peer in self.uninformed.clone() {
             self.ping(io, peer);
         }
     }
 
-    pub fn on_heard(&mut self, peer: Peer, now: Time) {
+    pub fn on_heard(&mut self, io: &mut Io, peer: Peer) {
         let health = self.peers.entry(peer).or_default();
-        health.heard = now;
+        let missed_our_news = health.heard == Time::ZERO || health.suspected;
+        health.heard = io.now;
         if health.suspected {
-            self.update(peer, now, |health| health.suspected = false);
+            self.update(peer, io.now, |health| health.suspected = false);
         }
         self.probing.remove(&peer);
+        if missed_our_news && self.own.presence != Presence::Present {
+            self.uninformed.insert(peer);
+            self.ping(io, peer);
+        }
     }
 
     /// The transport could not connect to `peer`.

@@ -9,7 +9,7 @@ use bytes::Bytes;
 
 use crate::{
     Batch, Call, Disk, DiskError, Failure, Id, Message, Op, Outcome, Output, Peer, Positions,
-    Presence, Profile, RequestId, Rows, Settings, Slot, Time,
+    Presence, Profile, Range, RequestId, Rows, Settings, Slot, Stored, Time,
     control::{self, Answer, Queries, Query},
     io::Io,
     liveness::{Liveness, SUSPECT_AFTER},
@@ -239,8 +239,17 @@ impl Core {
     pub fn on_message(&mut self, now: Time, from: Peer, message: Message) {
         self.io.now = now;
         if !self.cut_off.contains(&from) {
-            self.liveness.on_heard(from, now);
+            self.liveness.on_heard(&mut self.io, from);
             self.dispatch(from, message);
+            self.settle();
+        }
+    }
+
+    /// There is a connection to `peer`, over which it may send at any time.
+    pub fn on_link(&mut self, now: Time, peer: Peer) {
+        self.io.now = now;
+        if !self.cut_off.contains(&peer) {
+            self.liveness.on_heard(&mut self.io, peer);
             self.settle();
         }
     }
@@ -272,6 +281,16 @@ impl Core {
         self.queries.on_peer_lost(&mut self.io, peer);
         self.liveness.on_unreachable(peer, now);
         self.settle();
+    }
+
+    /// The transport has too much queued for `peer` to take `message`. A read's answer comes
+    /// back as a short "try again", to send in its place.
+    pub fn on_congested(&mut self, now: Time, peer: Peer, message: Message) -> Option<Message> {
+        self.io.now = now;
+        if let Body::Request(request) = &message.0 {
+            self.requests.on_undelivered(&mut self.io, peer, request.id);
+        }
+        message.into_retry()
     }
 
     /// The writes to put on disk next. No more come until [`Core::on_synced`].
@@ -344,14 +363,29 @@ impl Core {
         self.store.failure()
     }
 
+    /// Lets go of the disk. The core gives no further output.
+    pub fn close_disk(&mut self) {
+        self.store.close();
+    }
+
     /// Refuses puts while this peer stores `bytes` of keys and values or more.
     pub fn set_capacity(&mut self, bytes: u64) {
         self.store.capacity = bytes;
     }
 
-    /// Keeps, or with nothing erases, the transport's own row about `peer`.
-    pub fn save_for_transport(&mut self, peer: Peer, row: Option<&impl serde::Serialize>) {
-        let slot = Slot::Transport(peer.incarnation());
+    /// Notes how much of its disk this peer uses, for its reports.
+    pub fn set_disk_use(&mut self, bytes: u64) {
+        self.store.disk_use = bytes;
+    }
+
+    /// The first keys in `range` of which this peer has a copy, and the part that they cover.
+    pub fn local_page(&self, range: Range) -> (Vec<Stored>, Range) {
+        self.store.page(range, 256 << 10, self.io.now)
+    }
+
+    /// Keeps, or with nothing erases, a row of the transport's own.
+    pub fn save_for_transport(&mut self, number: u64, row: Option<&impl serde::Serialize>) {
+        let slot = Slot::Transport(number);
         match row {
             Some(row) => self.store.save(slot, row),
             None => self.store.erase(slot),
@@ -381,6 +415,7 @@ impl Core {
             presence: self.liveness.presence(self.io.me),
             ready: self.is_ready(),
             stored: self.store.total(),
+            disk_use: self.store.disk_use,
             routing: self.overlay.state(&self.io, detail == Detail::Full),
             data: self.ranges.report(env!(self), detail),
         }
@@ -418,6 +453,10 @@ impl Core {
                 self.runs.insert(run, (from, id));
                 return None;
             }
+            Query::Found => match self.overlay.awaited_weight(&self.io) {
+                Some(weight) => self.found(now, weight),
+                None => agreed = false,
+            },
             Query::Leave => agreed = self.begin_leave(),
             Query::Dismiss(peers) => peers.into_iter().for_each(|peer| self.dismiss(peer)),
             Query::Restart(ranges) => {
@@ -451,6 +490,7 @@ impl Core {
                 self.overlay.on_peer_changed(io, liveness, peer);
                 if liveness.is_suspected(peer) {
                     self.requests.on_peer_lost(io, liveness, peer);
+                    io.emit(Output::Suspected(peer));
                 }
                 self.ranges.on_peer_changed(env!(self), peer);
             } else if let Some((id, target)) = self.requests.poll_lookup() {

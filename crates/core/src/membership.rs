@@ -14,6 +14,8 @@ const CHECK_PERIOD: Duration = ms(10);
 /// A peer that cannot step out of its views in this time exits as if it had crashed.
 const LONGEST_STOP: Duration = ms(4000);
 const LONGEST_GOODBYE: Duration = ms(2000);
+/// A confirmation can overtake a large request.
+const LINGER: Duration = ms(200);
 /// How long a leaver may find no successor before it concludes that it is the last.
 const LONGEST_ALONE: Duration = ms(1000);
 
@@ -32,6 +34,7 @@ pub(crate) enum Phase {
     },
     SayingGoodbye {
         until: Time,
+        quiet_since: Option<Time>,
     },
     Departed,
 }
@@ -73,7 +76,7 @@ impl Membership {
     }
 
     pub fn advance(&mut self, now: Time, ties: &Ties) -> Option<Step> {
-        let goodbye = Phase::SayingGoodbye { until: now + LONGEST_GOODBYE };
+        let goodbye = Phase::SayingGoodbye { until: now + LONGEST_GOODBYE, quiet_since: None };
         let (phase, step) = match &mut self.phase {
             Phase::Outside | Phase::Member | Phase::Departed => return None,
             Phase::Leaving { .. } if !ties.holds_a_range => {
@@ -90,10 +93,14 @@ impl Membership {
             {
                 (goodbye, Step::Announce(Presence::Stopped))
             }
-            Phase::SayingGoodbye { until } if ties.all_is_answered || now >= *until => {
+            Phase::Stopping { .. } => return self.wait(now),
+            Phase::SayingGoodbye { until, quiet_since } => {
+                *quiet_since = ties.all_is_answered.then(|| quiet_since.unwrap_or(now));
+                if now < *until && quiet_since.is_none_or(|since| now - since < LINGER) {
+                    return self.wait(now);
+                }
                 (Phase::Departed, Step::Exit)
             }
-            Phase::Stopping { .. } | Phase::SayingGoodbye { .. } => return self.wait(now),
         };
         self.phase = phase;
         self.alarm.set(now + CHECK_PERIOD);

@@ -7,9 +7,6 @@ use crate::{
     requests::{self, Reply},
 };
 
-/// A request or reply with more user data than this goes with the bulk traffic.
-const LARGE: usize = 32 << 10;
-
 /// What one core sends to another. Transports carry it as it is, through [`codec`](crate::codec).
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Message(pub(crate) Body);
@@ -56,14 +53,27 @@ impl Message {
         }
     }
 
-    /// Whether the message is large, and should not hold up the small ones.
-    pub fn is_bulk(&self) -> bool {
+    /// Roughly the bytes of user data in the message.
+    pub fn size(&self) -> usize {
         match &self.0 {
-            Body::Ranges(message) => message.size() > LARGE,
-            Body::Request(request) => request.size() > LARGE,
-            Body::Requests(message) => message.size() > LARGE,
-            _ => false,
+            Body::Ranges(message) => message.size(),
+            Body::Request(request) => request.size(),
+            Body::Requests(message) => message.size(),
+            _ => 0,
         }
+    }
+
+    /// Whether the message belongs to a lookup that someone is tracing.
+    pub fn is_traced(&self) -> bool {
+        matches!(&self.0, Body::Overlay(overlay::Message::Lookup(_, lookup)) if lookup.traced)
+    }
+
+    pub(crate) fn into_retry(self) -> Option<Message> {
+        let Body::Requests(requests::Message::Reply(id, Reply::Done { outcome, .. })) = self.0
+        else {
+            return None;
+        };
+        matches!(outcome, Outcome::Value(_) | Outcome::Page { .. }).then(|| Reply::Retry.to(id))
     }
 
     /// The request that the message carries or answers, and what the message is, for logs.

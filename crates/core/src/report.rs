@@ -9,9 +9,9 @@ use crate::{Epoch, Id, Neighbourhood, Peer, Presence, RoutingState, Summary, Vie
 pub enum Detail {
     /// No ranges and no fingers.
     Totals,
-    /// Its ranges too.
+    /// Its ranges and hottest keys too.
     Ranges,
-    /// Also fingers, hot keys and a summary of each range.
+    /// Also fingers, and a summary of each range.
     Full,
 }
 
@@ -26,6 +26,8 @@ pub struct Report {
     pub ready: bool,
     /// All the copies that it stores.
     pub stored: Summary,
+    /// The bytes that its data folder takes.
+    pub disk_use: u64,
     /// Its place on the ring.
     pub routing: RoutingState,
     /// Its ranges.
@@ -71,6 +73,8 @@ pub struct RangeReport {
     pub summary: Option<Summary>,
     /// Whether it serves the range.
     pub serving: Serving,
+    /// Whether it sees the range blocked.
+    pub blocked: bool,
     /// Whether it was told that its copy is not needed, and has discarded it.
     pub released: bool,
     /// The copies that it is making.

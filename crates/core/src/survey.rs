@@ -10,10 +10,14 @@ use crate::{
     report::{RangeReport, Report, Serving},
 };
 
+/// Rebalancing stops when no peer stores more than this times its share.
+const EVEN_ENOUGH: f64 = 1.07;
+
 /// The reports of the peers that answered.
 #[derive(Clone, Debug)]
 pub struct Survey {
-    settings: Settings,
+    /// The ring's settings.
+    pub settings: Settings,
     /// The reports.
     pub reports: BTreeMap<Peer, Report>,
     /// The positions of the members, in order.
@@ -126,6 +130,32 @@ impl Survey {
                 .for_each(|&peer| *shares.entry(peer).or_default() += view.range.turns());
         }
         shares
+    }
+
+    /// What each member is to store by its positions, as a multiple of its share by weight.
+    pub fn loads(&self) -> BTreeMap<Peer, f64> {
+        let mut shares: BTreeMap<Peer, f64> = BTreeMap::new();
+        for (_, sector) in self.sectors() {
+            let peers = self.clockwise(sector.upto).map(|position| position.peer);
+            for replica in placement::replicas_along(peers, self.settings.replicas) {
+                *shares.entry(replica).or_default() += sector.turns();
+            }
+        }
+        let weight = |peer: &Peer| {
+            self.reports[peer].routing.profile.as_ref().map_or(1.0, |profile| profile.weight)
+        };
+        let fair = shares.values().sum::<f64>() / shares.keys().map(weight).sum::<f64>();
+        shares.iter().map(|(peer, share)| (*peer, share / weight(peer) / fair)).collect()
+    }
+
+    /// The member whose moving a position would best even out the ring, unless it is even enough.
+    /// Those in `unhelpful` have had their turn in vain.
+    pub fn next_to_move(&self, unhelpful: &BTreeSet<Peer>) -> Option<Peer> {
+        let loads = self.loads();
+        // An overfull peer can only shed to its neighbours, so it is the one that must move.
+        let movers =
+            loads.iter().filter(|&(peer, &load)| load > EVEN_ENOUGH && !unhelpful.contains(peer));
+        movers.max_by(|a, b| a.1.total_cmp(b.1)).map(|(&peer, _)| peer)
     }
 
     /// What `peer` holds of `range`.

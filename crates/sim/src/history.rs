@@ -115,9 +115,21 @@ fn bound_unknown_puts(history: &[Operation]) -> Vec<Operation> {
             first_seen.entry(value).and_modify(|first| *first = end.min(*first)).or_insert(end);
         }
     }
+    let vanishing = history.iter().filter_map(|operation| match operation.effect {
+        Effect::Write { from: Some(value), to: None } => value,
+        _ => None,
+    });
+    let vanishing: BTreeSet<u64> = vanishing.collect();
     let bound = |&operation: &Operation| match operation {
-        Operation { end: None, effect: Effect::Write { to: Some(value), .. }, start } => {
-            Operation { end: first_seen.get(&value).map(|&seen| seen.max(start)), ..operation }
+        Operation { end: None, effect: Effect::Write { from, to: Some(value) }, start } => {
+            match first_seen.get(&value) {
+                Some(&seen) => Operation { end: Some(seen.max(start)), ..operation },
+                // It may have come and gone unseen, and taken the earlier value with it.
+                None if vanishing.contains(&value) => {
+                    Operation { effect: Effect::Write { from, to: None }, ..operation }
+                }
+                None => operation,
+            }
         }
         _ => operation,
     };

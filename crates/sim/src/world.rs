@@ -2,7 +2,7 @@
 
 use std::{
     cmp::Reverse,
-    collections::{BTreeMap, BinaryHeap, VecDeque},
+    collections::{BTreeMap, BTreeSet, BinaryHeap, VecDeque},
     time::Duration,
 };
 
@@ -80,6 +80,8 @@ struct Machine {
     timer: Duration,
     writing: Option<Batch>,
     paused_until: Duration,
+    /// The hosts that this process has received from, and so has a connection to.
+    links: BTreeSet<Host>,
 }
 
 enum Event {
@@ -104,6 +106,8 @@ pub struct World {
     pub messages: u64,
     /// If set, every message goes through its encoding, and into this hash of the whole run.
     pub trace: Option<u64>,
+    /// Without this a dead process is noticed only by its silence, which saves much memory.
+    pub tracks_links: bool,
     now: Duration,
     machines: Vec<Machine>,
     /// Time, then order of scheduling, then the place in `events`.
@@ -125,6 +129,7 @@ impl World {
             outputs: VecDeque::new(),
             messages: 0,
             trace: None,
+            tracks_links: true,
             now: Duration::ZERO,
             machines: Vec::new(),
             queue: BinaryHeap::new(),
@@ -178,6 +183,7 @@ impl World {
             timer: Duration::MAX,
             writing: None,
             paused_until: Duration::ZERO,
+            links: BTreeSet::new(),
         });
         let host = Host(self.machines.len() - 1);
         self.restart(host);
@@ -226,6 +232,7 @@ impl World {
         (machine.started, machine.timer, machine.paused_until) =
             ((self.now, clock), Duration::MAX, self.now);
         machine.life += 1;
+        machine.links.clear();
         self.with(host, |_, _| ());
     }
 
@@ -237,8 +244,8 @@ impl World {
             machine.disk.write(batch);
         }
         self.dialling.retain(|&(from, _), _| from != host);
-        if how == Crash::Process && self.machines.len() <= 256 {
-            for other in self.running().collect::<Vec<_>>() {
+        if how == Crash::Process {
+            for other in self.machines[host.0].links.clone() {
                 if let Some(delay) = self.network.carry(&mut self.rng, host, other) {
                     self.schedule(delay, other, Event::LinkLost(self.peer(host)));
                 }
@@ -277,7 +284,7 @@ impl World {
         {
             match output {
                 Output::Send(to, message) => self.send(host, to.into(), message),
-                Output::Gained(..) | Output::Lost(_) => {}
+                Output::Gained(..) | Output::Lost(_) | Output::Suspected(_) => {}
                 Output::Departed => {
                     self.outputs.push_back((host, Output::Departed));
                     self.crash(host, Crash::Process);
@@ -301,13 +308,15 @@ impl World {
         match self.machines[to.0].core {
             Ok(_) => self.schedule(delay, to, Event::Message(self.peer(from), message)),
             Err(Crash::Machine) => {}
-            Err(Crash::Process) => {
-                let waiting = self.dialling.entry((from, to)).or_default();
-                waiting.push(message);
-                if waiting.len() == 1 {
-                    self.schedule(2 * delay, from, Event::Refused(self.peer(to)));
-                }
-            }
+            Err(Crash::Process) => self.refuse(2 * delay, from, to, message),
+        }
+    }
+
+    fn refuse(&mut self, delay: Duration, from: Host, to: Host, message: Message) {
+        let waiting = self.dialling.entry((from, to)).or_default();
+        waiting.push(message);
+        if waiting.len() == 1 {
+            self.schedule(delay, from, Event::Refused(self.peer(to)));
         }
     }
 
@@ -333,6 +342,14 @@ impl World {
         let (host, life, event) = self.events[place].take().expect("a scheduled event");
         let machine = &mut self.machines[host.0];
         if life != machine.life || machine.core.is_err() {
+            // With no connection yet, the message had not left its sender.
+            if let (Event::Message(from, message), Err(Crash::Process)) = (event, &machine.core)
+                && !machine.links.contains(&from.into())
+                && self.tracks_links
+                && self.is_running(from.into())
+            {
+                self.refuse(Duration::ZERO, from.into(), host, message);
+            }
             return true;
         }
         if machine.paused_until > time {
@@ -342,6 +359,9 @@ impl World {
         }
         match event {
             Event::Message(from, message) => {
+                if self.tracks_links {
+                    machine.links.insert(from.into());
+                }
                 self.with(host, |core, now| core.on_message(now, from, message))
             }
             Event::LinkLost(peer) => self.with(host, |core, now| core.on_link_lost(now, peer)),

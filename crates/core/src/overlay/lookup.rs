@@ -4,7 +4,8 @@
 //! instead: each peer then times its own hop on its own clock, and the trace is a record.
 
 use std::{
-    collections::{BTreeMap, VecDeque},
+    cmp::Reverse,
+    collections::{BTreeMap, BinaryHeap, VecDeque},
     time::Duration,
 };
 
@@ -83,7 +84,7 @@ pub(crate) struct Lookup {
     /// The position that the sender took the receiver to have.
     pub aimed_at: Option<Id>,
     closing: bool,
-    traced: bool,
+    pub traced: bool,
     hops: u8,
     timeouts: u8,
 }
@@ -136,7 +137,10 @@ pub(super) struct Routes<'a> {
 #[derive(Default)]
 pub(super) struct Lookups {
     pending: BTreeMap<u64, Pending>,
+    /// Every deadline that was ever set. Those since met or moved are skipped.
+    deadlines: BinaryHeap<Reverse<(Time, u64)>>,
     pub finished: VecDeque<(Purpose, Id, Option<Box<Found>>)>,
+    pub by_hops: [u64; 12],
     pub alarm: Alarm,
 }
 
@@ -226,6 +230,7 @@ impl Lookups {
                 match route::next_hop(cx, routes.fingers, target, closing, &pending.skipped) {
                     None => return self.finish(cx, pending, None),
                     Some(Step::Arrived(home)) => {
+                        self.by_hops[usize::from(lookup.hops).min(self.by_hops.len() - 1)] += 1;
                         return self.finish(cx, pending, answer(cx, lookup, home));
                     }
                     Some(Step::Approach(position)) => position,
@@ -249,6 +254,7 @@ impl Lookups {
         (pending.sent, pending.taken) = (Some(to), false);
         pending.deadline = cx.io.now + HOP_TIMEOUT;
         self.alarm.set(pending.deadline);
+        self.deadlines.push(Reverse((pending.deadline, nonce)));
         self.pending.insert(nonce, pending);
     }
 
@@ -258,6 +264,7 @@ impl Lookups {
             self.pending.remove(&nonce);
         } else if pending.awaits(from) {
             (pending.taken, pending.deadline) = (true, now + ANSWER_TIMEOUT);
+            self.deadlines.push(Reverse((pending.deadline, nonce)));
         }
     }
 
@@ -292,9 +299,13 @@ impl Lookups {
         if !self.alarm.rings(cx.io.now) {
             return;
         }
-        let due = self.pending.iter().filter(|(_, p)| self.alarm.reached(p.deadline, cx.io.now));
-        for nonce in due.map(|(&nonce, _)| nonce).collect::<Vec<_>>() {
-            let pending = &self.pending[&nonce];
+        while let Some(&Reverse((deadline, nonce))) = self.deadlines.peek() {
+            let pending = self.pending.get(&nonce).filter(|pending| pending.deadline == deadline);
+            if pending.is_some() && !self.alarm.reached(deadline, cx.io.now) {
+                return;
+            }
+            self.deadlines.pop();
+            let Some(pending) = pending else { continue };
             if let Some(silent) = pending.sent.filter(|_| !pending.taken) {
                 cx.liveness.probe(cx.io, silent.peer);
                 self.detour(cx, routes, nonce);

@@ -80,6 +80,8 @@ pub struct RoutingState {
     pub fingers: Vec<Finger>,
     /// How many other peers it knows.
     pub known_peers: usize,
+    /// How many lookups have ended here after no hop, one hop, and so on; the last counts the rest.
+    pub lookups_by_hops: [u64; 12],
     /// Neighbours that stopped answering, with their positions where known.
     pub lost: Vec<(Peer, Option<Arc<Profile>>)>,
 }
@@ -124,6 +126,10 @@ impl Overlay {
         self.run(io, liveness, |parts, cx| {
             let profile = placing::random_profile(cx, weight);
             parts.placing = None;
+            // One of them may be founding too, and the two rings must find each other.
+            for peer in parts.contacts.entries().collect::<Vec<_>>() {
+                parts.contacts.add_lost(peer, None, cx.io.now);
+            }
             parts.publish(cx, Arc::new(profile));
             parts.events.push_back(Event::Placed);
         });
@@ -167,6 +173,12 @@ impl Overlay {
         self.run(io, liveness, |parts, cx| parts.placing = Some(Placing::take(cx, profile, true)));
     }
 
+    /// The weight with which we are waiting to join, if no member has ever answered.
+    pub fn awaited_weight(&self, io: &Io) -> Option<f64> {
+        let unanswered = self.profile(io).is_none() && self.table.peers().next().is_none();
+        self.parts.placing.as_ref()?.awaited_weight().filter(|_| unanswered)
+    }
+
     pub fn has_place(&self, io: &Io) -> bool {
         self.parts.placing.is_some() || self.profile(io).is_some()
     }
@@ -181,9 +193,11 @@ impl Overlay {
     ) -> bool {
         let own = self.profile(io).filter(|_| self.parts.placing.is_none()).map(|own| own.weight);
         let Some(weight) = own.map(|own| weight.unwrap_or(own)) else { return false };
-        self.run(io, liveness, |parts, cx| {
-            parts.placing = Some(Placing::choose(cx.io.now, weight, moves));
-        });
+        if own != Some(weight) || moves > 0 {
+            self.run(io, liveness, |parts, cx| {
+                parts.placing = Some(Placing::choose(cx.io.now, weight, moves));
+            });
+        }
         true
     }
 
@@ -287,6 +301,7 @@ impl Overlay {
             neighbourhoods: self.table.homes().to_vec(),
             fingers: self.parts.fingers.iter().copied().filter(|_| with_fingers).collect(),
             known_peers: self.table.peers().count(),
+            lookups_by_hops: self.parts.lookups.by_hops,
             lost: self.parts.contacts.lost().cloned().collect(),
         }
     }

@@ -113,6 +113,15 @@ impl Placing {
         self.stage = Stage::Meeting { profile: Arc::new(profile), publish_by };
     }
 
+    /// Our weight, if we are a newcomer that is still looking for the ring.
+    pub fn awaited_weight(&self) -> Option<f64> {
+        match &self.stage {
+            Stage::Queued { wish, gate: None, .. } => Some(wish.weight),
+            Stage::Meeting { profile, publish_by: Time::NEVER } => Some(profile.weight),
+            _ => None,
+        }
+    }
+
     /// There is a new way into the ring, so lookups that found none can go at once.
     pub fn on_contact(&mut self, now: Time) {
         self.wanted.values_mut().for_each(|due| *due = now);

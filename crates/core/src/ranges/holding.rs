@@ -405,6 +405,7 @@ impl Holding {
             summary: with_summary.then(|| cx.store.summary(view.range)),
             copy: self.durable.copy.as_ref().map(|copy| copy.epoch),
             serving: self.owner().map_or(Serving::No, |owner| owner.state(&view)),
+            blocked: self.blocked_since.is_some(),
             released: matches!(self.role, Role::Released),
             transfers: self.owner().into_iter().flat_map(Owner::transfers).collect(),
             view,

@@ -53,6 +53,7 @@ use crate::{
 };
 
 const TIDY_PERIOD: Duration = ms(1000);
+const HOTTEST: usize = 16;
 /// The most later views that one stale view is answered with.
 const MAX_CORRECTIONS: usize = 32;
 
@@ -366,7 +367,7 @@ impl Ranges {
 
     pub fn report(&mut self, env: &mut Env, detail: Detail) -> RangesReport {
         let (request_rate, hottest) =
-            self.shared.hot.rates(if detail == Detail::Full { 32 } else { 0 }, env.io.now);
+            self.shared.hot.rates(if detail == Detail::Totals { 0 } else { HOTTEST }, env.io.now);
         let name = |(id, rate)| HotKey {
             id,
             rate,

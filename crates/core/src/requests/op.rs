@@ -45,11 +45,12 @@ pub enum Op {
 
 impl Op {
     /// Whether making it twice could differ from making it once.
-    pub(super) fn has_effect(&self) -> bool {
+    pub fn has_effect(&self) -> bool {
         matches!(self, Op::Write(_) | Op::Call(_))
     }
 
-    pub(super) fn size(&self) -> usize {
+    /// Roughly the bytes of user data in it.
+    pub fn size(&self) -> usize {
         match self {
             Op::Write(Write { stored: Some(stored), .. }) => stored.record.as_ref().len(),
             Op::Call(call) => call.1.len(),

@@ -48,7 +48,7 @@ pub enum Slot {
     Segment(Id),
     /// The uptime at which this id's record expires.
     Expiry(Id),
-    /// What the transport keeps about the peer of this incarnation.
+    /// One of the transport's own rows.
     Transport(u64),
 }
 
@@ -73,7 +73,7 @@ pub(crate) struct Mark(u64);
 
 /// A disk with the writes that have not reached it yet.
 pub(super) struct Buffered {
-    disk: Box<dyn Disk>,
+    disk: Option<Box<dyn Disk>>,
     unsynced: BTreeMap<Id, Option<Record>>,
     pub next: Batch,
     /// The ids in the batch that is being written.
@@ -85,7 +85,7 @@ pub(super) struct Buffered {
 impl Buffered {
     pub fn new(disk: Box<dyn Disk>) -> Buffered {
         Buffered {
-            disk,
+            disk: Some(disk),
             unsynced: BTreeMap::new(),
             next: Batch::default(),
             writing: None,
@@ -97,12 +97,16 @@ impl Buffered {
     pub fn get(&self, id: Id) -> Option<Record> {
         match self.unsynced.get(&id) {
             Some(record) => record.clone(),
-            None => self.checked(self.disk.get(id))?,
+            None => self.checked(self.disk.as_ref()?.get(id))?,
         }
     }
 
     pub fn scan(&self, range: Range) -> impl Iterator<Item = (Id, Record)> {
-        let stored = self.disk.scan(range).map_while(|row| self.checked(row));
+        let stored = self
+            .disk
+            .iter()
+            .flat_map(move |disk| disk.scan(range))
+            .map_while(|row| self.checked(row));
         stored.merge_join_by(self.unsynced.range(range.ids()), |a, b| a.0.cmp(b.0)).filter_map(
             |row| match row {
                 EitherOrBoth::Left(stored) => Some(stored),
@@ -121,6 +125,11 @@ impl Buffered {
     pub fn set(&mut self, id: Id, record: Option<Record>) {
         self.unsynced.insert(id, record.clone());
         self.next.records.insert(id, record);
+    }
+
+    pub fn close(&mut self) {
+        self.disk = None;
+        self.failure.get_or_init(|| DiskError("the store is closed".into()));
     }
 
     pub fn mark(&self) -> Mark {

@@ -77,6 +77,7 @@ pub(crate) struct Store {
     earlier_uptime: Duration,
     /// The bytes past which the store counts as full.
     pub capacity: u64,
+    pub disk_use: u64,
 }
 
 impl Store {
@@ -97,6 +98,7 @@ impl Store {
             started: now,
             earlier_uptime: rows.get(Slot::Uptime)?.unwrap_or_default(),
             capacity: u64::MAX,
+            disk_use: 0,
         })
     }
 
@@ -272,6 +274,12 @@ impl Store {
 
     pub fn failure(&self) -> Option<&DiskError> {
         self.disk()?.failure.get()
+    }
+
+    pub fn close(&mut self) {
+        if let Records::Disk(disk) = &mut self.records {
+            disk.close();
+        }
     }
 
     pub fn has_batch(&self) -> bool {

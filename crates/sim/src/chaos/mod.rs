@@ -121,7 +121,7 @@ pub fn run(seed: u64, scenario: Scenario) -> Result<Tally, Violation> {
             workload.collect(&mut world, &mut faults)?;
         }
         match world.settle(Duration::ZERO) {
-            Ok(_) if workload.is_idle(&world) && faults.are_over() => break,
+            Ok(_) if workload.is_idle() && faults.are_over() => break,
             Err(fault) if world.now() > limit => return Err(Violation::Stuck(fault)),
             _ => assert!(world.now() < limit + PATIENCE, "a request or a departure never ended"),
         }

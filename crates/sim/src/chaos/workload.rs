@@ -82,19 +82,23 @@ impl Workload {
         workload
     }
 
-    pub fn is_idle(&self, world: &World) -> bool {
-        self.open.keys().all(|&(host, _)| !world.is_running(host))
+    pub fn is_idle(&self) -> bool {
+        self.open.is_empty()
     }
 
-    pub fn tick(&mut self, world: &mut World) -> Result<(), Violation> {
-        // Crashes come between ticks, and restarts no sooner than the next.
+    /// Call this between a host's death and its restart.
+    fn bury(&mut self, world: &World) -> Result<(), Violation> {
         let orphaned: Vec<_> =
             self.open.extract_if(.., |&(host, _), _| !world.is_running(host)).collect();
         orphaned
             .into_iter()
             .try_for_each(|(_, open)| self.record(world.now(), open, Err(Failure::Unknown)))?;
         self.watchers.drop_dead(world);
+        Ok(())
+    }
 
+    pub fn tick(&mut self, world: &mut World) -> Result<(), Violation> {
+        self.bury(world)?;
         let mut hosts = world.members();
         hosts.retain(|&host| !world.is_paused(host));
         hosts.push(self.outsider);
@@ -169,6 +173,7 @@ impl Workload {
                 Output::Changed(watch, update) => {
                     self.watchers.on_update(world.now(), host, watch, update)
                 }
+                Output::Departed => self.bury(world)?,
                 _ => {}
             }
         }
@@ -181,7 +186,7 @@ impl Workload {
         open: Open,
         result: Result<Outcome, Failure>,
     ) -> Result<(), Violation> {
-        tracing::debug!(?now, open.key, ?open.start, ?open.write, ?result, "ended");
+        tracing::debug!(?now, open.key, ?open.start, ?open.write, ?open.ttl, ?result, "ended");
         let (key, start) = (&mut self.keys[open.key], open.start);
         match &result {
             Ok(_) => self.tally.succeeded += 1,
@@ -233,7 +238,6 @@ impl Workload {
             last.push(state(record.as_ref()));
         }
         self.collect(world, faults)?;
-        self.watchers.drop_dead(world);
         self.watchers.check(&mut self.keys, &last)?;
         for (index, key) in self.keys.iter_mut().enumerate() {
             key.resolve_unmet();

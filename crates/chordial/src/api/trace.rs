@@ -1,0 +1,208 @@
+//! Where a key lives, and how a lookup gets there.
+
+use std::{fmt, time::Duration};
+
+use chordial_core::{Leg, Op, Outcome, View, turns};
+use itertools::Itertools;
+use serde::Serialize;
+use tokio::sync::oneshot;
+
+use super::{id_of, mismatched};
+use crate::{By, Epoch, Error, Id, Member, Node, Range, Result, engine::Waiter, text::json};
+
+/// A trace of a blocked range is still worth having, so it does not wait long for the replicas.
+const REPLICAS_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// Who holds a key.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Location {
+    /// The key's place on the ring.
+    #[serde(serialize_with = "json::display")]
+    pub key_id: Id,
+    /// The replica that orders its writes.
+    pub owner: Member,
+    /// All its replicas, the owner first.
+    pub replicas: Vec<Member>,
+    /// The range that it is in.
+    #[serde(serialize_with = "json::range")]
+    pub range: Range,
+    /// That range's epoch.
+    #[serde(serialize_with = "json::display")]
+    pub epoch: Epoch,
+}
+
+/// The record of one real lookup. It displays as a table.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Trace {
+    /// The id under which peers log a cold lookup.
+    pub request: Option<String>,
+    /// The key's place on the ring.
+    #[serde(serialize_with = "json::display")]
+    pub key_id: Id,
+    /// Where the lookup started.
+    pub start: Member,
+    /// One for each message, up to the one that reached the owner.
+    pub hops: Vec<Hop>,
+    /// The key's owner.
+    pub owner: Member,
+    /// Its replicas, or none if its range does not answer.
+    pub replicas: Vec<Member>,
+}
+
+/// One message of a lookup.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Hop {
+    /// The peer that it went to.
+    pub peer: Member,
+    /// That peer's name.
+    pub name: String,
+    /// The position that it aimed at.
+    #[serde(serialize_with = "json::display")]
+    pub position: Id,
+    /// The entry that chose it.
+    #[serde(serialize_with = "json::display")]
+    pub by: By,
+    /// The distance from there to the key, as a fraction of the ring.
+    pub left: f64,
+    /// There and back, with any timeouts and without the later hops.
+    #[serde(rename = "ms", serialize_with = "json::millis")]
+    pub time: Duration,
+    /// The peers that were tried first and did not take the lookup.
+    pub timeouts: Vec<Member>,
+}
+
+impl Node {
+    /// The key's current owner and replicas, on the owner's own word.
+    pub async fn lookup(&self, key: impl AsRef<[u8]>) -> Result<Location> {
+        let key_id = id_of(key.as_ref())?;
+        let (view, _) = self.locate(key_id).await?;
+        let replicas = self.members(view.replicas.clone());
+        Ok(Location {
+            key_id,
+            owner: replicas[0].clone(),
+            replicas,
+            range: view.range,
+            epoch: view.epoch,
+        })
+    }
+
+    /// Looks the key up without the cache, and records each hop.
+    pub async fn trace(&self, key: impl AsRef<[u8]>) -> Result<Trace> {
+        let (key_id, (caller, found)) = (id_of(key.as_ref())?, oneshot::channel());
+        let request = self.shared().with(|engine, now| {
+            let id = engine.core.look_up(now, key_id, self.via.as_ref().map(|via| via.peer), true);
+            engine
+                .waiters
+                .by_id
+                .extend((!engine.has_ended()).then_some((id, Waiter::Lookup(caller))));
+            id
+        });
+        let unanswered = || self.via.clone().map_or(Error::TimedOut, Error::Unreachable);
+        let found = tokio::time::timeout(self.timeout, found).await.map_err(|_| Error::TimedOut)?;
+        let found = found.map_err(|_| Error::Stopped)?.ok_or_else(unanswered)?;
+
+        let hop = |hop: &chordial_core::Hop| {
+            self.hop(key_id, hop.to.peer, hop.to.id, hop.by, hop.time, &hop.timed_out)
+        };
+        let mut hops: Vec<Hop> = found.path.iter().map(hop).collect();
+        let located = self.with_timeout(REPLICAS_TIMEOUT).locate(key_id).await.ok();
+        // While a range is on its way to a joiner, the joiner sends requests on to its holder.
+        if let Some((view, route)) =
+            located.as_ref().filter(|(view, _)| view.owner() != found.owner.peer)
+        {
+            let time = route.last().map_or(Duration::ZERO, |leg| leg.time);
+            hops.push(self.hop(key_id, view.owner(), view.range.last(), By::Redirect, time, &[]));
+        }
+        let replicas =
+            self.members(located.into_iter().flat_map(|(view, _)| view.replicas.clone()));
+        let [start, reached] =
+            self.members([found.start, found.owner.peer]).try_into().expect("two peers");
+        let owner = replicas.first().cloned().unwrap_or(reached);
+        Ok(Trace { request: Some(request.to_string()), key_id, start, hops, owner, replicas })
+    }
+
+    /// Records how a request gets to the key's owner once its view is cached, which is the usual
+    /// case. In a textbook ring there is no cache, so this is [`Node::trace`].
+    pub async fn trace_warm(&self, key: impl AsRef<[u8]>) -> Result<Trace> {
+        let key_id = id_of(key.as_ref())?;
+        self.locate(key_id).await?;
+        let (view, route) = self.locate(key_id).await?;
+        let start = self.via.clone().unwrap_or_else(|| self.member());
+        let hop =
+            |leg: &Leg| Some(self.hop(key_id, leg.to, view.range.last(), leg.by?, leg.time, &[]));
+        let Some(hops) = route
+            .iter()
+            .skip_while(|leg| leg.to == start.peer && leg.by.is_some())
+            .map(hop)
+            .collect()
+        else {
+            return self.trace(key).await;
+        };
+        let replicas = self.members(view.replicas.clone());
+        Ok(Trace { request: None, key_id, start, hops, owner: replicas[0].clone(), replicas })
+    }
+
+    async fn locate(&self, id: Id) -> Result<(View, Vec<Leg>)> {
+        match self.request(id, Op::Locate).await? {
+            Outcome::Located { view, route } => Ok((view, route)),
+            other => Err(mismatched(&other)),
+        }
+    }
+
+    fn hop(
+        &self,
+        key: Id,
+        to: chordial_core::Peer,
+        position: Id,
+        by: By,
+        time: Duration,
+        timed_out: &[chordial_core::Peer],
+    ) -> Hop {
+        let mut timeouts = self.members(timed_out.iter().copied().chain([to]));
+        let peer = timeouts.pop().expect("the last is the hop's own");
+        Hop {
+            name: peer.name.clone(),
+            peer,
+            position,
+            by,
+            left: turns(position.distance(key)),
+            time,
+            timeouts,
+        }
+    }
+}
+
+impl fmt::Display for Trace {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "key {:.8} from {}", self.key_id, self.start)?;
+        self.request.iter().try_for_each(|request| write!(f, " (request {request})"))?;
+        let width = self.hops.iter().map(|hop| hop.peer.to_string().len()).fold(4, usize::max);
+        if !self.hops.is_empty() {
+            write!(
+                f,
+                "\n  hop  {:width$}  position  {:16}  {:>9}  {:>9}",
+                "peer", "chosen by", "ring left", "time"
+            )?;
+        }
+        for (number, Hop { peer, position, by, left, time, timeouts, .. }) in (1..).zip(&self.hops)
+        {
+            let (by, left, ms) = (by.to_string(), 100.0 * left, 1000.0 * time.as_secs_f64());
+            write!(
+                f,
+                "\n  {number:>3}  {peer:width$}  {position:.8}  {by:16}  {left:>8.3}%  {ms:>6.2} ms"
+            )?;
+            if !timeouts.is_empty() {
+                write!(f, "  (detour: no answer from {})", timeouts.iter().join(", "))?;
+            }
+        }
+        match self.replicas.as_slice() {
+            [] => write!(f, "\nowner {}, whose range does not answer", self.owner),
+            replicas => {
+                write!(f, "\nowner {}, replicas {}", self.owner, replicas.iter().join(", "))
+            }
+        }
+    }
+}

@@ -1,0 +1,362 @@
+//! Starts nodes.
+
+use std::{path::PathBuf, sync::Arc, time::Duration};
+
+use chordial_core::{Config, Core, Positions, Query, Rows, Slot};
+use libp2p::{Multiaddr, PeerId, identity::Keypair, multiaddr::Protocol};
+use tokio::task::JoinSet;
+
+use crate::{
+    Behaviour, Error, Node, Result, Settings, Ticket, clock,
+    engine::{Engine, Role, Shared, Status},
+    identity::{IDENTITY_ROW, Identity},
+    member::{Contact, is_loopback},
+    net::OwnSwarm,
+};
+
+const MAX_NAME: usize = 64;
+const MAX_WEIGHT: f64 = 64.0;
+
+/// Sets up a [`Node`]. With no ticket and no stored ring, the node founds a new one.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Builder {
+    ticket: Option<Ticket>,
+    settings: Settings,
+    client: bool,
+    folder: Option<PathBuf>,
+    listen: Vec<Multiaddr>,
+    announce: Vec<Multiaddr>,
+    name: Option<String>,
+    zone: Option<String>,
+    weight: Option<f64>,
+    replace: Option<String>,
+    capacity: u64,
+    #[cfg_attr(not(feature = "disk"), expect(dead_code))]
+    cache: u64,
+    join_timeout: Duration,
+}
+
+impl Default for Builder {
+    fn default() -> Builder {
+        Builder {
+            ticket: None,
+            settings: Settings::default(),
+            client: false,
+            folder: None,
+            listen: Vec::new(),
+            announce: Vec::new(),
+            name: None,
+            zone: None,
+            weight: None,
+            replace: None,
+            capacity: u64::MAX,
+            cache: 32 << 20,
+            join_timeout: Duration::from_secs(60),
+        }
+    }
+}
+
+/// A node's stored state, or a fresh one.
+struct Opened {
+    identity: Identity,
+    founds: bool,
+    rows: Rows,
+    #[cfg(feature = "disk")]
+    folder: Option<crate::folder::Folder>,
+}
+
+impl Builder {
+    /// Joins the ring of `ticket`.
+    pub fn join(self, ticket: Ticket) -> Builder {
+        Builder { ticket: Some(ticket), ..self }
+    }
+
+    /// Uses the ring of `ticket` as a client, which stores nothing and takes no connections.
+    pub fn client(self, ticket: Ticket) -> Builder {
+        Builder { client: true, ..self.join(ticket) }
+    }
+
+    /// The settings of the ring, if this node founds one.
+    pub fn settings(self, settings: Settings) -> Builder {
+        Builder { settings, ..self }
+    }
+
+    /// Keeps the node's identity and data in `folder`. Without one, all is in memory.
+    #[cfg(feature = "disk")]
+    pub fn data(self, folder: impl Into<PathBuf>) -> Builder {
+        Builder { folder: Some(folder.into()), ..self }
+    }
+
+    /// The bytes of memory that cache the data folder. The default is 32 MiB.
+    #[cfg(feature = "disk")]
+    pub fn cache(self, bytes: u64) -> Builder {
+        Builder { cache: bytes, ..self }
+    }
+
+    /// Adds an address to listen on, such as `/ip4/0.0.0.0/tcp/4000` or `/ip4/0.0.0.0/udp/4000/quic-v1`.
+    ///
+    /// With none, a node listens where it did last time, or else on a free TCP port: on loopback,
+    /// unless its ticket points to other hosts.
+    pub fn listen(mut self, address: Multiaddr) -> Builder {
+        self.listen.push(address);
+        self
+    }
+
+    /// Adds an address for others to dial, in place of those that the node listens on.
+    pub fn announce(mut self, address: Multiaddr) -> Builder {
+        self.announce.push(address);
+        self
+    }
+
+    /// The name that output shows for this peer.
+    pub fn name(self, name: impl Into<String>) -> Builder {
+        Builder { name: Some(name.into()), ..self }
+    }
+
+    /// The peer's failure domain. A range's replicas are put in distinct zones.
+    pub fn zone(self, zone: impl Into<String>) -> Builder {
+        Builder { zone: Some(zone.into()), ..self }
+    }
+
+    /// The peer's share of the data, relative to others. The default is 1.
+    pub fn weight(self, weight: f64) -> Builder {
+        Builder { weight: Some(weight), ..self }
+    }
+
+    /// Takes over the positions of the peer with this name or id, which then leaves if it is alive.
+    pub fn replace(self, peer: impl Into<String>) -> Builder {
+        Builder { replace: Some(peer.into()), ..self }
+    }
+
+    /// Refuses puts with [`Error::Full`] once this peer stores `bytes` of keys and values.
+    pub fn capacity(self, bytes: u64) -> Builder {
+        Builder { capacity: bytes, ..self }
+    }
+
+    /// How long to wait for the ring before giving up. The default is a minute.
+    pub fn join_timeout(self, timeout: Duration) -> Builder {
+        Builder { join_timeout: timeout, ..self }
+    }
+
+    /// Starts the node, and returns once it has its place in the ring.
+    pub async fn start(self) -> Result<Node> {
+        let node = self.launch().await?;
+        node.joined().await?;
+        Ok(node)
+    }
+
+    /// Starts the node, and returns once it listens. It joins in the background: see [`Node::joined`].
+    pub async fn launch(self) -> Result<Node> {
+        let opened = self.open()?;
+        let (keypair, stored) = (opened.identity.keypair()?, opened.identity.listen.clone());
+        let (node, behaviour, mut tasks) = self.assemble(opened, keypair.public().to_peer_id())?;
+        let shared = node.shared().clone();
+        let mut swarm = OwnSwarm::new(keypair, behaviour)?;
+        let mut bound = Vec::new();
+        for address in self.addresses(&shared.ticket, &stored) {
+            // Where any port will do, last time's comes first, so that old tickets keep working.
+            let earlier = stored.iter().find(|stored| without_port(stored) == address);
+            let again = match earlier {
+                Some(earlier) => swarm.listen(earlier).await.ok(),
+                None => None,
+            };
+            bound.push(match again {
+                Some(address) => address,
+                None => swarm.listen(&address).await?,
+            });
+        }
+        shared.with(|engine, _| {
+            engine.identity.listen = bound;
+            engine.save_identity();
+        });
+        tasks.spawn(swarm.run(shared));
+        Ok(self.run(node, tasks))
+    }
+
+    /// Makes the node for a swarm of your own, which has `keypair` and does its own listening.
+    /// Add the behaviour to the swarm and run that; then wait for [`Node::joined`].
+    pub fn attach(self, keypair: &Keypair) -> Result<(Node, Behaviour)> {
+        let (node, behaviour, tasks) =
+            self.assemble(self.open()?, keypair.public().to_peer_id())?;
+        Ok((self.run(node, tasks), behaviour))
+    }
+
+    fn open(&self) -> Result<Opened> {
+        if let Some(weight) = self.weight {
+            check_weight(weight)?;
+        }
+        if [&self.name, &self.zone]
+            .into_iter()
+            .flatten()
+            .any(|text| text.is_empty() || text.len() > MAX_NAME)
+        {
+            return Err(Error::Usage("a name or a zone must have from 1 to 64 bytes"));
+        }
+        if self.client && self.folder.is_some() {
+            return Err(Error::Usage("a client stores nothing, so it takes no data folder"));
+        }
+        #[cfg(feature = "disk")]
+        let (folder, rows) = self
+            .folder
+            .as_ref()
+            .map(|path| crate::folder::Folder::open(path, self.cache))
+            .transpose()?
+            .unzip();
+        #[cfg(not(feature = "disk"))]
+        let rows = None;
+        let rows: Rows = rows.unwrap_or_default();
+
+        let stored: Vec<((), Identity)> = rows
+            .select(|slot| (slot == Slot::Transport(IDENTITY_ROW)).then_some(()))
+            .map_err(damaged)?;
+        let founds = stored.is_empty() && self.ticket.is_none();
+        let mut identity = match (stored.into_iter().next(), &self.ticket) {
+            (Some(((), stored)), _) => self.resume(stored)?,
+            (None, Some(ticket)) => Identity::new(ticket.clone(), self.zone.clone()),
+            (None, None) => {
+                Identity::new(Ticket::new(self.settings, Vec::new())?, self.zone.clone())
+            }
+        };
+        identity.name = self.name.clone().or(identity.name);
+        identity.starts += 1;
+        Ok(Opened {
+            identity,
+            founds,
+            rows,
+            #[cfg(feature = "disk")]
+            folder,
+        })
+    }
+
+    fn resume(&self, mut stored: Identity) -> Result<Identity> {
+        let wrong = |problem: &str| Error::WrongFolder {
+            folder: self.folder.clone().unwrap_or_default(),
+            problem: problem.into(),
+        };
+        if self.zone.is_some() && self.zone != stored.zone {
+            return Err(wrong(
+                "belongs to a peer of another zone; make that peer leave, and start a new one",
+            ));
+        }
+        match &self.ticket {
+            Some(ticket) if !ticket.is_same_ring(&stored.ticket) => {
+                return Err(wrong(
+                    "belongs to another ring than the ticket; choose another folder",
+                ));
+            }
+            Some(ticket) => stored.ticket = ticket.clone(),
+            None => {}
+        }
+        Ok(stored)
+    }
+
+    fn assemble(&self, opened: Opened, id: PeerId) -> Result<(Node, Behaviour, JoinSet<()>)> {
+        let Opened { identity, founds, rows, .. } = opened;
+        let others =
+            |slot| matches!(slot, Slot::Transport(row) if row != IDENTITY_ROW).then_some(());
+        let contacts: Vec<((), Contact)> = rows.select(others).map_err(damaged)?;
+        let (me, now) = (identity.contact(id), clock::now());
+        #[allow(unused_mut, reason = "only with the disk feature")]
+        let (mut config, mut tasks) =
+            (Config::new(me.peer, identity.ticket.settings(), rand::random()), JoinSet::new());
+        #[cfg(feature = "disk")]
+        if let Some(folder) = &opened.folder {
+            config.disk = Some((folder.reader(), rows));
+        }
+        let mut core = Core::new(config, now).map_err(damaged)?;
+        core.set_capacity(self.capacity);
+        if founds {
+            core.found(now, self.weight.unwrap_or(1.0));
+        }
+        let role = match core.has_place() {
+            true => Role::Peer,
+            false if self.client => Role::Client,
+            false => Role::Newcomer,
+        };
+        let contacts = contacts.into_iter().map(|(_, contact)| contact).collect();
+        let shared = Shared::new(Engine::new(core, identity, me, contacts, role, now));
+        #[cfg(feature = "disk")]
+        if let Some(folder) = opened.folder {
+            let (shared, capacity, (done, finished)) =
+                (shared.clone(), self.capacity, tokio::sync::oneshot::channel::<()>());
+            // Not tokio's blocking pool: a runtime that shuts down would wait for this thread.
+            std::thread::spawn(move || (folder.serve(&shared, capacity), drop(shared), drop(done)));
+            tasks.spawn(async move { _ = finished.await });
+        }
+        let node = Node::new(shared.clone(), self.client, self.folder.is_some());
+        Ok((node, Behaviour::new(shared, self.announce.clone()), tasks))
+    }
+
+    fn addresses(&self, ticket: &Ticket, stored: &[Multiaddr]) -> Vec<Multiaddr> {
+        if self.client {
+            Vec::new()
+        } else if !self.listen.is_empty() {
+            self.listen.clone()
+        } else if !stored.is_empty() {
+            stored.iter().map(without_port).collect()
+        } else {
+            let ip =
+                if ticket.addresses().iter().all(is_loopback) { [127, 0, 0, 1] } else { [0; 4] };
+            vec![Multiaddr::from(std::net::Ipv4Addr::from(ip)).with(Protocol::Tcp(0))]
+        }
+    }
+
+    fn run(self, node: Node, mut tasks: JoinSet<()>) -> Node {
+        let (shared, inner) = (node.shared().clone(), node.detached());
+        tasks.spawn(shared.clone().keep_time());
+        tasks.spawn(async move {
+            let entered = tokio::time::timeout(self.join_timeout, self.enter(&inner)).await;
+            shared.with(|engine, _| {
+                entered
+                    .unwrap_or_else(|_| Err(engine.no_ring()))
+                    .unwrap_or_else(|e| engine.end(Err(e)))
+            });
+        });
+        node.supervise(tasks);
+        node
+    }
+
+    /// Takes a node from listening to having its place.
+    async fn enter(&self, node: &Node) -> Result<()> {
+        let shared: &Arc<Shared> = node.shared();
+        if !self.client && !shared.with(|engine, _| engine.core.has_place()) {
+            node.reached(Status::Connected).await?;
+            let (positions, weight) = match &self.replace {
+                Some(peer) => node.ring().await?.inheritance(peer)?,
+                None => (Positions::Chosen, 1.0),
+            };
+            node.reached(Status::Dialable).await?;
+            shared.with(|engine, now| {
+                engine.core.join(now, self.weight.unwrap_or(weight), positions)
+            });
+        }
+        node.reached(Status::Joined).await?;
+        if self.weight.is_some() && !self.client {
+            // A stored or inherited set of positions may have been made for another weight.
+            node.ask(&node.member(), Query::Reposition(self.weight, 0)).await?;
+        }
+        Ok(())
+    }
+}
+
+pub(crate) fn check_weight(weight: f64) -> Result<()> {
+    if weight > 0.0 && weight <= MAX_WEIGHT {
+        Ok(())
+    } else {
+        Err(Error::Usage("a weight must be above 0 and at most 64"))
+    }
+}
+
+fn damaged(error: chordial_core::DiskError) -> Error {
+    Error::Damaged(error.to_string())
+}
+
+fn without_port(address: &Multiaddr) -> Multiaddr {
+    let any_port = |protocol| match protocol {
+        Protocol::Tcp(_) => Protocol::Tcp(0),
+        Protocol::Udp(_) => Protocol::Udp(0),
+        other => other,
+    };
+    address.iter().map(any_port).collect()
+}

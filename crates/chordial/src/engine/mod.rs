@@ -1,0 +1,382 @@
+//! Joins the core to the network and to its callers.
+
+mod shared;
+mod waiters;
+
+use std::{sync::Arc, time::Duration};
+
+use chordial_core::{Core, Message, Output, Peer, Time};
+use itertools::Itertools;
+use libp2p::Multiaddr;
+use tokio::sync::watch;
+
+use self::waiters::Waiters;
+pub(crate) use self::{
+    shared::Shared,
+    waiters::{Ended, Owned, Waiter},
+};
+use crate::{
+    Error, Member, Refusal, Result, Ticket,
+    identity::{IDENTITY_ROW, Identity},
+    member::Contact,
+    net::{Dial, Directory, Frame, INTRODUCTIONS_LAST, Link, Links, Seeds},
+};
+
+/// How many other peers' addresses a ticket carries.
+const PEERS_IN_TICKET: usize = 3;
+const ASK_AGAIN: Duration = Duration::from_secs(7);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Status {
+    Starting,
+    /// Some peer of the ring has admitted us.
+    Connected,
+    /// And has dialled us back.
+    Dialable,
+    Joined,
+    Ended,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Role {
+    Client,
+    /// A peer that must show that it can be dialled before it joins.
+    Newcomer,
+    Peer,
+}
+
+pub(crate) struct Engine {
+    pub core: Core,
+    pub me: Member,
+    pub identity: Identity,
+    pub directory: Directory,
+    pub links: Links,
+    pub waiters: Waiters,
+    /// Why the node ended, until somebody asks.
+    pub failure: Option<Error>,
+    /// We are leaving only in order to stop, so being the last peer does not keep us.
+    pub ends_if_last: bool,
+    role: Role,
+    seeds: Seeds,
+    status: watch::Sender<Status>,
+    /// When we last asked a peer to dial us.
+    asked_for_dial: Option<Time>,
+    told_of_wait: bool,
+    /// The same as the status being [`Status::Ended`], without its lock.
+    ended: bool,
+    next_sweep: Time,
+    /// When the timer task will next run.
+    armed: Time,
+}
+
+impl Engine {
+    pub fn new(
+        core: Core,
+        identity: Identity,
+        me: Contact,
+        contacts: Vec<Contact>,
+        role: Role,
+        now: Time,
+    ) -> Engine {
+        let mut directory = Directory::default();
+        contacts
+            .into_iter()
+            .chain([me.clone()])
+            .for_each(|contact| _ = directory.learn(contact, now));
+        let mut engine = Engine {
+            core,
+            me: Member(Arc::new(me)),
+            seeds: Seeds::new(identity.ticket.addresses().to_vec()),
+            identity,
+            directory,
+            links: Links::default(),
+            waiters: Waiters::default(),
+            failure: None,
+            ends_if_last: false,
+            role,
+            status: watch::Sender::new(Status::Starting),
+            asked_for_dial: None,
+            told_of_wait: false,
+            ended: false,
+            next_sweep: now + INTRODUCTIONS_LAST,
+            armed: Time::ZERO,
+        };
+        engine.save_identity();
+        engine
+    }
+
+    pub fn save_identity(&mut self) {
+        self.core.save_for_transport(IDENTITY_ROW, Some(&self.identity));
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.ended
+    }
+
+    pub fn is_joined(&self) -> bool {
+        *self.status.borrow() == Status::Joined
+    }
+
+    fn reach(&mut self, status: Status) {
+        self.status
+            .send_if_modified(|current| std::mem::replace(current, status.max(*current)) < status);
+    }
+
+    /// Ends the node at once. Whoever waits on it finds their channel closed.
+    pub fn end(&mut self, outcome: Result<()>) {
+        if !std::mem::replace(&mut self.ended, true) {
+            self.failure = outcome.err();
+            self.waiters.owned.send_modify(Owned::clear);
+            self.waiters = Waiters::default();
+            self.links.close_all();
+            self.reach(Status::Ended);
+        }
+    }
+
+    pub fn no_ring(&self) -> Error {
+        self.seeds.no_ring()
+    }
+
+    /// A ticket with our own addresses and those of a few peers that we are linked to.
+    pub fn ticket(&self) -> Ticket {
+        let dialable = self.links.members().filter(|member| !member.addresses.is_empty());
+        let others = dialable.k_smallest_by_key(PEERS_IN_TICKET, |member| member.peer);
+        let current = others.map(|member| self.directory.get(member.peer).unwrap_or(member));
+        let addresses: Vec<_> =
+            [&self.me].into_iter().chain(current).flat_map(|m| m.addresses.clone()).collect();
+        let ticket = &self.identity.ticket;
+        if addresses.is_empty() { ticket.clone() } else { ticket.with_addresses(addresses) }
+    }
+
+    /// Makes sure that the core tells everyone with a link when it says goodbye.
+    pub fn alert_links(&mut self, now: Time) {
+        self.links.members().for_each(|member| self.core.on_link(now, member.peer));
+    }
+
+    pub fn set_addresses(&mut self, now: Time, addresses: Vec<Multiaddr>) {
+        if self.role != Role::Client && addresses != self.me.addresses {
+            let serial = (self.me.serial.0, self.me.serial.1 + 1);
+            let me = Contact { addresses, serial, ..(*self.me).clone() };
+            self.directory.learn(me.clone(), now);
+            self.me = Member(Arc::new(me));
+            for link in self.links.members().filter_map(|member| self.links.current(member.peer)) {
+                link.send(&Frame::Contact(Box::new((*self.me).clone())));
+            }
+        }
+    }
+
+    fn learn(&mut self, now: Time, contact: Contact) {
+        let (peer, dialable) = (contact.peer, !contact.addresses.is_empty());
+        if peer != self.me.peer && self.directory.learn(contact, now) && dialable {
+            self.core.save_for_transport(
+                peer.incarnation(),
+                self.directory.get(peer).map(|member| &**member),
+            );
+        }
+    }
+
+    pub fn on_link_up(&mut self, now: Time, link: Arc<Link>, dial: Option<Dial>) {
+        let peer = link.member.peer;
+        self.learn(now, (*link.member).clone());
+        // Our addresses may have changed while the handshake ran.
+        link.send(&Frame::Contact(Box::new((*self.me).clone())));
+        if self.links.add(link) {
+            self.core.on_link_lost(now, peer);
+        }
+        for message in self.links.take_waiting(peer).unwrap_or_default() {
+            self.send(now, peer, message);
+        }
+        self.core.on_link(now, peer);
+        match dial {
+            Some(Dial::Seed(address)) => {
+                self.seeds.on_reached(address);
+                self.core.on_contact(now, peer);
+                self.reach(if self.role == Role::Client {
+                    Status::Joined
+                } else {
+                    Status::Connected
+                });
+                self.ask_for_dial(now);
+            }
+            // The same identity is back without its data, which makes it another peer.
+            Some(Dial::Member(dialled)) if dialled.peer != peer => {
+                self.on_dial_failed(now, Dial::Member(dialled), None)
+            }
+            None if self.role == Role::Newcomer
+                && !self.directory.member(peer).addresses.is_empty() =>
+            {
+                self.role = Role::Peer;
+                self.core.on_contact(now, peer);
+                self.reach(Status::Dialable);
+            }
+            _ => {}
+        }
+        if self.has_ended() {
+            self.links.close_all();
+        }
+    }
+
+    fn ask_for_dial(&mut self, now: Time) {
+        let due = self.asked_for_dial.is_none_or(|asked| now - asked > ASK_AGAIN);
+        let peer = self.links.members().find(|member| !member.addresses.is_empty());
+        if let Some(link) = peer.and_then(|member| self.links.current(member.peer))
+            && due
+            && self.role == Role::Newcomer
+            && !self.me.addresses.is_empty()
+        {
+            self.asked_for_dial = Some(now);
+            link.send(&Frame::DialMe);
+        }
+    }
+
+    pub fn on_link_down(&mut self, now: Time, link: &Arc<Link>) {
+        let peer = link.member.peer;
+        if !self.links.remove(link) {
+            return;
+        }
+        if self.directory.member(peer).addresses.is_empty() && self.links.current(peer).is_none() {
+            self.core.on_unreachable(now, peer, []);
+        } else {
+            self.core.on_link_lost(now, peer);
+        }
+    }
+
+    pub fn on_dial_failed(&mut self, now: Time, dial: Dial, refusal: Option<Refusal>) {
+        match dial {
+            Dial::Member(member) => self.give_up_on(now, member.peer),
+            Dial::Back(member) => self
+                .links
+                .current(member.peer)
+                .into_iter()
+                .for_each(|link| link.send(&Frame::Undialable)),
+            Dial::Seed(address) => {
+                let verdict = self.seeds.on_failed(address, refusal);
+                match verdict.filter(|_| {
+                    self.role != Role::Peer && *self.status.borrow() == Status::Starting
+                }) {
+                    // A peer may be started before its ring. A client has no reason to wait.
+                    Some(Error::NoRing { addresses }) if self.role == Role::Newcomer => {
+                        if !std::mem::replace(&mut self.told_of_wait, true) {
+                            tracing::warn!(
+                                "waiting for a peer of the ring at {}",
+                                addresses.iter().join(", ")
+                            );
+                        }
+                    }
+                    Some(error) => self.end(Err(error)),
+                    None => {}
+                }
+            }
+        }
+    }
+
+    /// An address in the ticket has led back to us, so it can be dialled, and we are one of a fleet.
+    pub fn on_dialled_self(&mut self, address: &Multiaddr) {
+        self.seeds.on_self(address);
+        if self.role == Role::Newcomer {
+            self.role = Role::Peer;
+            self.reach(Status::Dialable);
+        }
+    }
+
+    fn give_up_on(&mut self, now: Time, peer: Peer) {
+        if let Some(undelivered) = self.links.take_waiting(peer) {
+            self.core.on_unreachable(now, peer, undelivered);
+        }
+    }
+
+    pub fn on_frame(&mut self, now: Time, link: &Link, frame: Frame) {
+        match frame {
+            _ if self.ended => {}
+            Frame::Message(message) => {
+                log_request(&message, &link.member);
+                self.core.on_message(now, link.member.peer, message);
+            }
+            Frame::Contact(contact) => self.learn(now, contact.as_heard_over(link.loopback)),
+            Frame::DialMe => self.links.dial(Dial::Back(self.directory.member(link.member.peer))),
+            Frame::Undialable if self.role == Role::Newcomer => {
+                self.end(Err(Error::Undialable { addresses: self.me.addresses.clone() }));
+            }
+            Frame::Undialable => {}
+        }
+    }
+
+    fn on_timeout(&mut self, now: Time) {
+        self.core.on_timeout(now);
+        self.links.overdue(now).into_iter().for_each(|peer| self.give_up_on(now, peer));
+        if *self.status.borrow() < Status::Joined
+            || self.links.members().all(|member| member.addresses.is_empty())
+        {
+            self.seeds.redial(&mut self.links, now);
+            self.ask_for_dial(now);
+        }
+        if now >= self.next_sweep {
+            self.next_sweep = now + INTRODUCTIONS_LAST;
+            self.links.forget_introductions();
+            let mut needed = self.core.known_peers();
+            needed.extend(self.links.members().chain([&self.me]).map(|member| member.peer));
+            for unused in self.directory.sweep(&needed, now) {
+                self.core.save_for_transport(unused.incarnation(), None::<&()>);
+            }
+        }
+    }
+
+    fn send(&mut self, now: Time, to: Peer, message: Message) {
+        if let Some(refused) = self.links.send(&self.directory, to, message, now)
+            && let Some(stand_in) = self.core.on_congested(now, to, refused)
+        {
+            self.links.send(&self.directory, to, stand_in, now);
+        }
+    }
+
+    /// Carries out the core's outputs.
+    fn flush(&mut self, now: Time) {
+        while let Some(output) = self.core.poll_output() {
+            match output {
+                Output::Send(to, message) => self.send(now, to, message),
+                Output::Done(id, ended) => self.waiters.on_done(id, ended),
+                Output::Found(id, found) => self.waiters.on_found(id, found),
+                Output::Answered(id, answer) => self.waiters.on_answered(id, answer),
+                Output::Changed(id, update) => self.waiters.on_changed(id, update),
+                Output::Gained(range, epoch) => self.waiters.on_ownership(range, Some(epoch)),
+                Output::Lost(range) => self.waiters.on_ownership(range, None),
+                Output::Call(call) => {
+                    if let Some((call, failure)) = self.waiters.on_call(call) {
+                        self.core.answer_call(now, &call, Err(failure));
+                    }
+                }
+                Output::Suspected(peer) => self.on_suspected(peer),
+                Output::Joined => self.reach(Status::Joined),
+                Output::LastPeer if self.ends_if_last => self.end(Ok(())),
+                Output::LastPeer => {
+                    self.waiters.leavers.drain(..).for_each(|leaver| _ = leaver.send(()))
+                }
+                Output::Departed => self.end(Ok(())),
+            }
+        }
+        if let Some(damage) = self.core.failure() {
+            self.end(Err(Error::Damaged(damage.to_string())));
+        }
+    }
+
+    fn on_suspected(&mut self, peer: Peer) {
+        // A client would only dial again, and it may just be slow to read.
+        if let Some(member) = self.directory.get(peer).filter(|member| !member.addresses.is_empty())
+        {
+            tracing::info!(peer = %member, "a peer does not answer");
+            self.links.close(peer);
+        }
+    }
+}
+
+fn log_request(message: &Message, from: &Member) {
+    if let Some((request, kind)) = message.request() {
+        if message.is_traced() {
+            tracing::info_span!("request", id = %request)
+                .in_scope(|| tracing::info!(%from, "{kind}"));
+        } else {
+            tracing::debug_span!("request", id = %request)
+                .in_scope(|| tracing::debug!(%from, "{kind}"));
+        }
+    }
+}

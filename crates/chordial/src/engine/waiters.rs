@@ -1,0 +1,76 @@
+//! The callers that wait for something from the core.
+
+use chordial_core::{Answer, Epoch, Failure, Found, Id, Outcome, Range, RequestId, Update};
+use foldhash::HashMap;
+use rangemap::RangeInclusiveMap;
+use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot, watch};
+
+use crate::api::WatchQueue;
+
+pub(crate) type Ended = Result<Outcome, Failure>;
+
+/// The ids that this peer owns, each with the epoch in which it gained them.
+pub(crate) type Owned = RangeInclusiveMap<Id, Epoch>;
+
+/// A request keeps its permit until it ends, even if its caller has gone.
+pub(crate) enum Waiter {
+    Request(
+        oneshot::Sender<Ended>,
+        #[expect(dead_code, reason = "held for its drop")] OwnedSemaphorePermit,
+    ),
+    Lookup(oneshot::Sender<Option<Box<Found>>>),
+    Query(oneshot::Sender<Option<Answer>>),
+}
+
+#[derive(Default)]
+pub(crate) struct Waiters {
+    pub by_id: HashMap<RequestId, Waiter>,
+    pub watches: HashMap<RequestId, WatchQueue>,
+    pub calls: Option<mpsc::Sender<chordial_core::Call>>,
+    pub owned: watch::Sender<Owned>,
+    pub leavers: Vec<oneshot::Sender<()>>,
+}
+
+impl Waiters {
+    pub fn on_done(&mut self, id: RequestId, ended: Ended) {
+        match (self.by_id.remove(&id), ended) {
+            (Some(Waiter::Request(caller, _)), ended) => _ = caller.send(ended),
+            (_, Err(failure)) => {
+                self.watches.remove(&id).into_iter().for_each(|watch| watch.fail(failure.clone()))
+            }
+            _ => {}
+        }
+    }
+
+    pub fn on_found(&mut self, id: RequestId, found: Option<Box<Found>>) {
+        if let Some(Waiter::Lookup(caller)) = self.by_id.remove(&id) {
+            let _ = caller.send(found);
+        }
+    }
+
+    pub fn on_answered(&mut self, id: RequestId, answer: Option<Answer>) {
+        if let Some(Waiter::Query(caller)) = self.by_id.remove(&id) {
+            let _ = caller.send(answer);
+        }
+    }
+
+    pub fn on_changed(&mut self, id: RequestId, update: Update) {
+        self.watches.get(&id).inspect(|watch| watch.push(update));
+    }
+
+    /// Gives the call back, with why, if the application cannot take it.
+    pub fn on_call(&mut self, call: chordial_core::Call) -> Option<(chordial_core::Call, Failure)> {
+        let Some(calls) = &self.calls else { return Some((call, Failure::NoHandler)) };
+        match calls.try_send(call).err()? {
+            mpsc::error::TrySendError::Full(call) => Some((call, Failure::TimedOut)),
+            mpsc::error::TrySendError::Closed(call) => Some((call, Failure::NoHandler)),
+        }
+    }
+
+    pub fn on_ownership(&mut self, range: Range, gained: Option<Epoch>) {
+        self.owned.send_modify(|owned| match gained {
+            Some(epoch) => owned.insert(range.ids(), epoch),
+            None => owned.remove(range.ids()),
+        });
+    }
+}

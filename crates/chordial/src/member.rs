@@ -1,0 +1,73 @@
+//! Peers as people and transports know them.
+
+use std::{fmt, sync::Arc};
+
+use libp2p::{Multiaddr, PeerId, multiaddr::Protocol};
+use serde::{Serialize, Serializer};
+
+use crate::Text;
+
+/// A peer of a ring. It displays as its name, and serializes as its id.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Member(pub(crate) Arc<Contact>);
+
+/// What there is to know about a [`Member`].
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, serde::Deserialize)]
+pub struct Contact {
+    /// Its libp2p identity.
+    pub id: PeerId,
+    /// The name that it was given, or else the end of its id.
+    pub name: String,
+    /// Its zone, if it has one.
+    pub zone: Option<String>,
+    /// Where it can be dialled. A client has none.
+    pub addresses: Vec<Multiaddr>,
+    pub(crate) peer: chordial_core::Peer,
+    /// How often it has started, and how often its addresses have changed since.
+    pub(crate) serial: (u32, u32),
+}
+
+impl Contact {
+    /// A loopback address means something else on any other host.
+    pub(crate) fn as_heard_over(mut self, loopback: bool) -> Contact {
+        self.addresses.retain(|address| loopback || !is_loopback(address));
+        self
+    }
+}
+
+pub(crate) fn is_loopback(address: &Multiaddr) -> bool {
+    match address.iter().next() {
+        Some(Protocol::Ip4(ip)) => ip.is_loopback(),
+        Some(Protocol::Ip6(ip)) => ip.is_loopback(),
+        Some(Protocol::Dns(name) | Protocol::Dns4(name) | Protocol::Dns6(name)) => {
+            name == "localhost"
+        }
+        _ => false,
+    }
+}
+
+impl std::ops::Deref for Member {
+    type Target = Contact;
+
+    fn deref(&self) -> &Contact {
+        &self.0
+    }
+}
+
+impl fmt::Display for Member {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&Text(self.name.as_bytes()).to_string())
+    }
+}
+
+impl fmt::Debug for Member {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl Serialize for Member {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&self.id)
+    }
+}

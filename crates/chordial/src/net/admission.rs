@@ -1,0 +1,111 @@
+//! The handshake that opens a link. Until it succeeds, only fixed-size hashes are read.
+//!
+//! ```text
+//! dialler:  ring tag (32), proof (32)
+//! listener: verdict (1), and if admitted: proof (32), contact
+//! dialler:  contact
+//! ```
+
+use std::{io, time::Duration};
+
+use chordial_core::codec;
+use futures::{AsyncReadExt, AsyncWriteExt};
+use libp2p::{PeerId, Stream};
+
+use crate::{Refusal, Ticket, member::Contact};
+
+pub(super) const TIMEOUT: Duration = Duration::from_secs(5);
+
+const ADMITTED: u8 = 0;
+const OTHER_RING: u8 = 1;
+const WRONG_SECRET: u8 = 2;
+
+/// Why there is no link.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum NoLink {
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    #[error(transparent)]
+    Broken(#[from] io::Error),
+}
+
+pub(super) async fn dial(
+    stream: &mut Stream,
+    ticket: &Ticket,
+    own: &Contact,
+    remote: PeerId,
+) -> Result<Contact, NoLink> {
+    stream
+        .write_all(
+            &[
+                *ticket.ring_tag(own.id, remote).as_bytes(),
+                *ticket.proof(own.id, remote).as_bytes(),
+            ]
+            .concat(),
+        )
+        .await?;
+    stream.flush().await?;
+    match read(stream).await? {
+        [ADMITTED] if ticket.proof(remote, own.id) == read::<32>(stream).await? => {}
+        [OTHER_RING] => return Err(Refusal::OtherRing.into()),
+        _ => return Err(Refusal::WrongSecret.into()),
+    }
+    let contact = read_contact(stream, remote).await?;
+    write_contact(stream, Vec::new(), own).await?;
+    Ok(contact)
+}
+
+pub(super) async fn listen(
+    stream: &mut Stream,
+    ticket: &Ticket,
+    own: &Contact,
+    remote: PeerId,
+) -> Result<Contact, NoLink> {
+    let (tag, proof) = (read::<32>(stream).await?, read::<32>(stream).await?);
+    // Comparing a `blake3::Hash` takes constant time.
+    let (verdict, refusal) = if ticket.ring_tag(remote, own.id) != tag {
+        (OTHER_RING, Refusal::OtherRing)
+    } else if ticket.proof(remote, own.id) != proof {
+        (WRONG_SECRET, Refusal::WrongSecret)
+    } else {
+        write_contact(
+            stream,
+            [&[ADMITTED][..], ticket.proof(own.id, remote).as_bytes()].concat(),
+            own,
+        )
+        .await?;
+        return Ok(read_contact(stream, remote).await?);
+    };
+    stream.write_all(&[verdict]).await?;
+    stream.close().await?;
+    Err(refusal.into())
+}
+
+async fn read<const N: usize>(stream: &mut Stream) -> io::Result<[u8; N]> {
+    let mut bytes = [0; N];
+    stream.read_exact(&mut bytes).await?;
+    Ok(bytes)
+}
+
+async fn write_contact(
+    stream: &mut Stream,
+    mut bytes: Vec<u8>,
+    contact: &Contact,
+) -> io::Result<()> {
+    let contact = codec::encode(contact);
+    bytes.extend(u16::try_from(contact.len()).map_err(io::Error::other)?.to_le_bytes());
+    bytes.extend(contact);
+    stream.write_all(&bytes).await?;
+    stream.flush().await
+}
+
+async fn read_contact(stream: &mut Stream, remote: PeerId) -> io::Result<Contact> {
+    let mut bytes = vec![0; u16::from_le_bytes(read(stream).await?).into()];
+    stream.read_exact(&mut bytes).await?;
+    let contact: Contact = codec::decode(&bytes).map_err(io::Error::other)?;
+    if contact.id == remote {
+        Ok(contact)
+    } else {
+        Err(io::Error::other("it gave another peer's contact"))
+    }
+}

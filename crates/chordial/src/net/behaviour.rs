@@ -1,0 +1,134 @@
+//! Chordial's place in a swarm: it dials, and learns where the swarm listens.
+
+use std::{
+    collections::HashMap,
+    convert::Infallible,
+    sync::Arc,
+    task::{Context, Poll},
+};
+
+use libp2p::{
+    Multiaddr, PeerId,
+    core::{Endpoint, transport::PortUse},
+    swarm::{
+        ConnectionDenied, ConnectionId, DialError, FromSwarm, NetworkBehaviour, ToSwarm,
+        dial_opts::{DialOpts, PeerCondition},
+    },
+};
+
+use super::{Dial, handler::Handler};
+use crate::{engine::Shared, member::is_loopback};
+
+/// Chordial as a [`NetworkBehaviour`], for a swarm of your own. [`Builder::attach`] makes one.
+///
+/// It has no events: the [`Node`] does everything. It keeps only its own links alive, and a peer
+/// without the ticket is refused by this protocol alone. Dropping it ends the node abruptly.
+///
+/// [`Builder::attach`]: crate::Builder::attach
+/// [`Node`]: crate::Node
+pub struct Behaviour {
+    shared: Arc<Shared>,
+    dials: HashMap<ConnectionId, Dial>,
+    listening: Vec<Multiaddr>,
+    /// If there are any, peers are told only these.
+    announced: Vec<Multiaddr>,
+}
+
+impl Behaviour {
+    pub(crate) fn new(shared: Arc<Shared>, announced: Vec<Multiaddr>) -> Behaviour {
+        Behaviour { shared, dials: HashMap::new(), listening: Vec::new(), announced }
+    }
+
+    fn publish_addresses(&self) {
+        let addresses = if self.announced.is_empty() { &self.listening } else { &self.announced };
+        self.shared.with(|engine, now| engine.set_addresses(now, addresses.clone()));
+    }
+}
+
+impl NetworkBehaviour for Behaviour {
+    type ConnectionHandler = Handler;
+    type ToSwarm = Infallible;
+
+    fn handle_established_inbound_connection(
+        &mut self,
+        _: ConnectionId,
+        remote: PeerId,
+        _: &Multiaddr,
+        address: &Multiaddr,
+    ) -> Result<Handler, ConnectionDenied> {
+        Ok(Handler::new(self.shared.clone(), remote, is_loopback(address), None))
+    }
+
+    fn handle_established_outbound_connection(
+        &mut self,
+        connection: ConnectionId,
+        remote: PeerId,
+        address: &Multiaddr,
+        _: Endpoint,
+        _: PortUse,
+    ) -> Result<Handler, ConnectionDenied> {
+        Ok(Handler::new(
+            self.shared.clone(),
+            remote,
+            is_loopback(address),
+            self.dials.remove(&connection),
+        ))
+    }
+
+    fn on_swarm_event(&mut self, event: FromSwarm) {
+        match event {
+            FromSwarm::DialFailure(failure) => {
+                if let Some(dial) = self.dials.remove(&failure.connection_id) {
+                    tracing::debug!(?dial, error = %failure.error, "dial failed");
+                    self.shared.with(|engine, now| match (failure.error, &dial) {
+                        (DialError::LocalPeerId { .. }, Dial::Seed(address)) => {
+                            engine.on_dialled_self(address)
+                        }
+                        _ => engine.on_dial_failed(now, dial, None),
+                    });
+                }
+                return;
+            }
+            FromSwarm::NewListenAddr(new) => self.listening.push(new.addr.clone()),
+            FromSwarm::ExpiredListenAddr(old) => {
+                self.listening.retain(|address| address != old.addr)
+            }
+            FromSwarm::ExternalAddrConfirmed(new) if !self.announced.contains(new.addr) => {
+                self.announced.push(new.addr.clone())
+            }
+            FromSwarm::ExternalAddrExpired(old) => {
+                self.announced.retain(|address| address != old.addr)
+            }
+            _ => return,
+        }
+        self.publish_addresses();
+    }
+
+    fn on_connection_handler_event(&mut self, _: PeerId, _: ConnectionId, event: Infallible) {
+        match event {}
+    }
+
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<ToSwarm<Infallible, Infallible>> {
+        let Some(dial) = self.shared.with(|engine, _| engine.links.poll_dial(cx.waker())) else {
+            return Poll::Pending;
+        };
+        // From the listening port, two peers that dial each other at once would collide.
+        let opts = match &dial {
+            Dial::Member(member) | Dial::Back(member) => {
+                let opts = DialOpts::peer_id(member.id).condition(PeerCondition::Always);
+                opts.addresses(member.addresses.clone()).allocate_new_port().build()
+            }
+            Dial::Seed(address) => {
+                DialOpts::unknown_peer_id().address(address.clone()).allocate_new_port().build()
+            }
+        };
+        self.dials.insert(opts.connection_id(), dial);
+        Poll::Ready(ToSwarm::Dial { opts })
+    }
+}
+
+impl Drop for Behaviour {
+    fn drop(&mut self) {
+        self.shared.with(|engine, _| engine.end(Err(crate::Error::Stopped)));
+    }
+}

@@ -1,0 +1,71 @@
+//! Who is behind each of the core's peers. A link introduces a peer before it first mentions it.
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use chordial_core::{Peer, Time};
+use foldhash::HashMap;
+use libp2p::PeerId;
+
+use crate::{Member, member::Contact};
+
+/// Links introduce everyone afresh this often. A contact that the core has no use for is kept for
+/// twice as long, so a link never relies on one that was dropped.
+pub(crate) const INTRODUCTIONS_LAST: Duration = Duration::from_secs(120);
+const MAX_CONTACTS: usize = 1 << 17;
+
+#[derive(Default)]
+pub(crate) struct Directory {
+    /// Each with the time at which we last heard of it.
+    contacts: HashMap<Peer, (Member, Time)>,
+}
+
+impl Directory {
+    pub fn get(&self, peer: Peer) -> Option<&Member> {
+        self.contacts.get(&peer).map(|(member, _)| member)
+    }
+
+    /// The member, or a stand-in named after its incarnation if nobody has introduced it.
+    pub fn member(&self, peer: Peer) -> Member {
+        self.get(peer).cloned().unwrap_or_else(|| {
+            let digest = [&[0, 8][..], &peer.incarnation().to_be_bytes()].concat();
+            let id = PeerId::from_bytes(&digest).expect("an identity multihash");
+            let name = format!("{:016x}", peer.incarnation());
+            Member(Arc::new(Contact {
+                id,
+                name,
+                zone: None,
+                addresses: Vec::new(),
+                peer,
+                serial: (0, 0),
+            }))
+        })
+    }
+
+    /// Says whether `contact` was news.
+    pub fn learn(&mut self, contact: Contact, now: Time) -> bool {
+        let room = self.contacts.len() < MAX_CONTACTS;
+        match self.contacts.get_mut(&contact.peer) {
+            // The same contact may have lost its loopback addresses on another way here.
+            Some((known, heard))
+                if (known.serial, known.addresses.len())
+                    >= (contact.serial, contact.addresses.len()) =>
+            {
+                *heard = now;
+                false
+            }
+            None if !room => false,
+            _ => {
+                self.contacts.insert(contact.peer, (Member(Arc::new(contact)), now));
+                true
+            }
+        }
+    }
+
+    /// Drops the contacts that are neither `needed` nor recent, and returns their peers.
+    pub fn sweep(&mut self, needed: &BTreeSet<Peer>, now: Time) -> Vec<Peer> {
+        let unused = |peer: &Peer, (_, heard): &mut (Member, Time)| {
+            !needed.contains(peer) && now - *heard > 2 * INTRODUCTIONS_LAST
+        };
+        self.contacts.extract_if(unused).map(|(peer, _)| peer).collect()
+    }
+}

@@ -1,0 +1,161 @@
+//! Frames on a stream: a 32-bit length, then that many bytes of one encoded [`Frame`].
+
+use std::{
+    io,
+    pin::Pin,
+    task::{Context, Poll, ready},
+};
+
+use chordial_core::{Message, codec};
+use futures::{AsyncRead, AsyncWrite};
+use serde::{Deserialize, Serialize};
+
+use crate::member::Contact;
+
+/// Buffers start this small, since most links are quiet, and return to it after a large frame.
+const SMALL: usize = 1 << 10;
+const ROOMY: usize = 64 << 10;
+const HEADER: usize = 4;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Frame {
+    Message(Message),
+    /// How to reach a peer that the next message mentions, or the sender itself.
+    Contact(Box<Contact>),
+    /// A joiner asks whether it can be dialled. The new link says yes.
+    DialMe,
+    Undialable,
+}
+
+impl Frame {
+    pub fn append_to(&self, buffer: &mut Vec<u8>) {
+        let start = buffer.len();
+        buffer.extend([0; HEADER]);
+        codec::encode_into(self, buffer);
+        let length = (buffer.len() - start - HEADER) as u32;
+        buffer[start..start + HEADER].copy_from_slice(&length.to_le_bytes());
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Reader {
+    buffer: Vec<u8>,
+    filled: usize,
+}
+
+impl Reader {
+    /// Reads once, and adds the frames that are now whole to `frames`.
+    pub fn poll_read(
+        &mut self,
+        stream: impl AsyncRead + Unpin,
+        cx: &mut Context,
+        frames: &mut Vec<Frame>,
+    ) -> Poll<io::Result<()>> {
+        if self.buffer.is_empty() {
+            self.buffer.resize(SMALL, 0);
+        }
+        let read =
+            ready!(Pin::new(&mut { stream }).poll_read(cx, &mut self.buffer[self.filled..]))?;
+        if read == 0 {
+            return Poll::Ready(Err(io::ErrorKind::UnexpectedEof.into()));
+        }
+        self.filled += read;
+        let was_full = self.filled == self.buffer.len();
+
+        let mut rest = &self.buffer[..self.filled];
+        while let Some((header, body)) = rest.split_first_chunk::<HEADER>() {
+            let length = u32::from_le_bytes(*header) as usize;
+            if length > codec::MAX_ENCODED {
+                return Poll::Ready(Err(io::Error::other(format!("a frame of {length} bytes"))));
+            }
+            let Some((frame, after)) = body.split_at_checked(length) else { break };
+            frames.push(codec::decode(frame).map_err(io::Error::other)?);
+            rest = after;
+        }
+        let used = self.filled - rest.len();
+        if used > 0 {
+            self.buffer.copy_within(used..self.filled, 0);
+            self.filled -= used;
+        }
+        // It grows with the bytes that have come, never with the length that was claimed.
+        if self.filled == self.buffer.len() || was_full && self.buffer.len() < ROOMY {
+            self.buffer.resize(2 * self.buffer.len(), 0);
+        } else if self.filled == 0 && self.buffer.len() > ROOMY {
+            self.buffer = Vec::new();
+        }
+        Poll::Ready(Ok(()))
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Writer {
+    buffer: Vec<u8>,
+    written: usize,
+    unflushed: bool,
+}
+
+impl Writer {
+    /// Writes until `refill`, which swaps in the next bytes, has no more.
+    pub fn poll_write(
+        &mut self,
+        mut stream: impl AsyncWrite + Unpin,
+        cx: &mut Context,
+        mut refill: impl FnMut(&mut Vec<u8>),
+    ) -> Poll<io::Result<()>> {
+        loop {
+            if self.written == self.buffer.len() {
+                self.buffer.clear();
+                self.buffer.shrink_to(ROOMY);
+                self.written = 0;
+                refill(&mut self.buffer);
+            }
+            if self.buffer.is_empty() {
+                break;
+            }
+            match ready!(Pin::new(&mut stream).poll_write(cx, &self.buffer[self.written..]))? {
+                0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
+                written => (self.written, self.unflushed) = (self.written + written, true),
+            }
+        }
+        if self.unflushed {
+            ready!(Pin::new(&mut stream).poll_flush(cx))?;
+            self.unflushed = false;
+        }
+        Poll::Ready(Ok(()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::task::Waker;
+
+    use super::*;
+
+    /// The frames in `bytes`, fed `step` bytes at a time, and the error that ended them.
+    fn read_all(bytes: &[u8], step: usize) -> (Reader, usize, String) {
+        let (mut reader, mut frames, cx) =
+            (Reader::default(), Vec::new(), &mut Context::from_waker(Waker::noop()));
+        for mut chunk in bytes.chunks(step) {
+            while !chunk.is_empty() {
+                if let Poll::Ready(Err(error)) = reader.poll_read(&mut chunk, cx, &mut frames) {
+                    return (reader, frames.len(), error.to_string());
+                }
+            }
+        }
+        (reader, frames.len(), String::new())
+    }
+
+    #[test]
+    fn frames_arrive_whole_however_the_bytes_do() {
+        let mut bytes = Vec::new();
+        (0..1000).for_each(|_| Frame::DialMe.append_to(&mut bytes));
+        assert!([1, 3, 1024, 9999].iter().all(|&step| read_all(&bytes, step).1 == 1000));
+    }
+
+    #[test]
+    fn a_malformed_frame_is_an_error_and_a_claimed_length_costs_nothing() {
+        assert!(read_all(&[1, 0, 0, 0, 99], 5).2.contains("malformed"));
+        assert!(read_all(&[0xff; 8], 8).2.contains("a frame of"));
+        assert_eq!(read_all(&[0, 0, 0, 1, 7], 5).0.buffer.len(), SMALL);
+    }
+}

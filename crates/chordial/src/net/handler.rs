@@ -1,0 +1,263 @@
+//! One connection's part in Chordial: admission, then frames both ways.
+
+use std::{
+    convert::Infallible,
+    io,
+    sync::Arc,
+    task::{Context, Poll},
+};
+
+use futures::{FutureExt, future::BoxFuture};
+use libp2p::{
+    PeerId, Stream, StreamProtocol,
+    core::upgrade::ReadyUpgrade,
+    swarm::{
+        ConnectionHandler, ConnectionHandlerEvent, StreamUpgradeError, SubstreamProtocol,
+        handler::{
+            ConnectionEvent, DialUpgradeError, FullyNegotiatedInbound, FullyNegotiatedOutbound,
+        },
+    },
+};
+
+use super::{
+    Dial, Frame, Link, PROTOCOL,
+    admission::{self, NoLink},
+    frame::{Reader, Writer},
+};
+use crate::{Member, Refusal, engine::Shared, member::Contact};
+
+/// Reads of one stream before the other streams and connections get their turn.
+const READS_PER_TURN: usize = 8;
+
+type Upgrade = ReadyUpgrade<StreamProtocol>;
+
+enum Phase {
+    /// We dialled for a link, and are yet to ask for its stream.
+    Dialled,
+    Opening,
+    /// The other side may open a link. If it never does, the connection is not our business.
+    Idle,
+    Admitting(BoxFuture<'static, Result<(Stream, Contact), NoLink>>),
+    Linked(Box<Linked>),
+    Ended,
+}
+
+enum BulkOut {
+    Unneeded,
+    Requested,
+    Open(Stream, Writer),
+}
+
+struct Linked {
+    link: Arc<Link>,
+    stream: Stream,
+    reader: Reader,
+    writer: Writer,
+    bulk_out: BulkOut,
+    frames: Vec<Frame>,
+}
+
+/// The [`ConnectionHandler`] of [`Behaviour`](super::Behaviour).
+pub struct Handler {
+    shared: Arc<Shared>,
+    remote: PeerId,
+    loopback: bool,
+    /// What we dialled for, until it is known how that went.
+    dial: Option<Dial>,
+    phase: Phase,
+    /// It can overtake the end of admission, and is not read before that.
+    bulk_in: Option<(Stream, Reader)>,
+}
+
+impl Handler {
+    pub(super) fn new(
+        shared: Arc<Shared>,
+        remote: PeerId,
+        loopback: bool,
+        dial: Option<Dial>,
+    ) -> Handler {
+        let phase = if dial.is_some() { Phase::Dialled } else { Phase::Idle };
+        Handler { shared, remote, loopback, dial, phase, bulk_in: None }
+    }
+
+    fn admit(&mut self, mut stream: Stream) {
+        let (shared, remote, dialled) = (self.shared.clone(), self.remote, self.dial.is_some());
+        let handshake = async move {
+            let own = shared.with(|engine, _| engine.me.clone());
+            let contact = match dialled {
+                true => admission::dial(&mut stream, &shared.ticket, &own, remote).await?,
+                false => admission::listen(&mut stream, &shared.ticket, &own, remote).await?,
+            };
+            Ok((stream, contact))
+        };
+        let timed = tokio::time::timeout(admission::TIMEOUT, handshake);
+        self.phase = Phase::Admitting(timed.map(|result| result.map_err(io::Error::from)?).boxed());
+    }
+
+    fn on_admitted(&mut self, stream: Stream, contact: Contact) {
+        let link = Link::new(Member(Arc::new(contact.as_heard_over(self.loopback))), self.loopback);
+        self.shared.with(|engine, now| engine.on_link_up(now, link.clone(), self.dial.take()));
+        let (reader, writer, frames) = Default::default();
+        self.phase = Phase::Linked(Box::new(Linked {
+            link,
+            stream,
+            reader,
+            writer,
+            bulk_out: BulkOut::Unneeded,
+            frames,
+        }));
+    }
+
+    /// Leaves the connection to whatever other protocols use it.
+    fn end(&mut self, cause: NoLink) {
+        tracing::debug!(remote = %self.remote, %cause, "no link");
+        self.bulk_in = None;
+        if let Phase::Linked(linked) = std::mem::replace(&mut self.phase, Phase::Ended) {
+            self.shared.with(|engine, now| engine.on_link_down(now, &linked.link));
+        } else if let Some(dial) = self.dial.take() {
+            let refusal = if let NoLink::Refused(refusal) = cause { Some(refusal) } else { None };
+            self.shared.with(|engine, now| engine.on_dial_failed(now, dial, refusal));
+        }
+    }
+}
+
+impl Linked {
+    /// Moves frames both ways, and says whether the bulk stream must now be opened.
+    fn poll(
+        &mut self,
+        cx: &mut Context,
+        shared: &Shared,
+        bulk_in: &mut Option<(Stream, Reader)>,
+    ) -> io::Result<bool> {
+        let mut result = read_some(&mut self.stream, &mut self.reader, cx, &mut self.frames);
+        if let Some((stream, reader)) = bulk_in {
+            result = result.and(read_some(stream, reader, cx, &mut self.frames));
+        }
+        if !self.frames.is_empty() {
+            // What the core answers is written just below, so it need not wake us.
+            self.link.waker.take();
+            shared.with(|engine, now| {
+                self.frames.drain(..).for_each(|frame| engine.on_frame(now, &self.link, frame))
+            });
+            self.frames.shrink_to(16);
+        }
+        result?;
+
+        self.link.waker.register(cx.waker());
+        let outbox = &self.link.outbox;
+        let _ = self.writer.poll_write(&mut self.stream, cx, |next| {
+            std::mem::swap(next, &mut outbox.lock().small)
+        })?;
+        if let BulkOut::Open(stream, writer) = &mut self.bulk_out {
+            let _ = writer
+                .poll_write(stream, cx, |next| std::mem::swap(next, &mut outbox.lock().bulk))?;
+        }
+        let outbox = outbox.lock();
+        if outbox.closed {
+            return Err(io::Error::other("closed on this side"));
+        }
+        Ok(!outbox.bulk.is_empty() && matches!(self.bulk_out, BulkOut::Unneeded))
+    }
+}
+
+fn read_some(
+    stream: &mut Stream,
+    reader: &mut Reader,
+    cx: &mut Context,
+    frames: &mut Vec<Frame>,
+) -> io::Result<()> {
+    for _ in 0..READS_PER_TURN {
+        if reader.poll_read(&mut *stream, cx, frames)?.is_pending() {
+            return Ok(());
+        }
+    }
+    cx.waker().wake_by_ref();
+    Ok(())
+}
+
+impl ConnectionHandler for Handler {
+    type FromBehaviour = Infallible;
+    type ToBehaviour = Infallible;
+    type InboundProtocol = Upgrade;
+    type OutboundProtocol = Upgrade;
+    type InboundOpenInfo = ();
+    type OutboundOpenInfo = ();
+
+    fn listen_protocol(&self) -> SubstreamProtocol<Upgrade> {
+        SubstreamProtocol::new(ReadyUpgrade::new(PROTOCOL), ()).with_timeout(admission::TIMEOUT)
+    }
+
+    fn connection_keep_alive(&self) -> bool {
+        !matches!(self.phase, Phase::Idle | Phase::Ended)
+    }
+
+    fn poll(
+        &mut self,
+        cx: &mut Context<'_>,
+    ) -> Poll<ConnectionHandlerEvent<Upgrade, (), Infallible>> {
+        loop {
+            match &mut self.phase {
+                Phase::Dialled => self.phase = Phase::Opening,
+                Phase::Admitting(handshake) => {
+                    match std::task::ready!(handshake.poll_unpin(cx)) {
+                        Ok((stream, contact)) => self.on_admitted(stream, contact),
+                        Err(cause) => self.end(cause),
+                    }
+                    continue;
+                }
+                Phase::Linked(linked) => match linked.poll(cx, &self.shared, &mut self.bulk_in) {
+                    Ok(true) => linked.bulk_out = BulkOut::Requested,
+                    Ok(false) => return Poll::Pending,
+                    Err(error) => {
+                        self.end(error.into());
+                        continue;
+                    }
+                },
+                Phase::Opening | Phase::Idle | Phase::Ended => return Poll::Pending,
+            }
+            return Poll::Ready(ConnectionHandlerEvent::OutboundSubstreamRequest {
+                protocol: self.listen_protocol(),
+            });
+        }
+    }
+
+    fn on_behaviour_event(&mut self, event: Infallible) {
+        match event {}
+    }
+
+    fn on_connection_event(&mut self, event: ConnectionEvent<Upgrade, Upgrade>) {
+        match event {
+            ConnectionEvent::FullyNegotiatedInbound(FullyNegotiatedInbound {
+                protocol: stream,
+                ..
+            }) => match self.phase {
+                Phase::Idle => self.admit(stream),
+                Phase::Admitting(_) | Phase::Linked(_) => {
+                    _ = self.bulk_in.get_or_insert((stream, Reader::default()))
+                }
+                Phase::Dialled | Phase::Opening | Phase::Ended => {}
+            },
+            ConnectionEvent::FullyNegotiatedOutbound(FullyNegotiatedOutbound {
+                protocol: stream,
+                ..
+            }) => match &mut self.phase {
+                Phase::Opening => self.admit(stream),
+                Phase::Linked(linked) => linked.bulk_out = BulkOut::Open(stream, Writer::default()),
+                _ => {}
+            },
+            ConnectionEvent::DialUpgradeError(DialUpgradeError { error, .. }) => {
+                self.end(match error {
+                    StreamUpgradeError::NegotiationFailed => Refusal::OtherProtocol.into(),
+                    other => io::Error::other(other).into(),
+                })
+            }
+            _ => {}
+        }
+    }
+}
+
+impl Drop for Handler {
+    fn drop(&mut self) {
+        self.end(io::Error::from(io::ErrorKind::ConnectionAborted).into());
+    }
+}

@@ -1,0 +1,121 @@
+//! The swarm of a node that has no other use for one.
+
+use std::{
+    io,
+    net::{IpAddr, TcpListener},
+    sync::Arc,
+    time::Duration,
+};
+
+use futures::StreamExt;
+use libp2p::{
+    Multiaddr, Swarm, SwarmBuilder,
+    connection_limits::{self, ConnectionLimits},
+    identity::Keypair,
+    multiaddr::Protocol,
+    noise,
+    swarm::{NetworkBehaviour, SwarmEvent},
+    tcp, yamux,
+};
+
+use super::Behaviour;
+use crate::{Error, Result, engine::Shared};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long a connection lasts with no link on it, as a stranger's does.
+const UNUSED_TIMEOUT: Duration = Duration::from_secs(3);
+const MAX_HANDSHAKES: u32 = 512;
+const MAX_INBOUND: u32 = 4096;
+/// A link needs three, and a stranger is allowed no more than a few.
+const MAX_STREAMS: usize = 8;
+/// A wildcard listener reports its interfaces one by one, with nothing to mark the last.
+const INTERFACES_TAKE: Duration = Duration::from_millis(30);
+
+#[derive(NetworkBehaviour)]
+struct Behaviours {
+    limits: connection_limits::Behaviour,
+    chordial: Behaviour,
+}
+
+pub(crate) struct OwnSwarm(Swarm<Behaviours>);
+
+impl OwnSwarm {
+    pub fn new(keypair: Keypair, chordial: Behaviour) -> Result<OwnSwarm> {
+        let failed = |error: &dyn std::fmt::Display| Error::Transport(error.to_string());
+        let limits = ConnectionLimits::default()
+            .with_max_pending_incoming(Some(MAX_HANDSHAKES))
+            .with_max_established_incoming(Some(MAX_INBOUND));
+        let yamux = || {
+            let mut config = yamux::Config::default();
+            config.set_max_num_streams(MAX_STREAMS);
+            config
+        };
+        let builder = SwarmBuilder::with_existing_identity(keypair).with_tokio();
+        let builder = builder
+            .with_tcp(tcp::Config::new().nodelay(true), noise::Config::new, yamux)
+            .map_err(|e| failed(&e))?;
+        #[cfg(feature = "quic")]
+        let builder = builder.with_quic();
+        let Ok(builder) = (builder.with_dns().map_err(|e| failed(&e))?).with_behaviour(|_| {
+            Behaviours { limits: connection_limits::Behaviour::new(limits), chordial }
+        });
+        let builder =
+            builder.with_swarm_config(|config| config.with_idle_connection_timeout(UNUSED_TIMEOUT));
+        Ok(OwnSwarm(builder.with_connection_timeout(CONNECT_TIMEOUT).build()))
+    }
+
+    /// Listens on `address`, and returns it with the port that it got.
+    pub async fn listen(&mut self, address: &Multiaddr) -> Result<Multiaddr> {
+        let failed = |source| Error::Listen { address: address.clone(), source };
+        let claimed = claim_tcp_port(address).map_err(failed)?;
+        let listener = self.0.listen_on(claimed.clone()).map_err(|error| {
+            failed(match error {
+                libp2p::TransportError::Other(error) => error,
+                _ => io::Error::other(
+                    "expected /ip4/IP/tcp/PORT or /ip4/IP/udp/PORT/quic-v1, or the same with /ip6",
+                ),
+            })
+        })?;
+        let bound = loop {
+            match self.0.select_next_some().await {
+                SwarmEvent::NewListenAddr { listener_id, address } if listener_id == listener => {
+                    break address;
+                }
+                SwarmEvent::ListenerError { listener_id, error } if listener_id == listener => {
+                    return Err(failed(error));
+                }
+                _ => {}
+            }
+        };
+        if ip(address).is_some_and(|ip| ip.is_unspecified()) {
+            let _ = tokio::time::timeout(INTERFACES_TAKE, self.0.by_ref().count()).await;
+        }
+        Ok(claimed.iter().take(1).chain(bound.iter().skip(1)).collect())
+    }
+
+    /// Runs until the node has ended, and closes the listeners and connections.
+    pub async fn run(mut self, shared: Arc<Shared>) {
+        tokio::select! {
+            _ = self.0.by_ref().count() => {}
+            () = shared.ended() => {}
+        }
+    }
+}
+
+fn ip(address: &Multiaddr) -> Option<IpAddr> {
+    match address.iter().next()? {
+        Protocol::Ip4(ip) => Some(ip.into()),
+        Protocol::Ip6(ip) => Some(ip.into()),
+        _ => None,
+    }
+}
+
+/// libp2p binds with `SO_REUSEPORT`, under which two nodes would share a port without a word.
+/// A plain bind first shows that the port is free, or picks one that is.
+fn claim_tcp_port(address: &Multiaddr) -> io::Result<Multiaddr> {
+    let (Some(ip), Some(Protocol::Tcp(port))) = (ip(address), address.iter().nth(1)) else {
+        return Ok(address.clone());
+    };
+    let port = TcpListener::bind((ip, port))?.local_addr()?.port();
+    Ok(address.replace(1, |_| Some(Protocol::Tcp(port))).expect("it has a port"))
+}

@@ -1,0 +1,306 @@
+//! The handle that applications hold, and a node's life from joining to ending.
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use chordial_core::{Answer, Failure, Id, Op, Outcome, Query};
+use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore, oneshot, watch},
+    task::JoinSet,
+};
+
+use crate::{
+    Builder, Error, Member, Result, Ticket,
+    engine::{Ended, Engine, Shared, Status, Waiter},
+};
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
+/// Each request in flight takes one permit, and one more for each `PERMIT_BYTES` that it sends.
+const PERMITS: usize = 4096;
+const PERMIT_BYTES: usize = 8 << 10;
+
+/// A handle to a peer or a client of a ring. Clones are cheap and share the node.
+///
+/// Every call may be cancelled by dropping its future; a write that has been sent may still take
+/// effect. When the last handle is dropped the node [stops](Node::stop) in the background, as far
+/// as the runtime lasts. To be sure that it has, call `stop` yourself.
+///
+/// ```
+/// # #[tokio::main] async fn main() -> chordial::Result<()> {
+/// let node = chordial::Node::builder().start().await?;
+/// node.put("greeting", "hello").await?;
+/// assert_eq!(node.get("greeting").await?.unwrap().value, "hello");
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct Node {
+    inner: Arc<Inner>,
+    /// Nothing in the handles that the node's own tasks hold.
+    _owner: Option<Arc<StopOnDrop>>,
+    pub(crate) timeout: Duration,
+    pub(crate) via: Option<Member>,
+}
+
+struct Inner {
+    shared: Arc<Shared>,
+    permits: Arc<Semaphore>,
+    is_client: bool,
+    has_folder: bool,
+    /// Whether its ports, threads and folder have been let go.
+    released: watch::Sender<bool>,
+}
+
+struct StopOnDrop(Arc<Inner>);
+
+impl Drop for StopOnDrop {
+    fn drop(&mut self) {
+        self.0.begin_stop();
+    }
+}
+
+impl Inner {
+    /// Starts to leave, and returns what fires if this turns out to be the last peer.
+    fn begin_leave(&self) -> oneshot::Receiver<()> {
+        let (last_peer, refused) = oneshot::channel();
+        self.shared.with(|engine, now| {
+            if self.is_client {
+                return engine.end(Ok(()));
+            }
+            engine.waiters.leavers.push(last_peer);
+            engine.alert_links(now);
+            engine.core.leave(now);
+        });
+        refused
+    }
+
+    fn begin_stop(&self) {
+        self.shared.with(|engine, now| {
+            engine.alert_links(now);
+            if self.is_client || !engine.core.has_place() && !engine.is_joined() {
+                engine.end(Ok(()));
+            } else if self.has_folder {
+                engine.core.stop(now);
+            } else {
+                engine.ends_if_last = true;
+                engine.core.leave(now);
+            }
+        });
+    }
+}
+
+impl Node {
+    /// Sets up a node.
+    pub fn builder() -> Builder {
+        Builder::default()
+    }
+
+    pub(crate) fn new(shared: Arc<Shared>, is_client: bool, has_folder: bool) -> Node {
+        let (permits, released) = (Arc::new(Semaphore::new(PERMITS)), watch::Sender::new(false));
+        let inner = Arc::new(Inner { shared, permits, is_client, has_folder, released });
+        Node {
+            _owner: Some(Arc::new(StopOnDrop(inner.clone()))),
+            inner,
+            timeout: DEFAULT_TIMEOUT,
+            via: None,
+        }
+    }
+
+    /// A handle that does not keep the node running.
+    pub(crate) fn detached(&self) -> Node {
+        Node { _owner: None, ..self.clone() }
+    }
+
+    pub(crate) fn supervise(&self, mut tasks: JoinSet<()>) {
+        let inner = self.inner.clone();
+        tokio::spawn(async move {
+            while let Some(task) = tasks.join_next().await {
+                if task.is_err() {
+                    inner.shared.with(|engine, _| engine.end(Err(Error::Stopped)));
+                }
+            }
+            inner.shared.with(|engine, _| engine.core.close_disk());
+            inner.released.send_replace(true);
+        });
+    }
+
+    pub(crate) fn shared(&self) -> &Arc<Shared> {
+        &self.inner.shared
+    }
+
+    /// A handle whose calls give up after `timeout`, not after 10 seconds.
+    #[must_use]
+    pub fn with_timeout(&self, timeout: Duration) -> Node {
+        Node { timeout, ..self.clone() }
+    }
+
+    /// A handle whose requests and lookups start at `peer`, as if they were made there.
+    #[must_use]
+    pub fn via(&self, peer: Member) -> Node {
+        Node { via: Some(peer), ..self.clone() }
+    }
+
+    /// This node, as other peers know it.
+    pub fn member(&self) -> Member {
+        self.shared().with(|engine, _| engine.me.clone())
+    }
+
+    /// A ticket to this node's ring, with its own addresses and those of some other peers.
+    pub fn ticket(&self) -> Ticket {
+        self.shared().with(|engine, _| engine.ticket())
+    }
+
+    /// Whether this peer has joined, and holds all the data that it should.
+    pub fn is_ready(&self) -> bool {
+        self.shared().with(|engine, _| {
+            engine.is_joined() && (self.inner.is_client || engine.core.is_ready())
+        })
+    }
+
+    /// Waits until this node has its place in the ring. Requests made earlier wait too.
+    pub async fn joined(&self) -> Result<()> {
+        match self.reached(Status::Joined).await {
+            Ok(()) => Ok(()),
+            Err(stopped) => self.ended().await.and(Err(stopped)),
+        }
+    }
+
+    pub(crate) async fn reached(&self, wanted: Status) -> Result<()> {
+        let mut status = self.shared().status.clone();
+        let status = status.wait_for(|status| *status >= wanted).await.map(|status| *status);
+        if status.is_ok_and(|status| status != Status::Ended) {
+            Ok(())
+        } else {
+            Err(Error::Stopped)
+        }
+    }
+
+    /// Hands all of this peer's ranges to others and gives up its positions, then ends the node.
+    /// The last peer refuses with [`Error::LastPeer`], and goes on serving.
+    pub async fn leave(&self) -> Result<()> {
+        match self.inner.begin_leave().await {
+            Ok(()) => Err(Error::LastPeer),
+            Err(_) => self.ended().await,
+        }
+    }
+
+    /// Ends the node without a failed request. A peer with a data folder keeps its data and its
+    /// positions, to be back soon. A peer without one leaves; if it is the last, its data is gone.
+    pub async fn stop(&self) -> Result<()> {
+        self.inner.begin_stop();
+        self.ended().await
+    }
+
+    /// Ends the node at once, as a crash would.
+    pub async fn abort(&self) {
+        self.shared().with(|engine, _| engine.end(Ok(())));
+        let _ = self.ended().await;
+    }
+
+    /// Waits until the node has ended, for whatever reason, and has let go of its ports and folder.
+    /// If a failure ended it, the first caller gets that.
+    pub async fn ended(&self) -> Result<()> {
+        let _ = self.inner.released.subscribe().wait_for(|&released| released).await;
+        self.shared().with(|engine, _| engine.failure.take()).map_or(Ok(()), Err)
+    }
+
+    /// Waits for room for a request that sends `bytes`.
+    pub(crate) async fn permit(&self, count: usize, bytes: usize) -> Result<OwnedSemaphorePermit> {
+        let (permits, count) =
+            (&self.inner.permits, (count + bytes / PERMIT_BYTES).min(PERMITS) as u32);
+        match permits.clone().try_acquire_many_owned(count) {
+            Ok(permit) => Ok(permit),
+            Err(_) => {
+                let queued = Box::pin(tokio::time::timeout(
+                    self.timeout,
+                    permits.clone().acquire_many_owned(count),
+                ));
+                Ok(queued.await.map_err(|_| Error::Busy)?.expect("it is never closed"))
+            }
+        }
+    }
+
+    /// Hands a request to the core. It fails if the node has ended.
+    pub(crate) fn submit(
+        &self,
+        engine: &mut Engine,
+        now: chordial_core::Time,
+        target: Id,
+        op: Op,
+        permit: OwnedSemaphorePermit,
+    ) -> Result<oneshot::Receiver<Ended>> {
+        if engine.has_ended() {
+            return Err(Error::Stopped);
+        }
+        let (caller, ended) = oneshot::channel();
+        let id = engine.core.request(now, target, op, self.timeout);
+        tracing::debug_span!("request", %id).in_scope(|| tracing::debug!(key = ?target, "started"));
+        engine.waiters.by_id.insert(id, Waiter::Request(caller, permit));
+        Ok(ended)
+    }
+
+    pub(crate) async fn request(&self, target: Id, op: Op) -> Result<Outcome> {
+        let has_effect = op.has_effect();
+        if let Some(via) = &self.via {
+            return match Box::pin(self.ask(via, Query::Run(target, op, self.timeout))).await {
+                Ok(Answer::Ran(ended)) => self.conclude(Some(*ended), has_effect),
+                Ok(_) => Err(Error::Busy),
+                Err(_) if has_effect => Err(Error::OutcomeUnknown),
+                Err(error) => Err(error),
+            };
+        }
+        let permit = self.permit(1, op.size()).await?;
+        let ended =
+            self.shared().with(|engine, now| self.submit(engine, now, target, op, permit))?;
+        self.conclude(ended.await.ok(), has_effect)
+    }
+
+    /// `ended` is nothing if the node ended first.
+    pub(crate) fn conclude(&self, ended: Option<Ended>, has_effect: bool) -> Result<Outcome> {
+        match ended {
+            Some(ended) => ended.map_err(|failure| self.explain(failure)),
+            None if has_effect => Err(Error::OutcomeUnknown),
+            None => Err(Error::Stopped),
+        }
+    }
+
+    pub(crate) fn explain(&self, failure: Failure) -> Error {
+        match failure {
+            Failure::NoRing => self.shared().with(|engine, _| engine.no_ring()),
+            Failure::Blocked(missing) => Error::Blocked { missing: self.members(missing) },
+            Failure::NoView => Error::RangeLost,
+            Failure::Full => Error::Full,
+            Failure::NoHandler => Error::NoHandler,
+            Failure::TimedOut => Error::TimedOut,
+            Failure::Unknown => Error::OutcomeUnknown,
+        }
+    }
+
+    pub(crate) fn members(
+        &self,
+        peers: impl IntoIterator<Item = chordial_core::Peer>,
+    ) -> Vec<Member> {
+        self.shared()
+            .with(|engine, _| peers.into_iter().map(|peer| engine.directory.member(peer)).collect())
+    }
+
+    pub(crate) async fn ask(&self, member: &Member, query: Query) -> Result<Answer> {
+        let (caller, answered) = oneshot::channel();
+        // A request that is run for us may take all of our timeout before it is answered.
+        let timeout = self.timeout.saturating_add(Duration::from_secs(2));
+        self.shared().with(|engine, now| {
+            if !engine.has_ended() {
+                let id = engine.core.query(now, member.peer, query, timeout);
+                engine.waiters.by_id.insert(id, Waiter::Query(caller));
+            }
+        });
+        answered
+            .await
+            .map_err(|_| Error::Stopped)?
+            .ok_or_else(|| Error::Unreachable(member.clone()))
+    }
+}
+
+impl fmt::Debug for Node {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Node").field(&self.member()).finish()
+    }
+}

@@ -1,0 +1,170 @@
+//! Looking into peers: their routing tables, their ranges and their hottest keys.
+
+use std::collections::BTreeMap;
+
+use chordial_core::{Position, report::Detail};
+use itertools::Itertools;
+use serde::Serialize;
+
+use crate::{Epoch, Id, Member, Node, Range, Result, Text, text::json};
+
+/// One peer's tables.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Inspection {
+    /// The peer.
+    pub peer: Member,
+    /// Its name.
+    pub name: String,
+    /// How many other peers it knows, each with all of its positions.
+    pub known_peers: usize,
+    /// The tables of each of its positions.
+    pub positions: Vec<PositionTables>,
+    /// The ranges that it has to do with.
+    pub ranges: Vec<RangeRole>,
+}
+
+/// The tables of one position.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct PositionTables {
+    /// The position.
+    #[serde(serialize_with = "json::display")]
+    pub position: Id,
+    /// Nearest first.
+    pub predecessors: Vec<Entry>,
+    /// Nearest first.
+    pub successors: Vec<Entry>,
+    /// From the furthest counterclockwise to the furthest clockwise.
+    pub fingers: Vec<FingerEntry>,
+}
+
+/// Another peer's position in a table.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Entry {
+    /// The peer.
+    pub peer: Member,
+    /// The position.
+    #[serde(serialize_with = "json::display")]
+    pub position: Id,
+}
+
+/// A finger.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct FingerEntry {
+    /// How far it aims, as a fraction of the ring; negative is counterclockwise.
+    pub reach: f64,
+    /// The point that it aims at.
+    #[serde(serialize_with = "json::display")]
+    pub target: Id,
+    /// That point's successor.
+    #[serde(flatten)]
+    pub entry: Entry,
+}
+
+/// A peer's part in a range.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct RangeRole {
+    /// The ids.
+    #[serde(serialize_with = "json::range")]
+    pub range: Range,
+    /// The latest epoch that it knows.
+    #[serde(serialize_with = "json::display")]
+    pub epoch: Epoch,
+    /// `owner`, `replica`, `voter`, or `bystander` while it is receiving or dropping the range.
+    pub role: &'static str,
+    /// The owner first.
+    pub replicas: Vec<Member>,
+    /// The replicas first.
+    pub voters: Vec<Member>,
+    /// The keys that it stores in the range.
+    pub keys: u64,
+}
+
+/// A much requested key.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct HotKey {
+    /// The key as [`Text`], unless it has no value.
+    pub key: Option<String>,
+    /// Its place on the ring.
+    #[serde(serialize_with = "json::display")]
+    pub key_id: Id,
+    /// Requests a second over the last half minute or so, at least.
+    pub rate: f64,
+    /// The peers that serve them.
+    pub peers: Vec<Member>,
+}
+
+impl Node {
+    /// The routing tables and ranges of `peer`.
+    pub async fn inspect(&self, peer: &Member) -> Result<Inspection> {
+        let report = self.report(peer, Detail::Full).await?;
+        let entry = |position: &Position| Entry {
+            peer: self.members([position.peer]).remove(0),
+            position: position.id,
+        };
+        let tables = report.routing.neighbourhoods.iter().map(|home| {
+            let fingers = report.routing.fingers.iter().filter(|finger| finger.from == home.id);
+            let fingers =
+                fingers.sorted_by(|a, b| a.turns.total_cmp(&b.turns)).filter_map(|finger| {
+                    Some(FingerEntry {
+                        reach: finger.turns,
+                        target: finger.target,
+                        entry: entry(&finger.position?),
+                    })
+                });
+            PositionTables {
+                position: home.id,
+                predecessors: home.predecessors.iter().map(entry).collect(),
+                successors: home.successors.iter().chain(&home.beyond).map(entry).collect(),
+                fingers: fingers.collect(),
+            }
+        });
+        let roles = report.data.ranges.iter().map(|held| RangeRole {
+            range: held.view.range,
+            epoch: held.view.epoch,
+            role: match held.view.replicas.iter().position(|&replica| replica == peer.peer) {
+                Some(0) => "owner",
+                Some(_) => "replica",
+                None if held.view.voters.contains(&peer.peer) => "voter",
+                None => "bystander",
+            },
+            replicas: self.members(held.view.replicas.clone()),
+            voters: self.members(held.view.voters.clone()),
+            keys: held.summary.map_or(0, |summary| summary.keys),
+        });
+        let (name, known_peers) = (peer.name.clone(), report.routing.known_peers);
+        Ok(Inspection {
+            peer: peer.clone(),
+            name,
+            known_peers,
+            positions: tables.collect(),
+            ranges: roles.collect(),
+        })
+    }
+}
+
+impl super::Ring {
+    /// The ring's most requested keys, hottest first.
+    pub fn hottest(&self) -> Vec<HotKey> {
+        let mut keys: BTreeMap<Id, HotKey> = BTreeMap::new();
+        for report in self.survey.reports.values() {
+            for hot in &report.data.hottest {
+                let key = hot.key.as_deref().map(|key| Text(key).to_string());
+                let total = keys.entry(hot.id).or_insert(HotKey {
+                    key,
+                    key_id: hot.id,
+                    rate: 0.0,
+                    peers: Vec::new(),
+                });
+                total.rate += hot.rate;
+                total.peers.push(self.members[&report.peer].clone());
+            }
+        }
+        keys.into_values().sorted_by(|a, b| b.rate.total_cmp(&a.rate)).collect()
+    }
+}

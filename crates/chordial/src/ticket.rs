@@ -1,0 +1,160 @@
+//! The one string that lets a peer or a client into a ring.
+
+use std::{fmt, str::FromStr};
+
+use chordial_core::codec;
+use data_encoding::BASE32_NOPAD_NOCASE;
+use libp2p::{Multiaddr, PeerId};
+use serde::{Deserialize, Serialize};
+
+use crate::{BadSetting, Settings};
+
+const PREFIX: &str = "chordial1";
+const CHECKSUM_BYTES: usize = 4;
+const MAX_TEXT: usize = 16 << 10;
+
+/// A ring's id, secret and settings, and the addresses of some of its peers.
+///
+/// Whoever has the ticket can read, write and join, so keep it as you would a password.
+/// `Display` and `FromStr` give and take its text form; `Debug` leaves the secret out.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ticket {
+    ring: [u8; 8],
+    secret: [u8; 32],
+    settings: Settings,
+    addresses: Vec<Multiaddr>,
+}
+
+/// Text that is not a ticket.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum BadTicket {
+    /// It does not start as one.
+    #[error("not a ticket: one starts with \"{PREFIX}\". Get it with `chordial ticket`")]
+    NotATicket,
+    /// Its checksum is wrong.
+    #[error("the ticket is cut short or mistyped; copy all of it again from `chordial ticket`")]
+    Damaged,
+}
+
+impl Ticket {
+    /// A ticket for a new ring, whose peers will listen at `addresses`.
+    pub fn new(settings: Settings, addresses: Vec<Multiaddr>) -> Result<Ticket, BadSetting> {
+        settings.validate()?;
+        Ok(Ticket { ring: rand::random(), secret: rand::random(), settings, addresses })
+    }
+
+    /// The ring's settings.
+    pub fn settings(&self) -> Settings {
+        self.settings
+    }
+
+    /// Where to look for the ring.
+    pub fn addresses(&self) -> &[Multiaddr] {
+        &self.addresses
+    }
+
+    /// The ticket of the same ring with other addresses.
+    pub fn with_addresses(&self, addresses: impl IntoIterator<Item = Multiaddr>) -> Ticket {
+        Ticket { addresses: addresses.into_iter().collect(), ..self.clone() }
+    }
+
+    /// Whether both tickets open one ring.
+    pub fn is_same_ring(&self, other: &Ticket) -> bool {
+        (self.ring, self.secret, self.settings) == (other.ring, other.secret, other.settings)
+    }
+
+    /// Names the ring to `to` without naming it to anyone else.
+    pub(crate) fn ring_tag(&self, from: PeerId, to: PeerId) -> blake3::Hash {
+        keyed("chordial 1 ring tag", &self.ring, from, to)
+    }
+
+    /// Shows `to` that `from` has the ticket. It is of no use between any other two peers, and the
+    /// transport has authenticated both.
+    pub(crate) fn proof(&self, from: PeerId, to: PeerId) -> blake3::Hash {
+        keyed(
+            "chordial 1 admission",
+            &codec::encode(&(self.ring, self.secret, self.settings)),
+            from,
+            to,
+        )
+    }
+}
+
+fn keyed(context: &str, material: &[u8], from: PeerId, to: PeerId) -> blake3::Hash {
+    blake3::keyed_hash(
+        &blake3::derive_key(context, material),
+        &[from.to_bytes(), to.to_bytes()].concat(),
+    )
+}
+
+fn checksum(body: &[u8]) -> [u8; CHECKSUM_BYTES] {
+    *blake3::hash(body).as_bytes().first_chunk().expect("a hash is longer")
+}
+
+impl fmt::Display for Ticket {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut bytes = codec::encode(self);
+        bytes.extend(checksum(&bytes));
+        write!(f, "{PREFIX}{}", BASE32_NOPAD_NOCASE.encode(&bytes).to_ascii_lowercase())
+    }
+}
+
+impl fmt::Debug for Ticket {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Ticket").field("addresses", &self.addresses).finish_non_exhaustive()
+    }
+}
+
+/// Takes a ticket as it comes out of a mail or an editor: wrapped, padded, quoted, with a BOM.
+impl FromStr for Ticket {
+    type Err = BadTicket;
+
+    fn from_str(text: &str) -> Result<Ticket, BadTicket> {
+        let is_noise = |c: char| c.is_whitespace() || matches!(c, '\u{feff}' | '"' | '\'');
+        let text: String = text.chars().filter(|&c| !is_noise(c)).take(MAX_TEXT).collect();
+        let digits = text.strip_prefix(PREFIX).ok_or(BadTicket::NotATicket)?;
+        let bytes =
+            BASE32_NOPAD_NOCASE.decode(digits.as_bytes()).map_err(|_| BadTicket::Damaged)?;
+        let (body, _) = bytes
+            .split_last_chunk()
+            .filter(|(body, sum)| checksum(body) == **sum)
+            .ok_or(BadTicket::Damaged)?;
+        codec::decode(body)
+            .ok()
+            .filter(|ticket: &Ticket| ticket.settings.validate().is_ok())
+            .ok_or(BadTicket::Damaged)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn ticket() -> Ticket {
+        Ticket::new(Settings::default(), vec!["/ip4/127.0.0.1/tcp/4000".parse().unwrap()]).unwrap()
+    }
+
+    #[test]
+    fn a_ticket_survives_being_pasted() {
+        let (ticket, text) = (ticket(), |ticket: &Ticket| ticket.to_string());
+        let (head, tail) = (&text(&ticket)[..40], &text(&ticket)[40..]);
+        assert_eq!(format!("\u{feff}\r\n  \"{head}\r\n{tail}\" \r\n\r\n").parse(), Ok(ticket));
+    }
+
+    #[test]
+    fn a_ticket_cut_anywhere_is_refused() {
+        let text = ticket().to_string();
+        assert!(
+            (PREFIX.len()..text.len())
+                .all(|end| text[..end].parse::<Ticket>() == Err(BadTicket::Damaged))
+        );
+        assert_eq!("hello".parse::<Ticket>(), Err(BadTicket::NotATicket));
+    }
+
+    #[test]
+    fn debug_output_has_no_secret() {
+        let ticket = ticket();
+        assert!(!format!("{ticket:?}").contains(&format!("{:?}", ticket.secret)));
+    }
+}
