@@ -1,1 +1,65 @@
-fn main() {}
+//! Measures Chordial beside other DHTs and beside the bare transport, all on loopback.
+
+mod compare;
+mod echo;
+mod figures;
+mod kad;
+mod load;
+mod opendht;
+mod operations;
+mod ours;
+mod swarm;
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// With no command, compares Chordial, libp2p-kad, a bare echo and, if it is installed, OpenDHT.
+#[derive(Parser)]
+#[command(args_conflicts_with_subcommands = true)]
+struct Cli {
+    #[command(flatten)]
+    compare: compare::Options,
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Batched gets from a client to three peers, beside a pipelined echo
+    Batch,
+    /// One writer and 64 writers on three peers with data folders
+    Disk,
+    /// How soon a watcher on another peer hears of a write
+    Watch,
+    /// Memory for each peer in a ring of 64, and for each copy
+    Memory,
+    /// Memory and restart time of one peer as its data folder grows to this many keys
+    Restart { keys: u64 },
+    /// Every operation through every interface, on a testnet of this `chordial` binary
+    Operations { program: PathBuf },
+}
+
+#[tokio::main]
+async fn main() -> Result<()> {
+    // Each pair of nodes has a connection, with both ends in this process.
+    let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile);
+    rustix::process::setrlimit(
+        rustix::process::Resource::Nofile,
+        rustix::process::Rlimit { current: limit.maximum, ..limit },
+    )?;
+    let cli = Cli::parse();
+    match cli.command {
+        None => compare::run(cli.compare).await,
+        Some(Command::Batch) => figures::batch().await,
+        Some(Command::Disk) => figures::disk().await,
+        Some(Command::Watch) => figures::watch().await,
+        Some(Command::Memory) => figures::memory().await,
+        Some(Command::Restart { keys }) => figures::restart(keys).await,
+        Some(Command::Operations { program }) => operations::run(program).await,
+    }
+}

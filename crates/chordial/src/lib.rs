@@ -8,6 +8,7 @@ mod error;
 #[cfg(feature = "disk")]
 mod folder;
 mod identity;
+pub mod json;
 mod member;
 mod net;
 mod node;

@@ -24,28 +24,3 @@ impl fmt::Display for Text<'_> {
         Ok(())
     }
 }
-
-/// How ids, ranges and times appear in JSON.
-pub(crate) mod json {
-    use std::{fmt::Display, time::Duration};
-
-    use serde::{Serialize, Serializer};
-
-    use crate::Range;
-
-    pub fn display<S: Serializer>(value: &impl Display, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(value)
-    }
-
-    pub fn each<S: Serializer>(values: &[impl Display], serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_seq(values.iter().map(ToString::to_string))
-    }
-
-    pub fn range<S: Serializer>(range: &Range, serializer: S) -> Result<S::Ok, S::Error> {
-        each(&[range.first(), range.last()], serializer)
-    }
-
-    pub fn millis<S: Serializer>(time: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
-        (time.as_micros() as f64 / 1000.0).serialize(serializer)
-    }
-}

@@ -1,1 +1,68 @@
-fn main() {}
+//! The `chordial` command. It parses and prints; the work is done by the other crates.
+
+mod admin;
+mod args;
+mod backup;
+mod connect;
+mod demo;
+mod exit;
+mod keys;
+mod load;
+mod node;
+mod output;
+mod sim;
+mod svg;
+mod testnet;
+mod trace;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser};
+
+use crate::{
+    args::{Cli, Command, Global},
+    output::Out,
+};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> ExitCode {
+    let Cli { command, global } = Cli::parse();
+    exit::report(run(command, &global))
+}
+
+fn run(command: Command, global: &Global) -> Result<()> {
+    let out = Out { json: global.json };
+    match command {
+        Command::Sim(experiment) => {
+            output::start_logging("off", false);
+            sim::run(experiment, out)
+        }
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "chordial", &mut script);
+            output::bytes(&script)
+        }
+        Command::Node(args) => block_on(node::run(*args, global, out)),
+        Command::Ring(command) => {
+            output::start_logging("warn", false);
+            block_on(command.run(global, out))
+        }
+    }
+}
+
+fn block_on(command: impl Future<Output = Result<()>>) -> Result<()> {
+    // Every connection has a descriptor, and the usual soft limit is too low for a large ring.
+    let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile);
+    let _ = rustix::process::setrlimit(
+        rustix::process::Resource::Nofile,
+        rustix::process::Rlimit { current: limit.maximum, ..limit },
+    );
+    let runtime = tokio::runtime::Runtime::new()?;
+    let result = runtime.block_on(command);
+    // Dropping it would wait for a read of standard input.
+    runtime.shutdown_background();
+    result
+}

@@ -8,7 +8,7 @@ use serde::Serialize;
 use tokio::sync::oneshot;
 
 use super::{id_of, mismatched};
-use crate::{By, Epoch, Error, Id, Member, Node, Range, Result, engine::Waiter, text::json};
+use crate::{By, Epoch, Error, Id, Member, Node, Range, Result, engine::Waiter, json};
 
 /// A trace of a blocked range is still worth having, so it does not wait long for the replicas.
 const REPLICAS_TIMEOUT: Duration = Duration::from_secs(1);

@@ -12,10 +12,11 @@ use crate::{Condition, Entry, Error, Node, Result, Version};
 const LONGEST_PAUSE: Duration = Duration::from_millis(50);
 
 /// A write that every replica has.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Written {
     /// Its version.
+    #[serde(serialize_with = "crate::json::display")]
     pub version: Version,
     /// How many replicas that is.
     pub copies: usize,

@@ -6,7 +6,7 @@ use chordial_core::{Position, report::Detail};
 use itertools::Itertools;
 use serde::Serialize;
 
-use crate::{Epoch, Id, Member, Node, Range, Result, Text, text::json};
+use crate::{Epoch, Id, Member, Node, Range, Result, Text, json};
 
 /// One peer's tables.
 #[derive(Clone, Debug, Serialize)]

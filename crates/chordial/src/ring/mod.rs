@@ -40,6 +40,11 @@ impl Node {
         self.survey(Detail::Ranges).await
     }
 
+    /// The peer with this name, or with this text in its id.
+    pub async fn find(&self, name: &str) -> Result<Member> {
+        self.ring().await?.find(name)
+    }
+
     async fn survey(&self, detail: Detail) -> Result<Ring> {
         let mut unasked: Vec<Member> = self.shared().with(|engine, _| {
             let known =

@@ -9,7 +9,7 @@ use chordial_core::{
 use serde::Serialize;
 
 use super::Ring;
-use crate::{Id, Member, Node, Range, text::json};
+use crate::{Id, Member, Node, Range, json};
 
 /// How a peer stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]

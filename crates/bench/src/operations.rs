@@ -1,0 +1,3 @@
+pub async fn run(_: std::path::PathBuf) -> anyhow::Result<()> {
+    Ok(())
+}

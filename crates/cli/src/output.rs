@@ -1,0 +1,149 @@
+//! Results go to standard output; notes, progress and logs to standard error.
+
+use std::{
+    fmt::Display,
+    io::{self, IsTerminal, Write},
+    time::Duration,
+};
+
+use anyhow::Result;
+use chordial::{Node, Text};
+use comfy_table::{CellAlignment, Table, presets};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use itertools::Itertools;
+use serde::Serialize;
+use tracing_subscriber::EnvFilter;
+
+/// How results are to be printed.
+#[derive(Clone, Copy)]
+pub struct Out {
+    pub json: bool,
+}
+
+impl Out {
+    /// Prints one result, as JSON or as `text`.
+    pub fn print<T: Display>(self, json: &impl Serialize, text: impl FnOnce() -> T) -> Result<()> {
+        line(if self.json { serde_json::to_string(json)? } else { text().to_string() })
+    }
+
+    /// Prints `items` as a line of JSON each, or as a table.
+    pub fn table<T: Serialize, const N: usize>(
+        self,
+        items: &[T],
+        header: [&str; N],
+        row: impl Fn(&T) -> [String; N],
+    ) -> Result<()> {
+        if self.json {
+            return items.iter().try_for_each(|item| line(serde_json::to_string(item)?));
+        }
+        line(table(&header, items.iter().map(|item| row(item).into())))
+    }
+}
+
+/// Columns that start with a digit or a dash throughout are set to the right.
+pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
+    let rows: Vec<_> = rows.into_iter().collect();
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_header(header).add_rows(&rows);
+    for (index, column) in table.column_iter_mut().enumerate() {
+        column.set_padding((0, 2));
+        if rows.iter().all(|row| row[index].starts_with(|c: char| c.is_ascii_digit() || c == '-')) {
+            column.set_cell_alignment(CellAlignment::Right);
+        }
+    }
+    table.trim_fmt()
+}
+
+pub fn line(text: impl Display) -> Result<()> {
+    Ok(writeln!(io::stdout(), "{text}")?)
+}
+
+pub fn bytes(bytes: &[u8]) -> Result<()> {
+    let mut stdout = io::stdout();
+    Ok(stdout.write_all(bytes).and_then(|()| stdout.flush())?)
+}
+
+/// `text` with nothing in it that could act on a terminal, but for line breaks and tabs.
+pub fn harmless(text: &[u8]) -> String {
+    let pieces = text.utf8_chunks().flat_map(|chunk| {
+        let shown = |c: char| {
+            if c.is_control() && !matches!(c, '\n' | '\t') {
+                c.escape_debug().to_string()
+            } else {
+                c.into()
+            }
+        };
+        chunk.valid().chars().map(shown).chain([Text(chunk.invalid()).to_string()])
+    });
+    pieces.collect()
+}
+
+pub fn note(text: &str) {
+    let _ = writeln!(io::stderr(), "{}", harmless(text.as_bytes()));
+}
+
+pub fn size(bytes: u64) -> String {
+    bytesize::ByteSize(bytes).display().iec().to_string()
+}
+
+pub fn list(items: impl IntoIterator<Item = impl Display>) -> String {
+    items.into_iter().join(", ")
+}
+
+/// Shown only on a terminal, and gone once it is dropped.
+pub fn progress_bar(length: u64, what: impl Into<String>) -> ProgressBar {
+    let style = ProgressStyle::with_template("{msg} {wide_bar} {pos}/{len}, {eta} left")
+        .expect("a valid template");
+    ProgressBar::new(length)
+        .with_style(style)
+        .with_message(what.into())
+        .with_finish(ProgressFinish::AndClear)
+}
+
+/// Runs `work`, and shows the ring's transfers meanwhile.
+pub async fn with_transfers<T>(node: &Node, work: impl Future<Output = T>) -> T {
+    let show = async {
+        loop {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            node.ring().await.ok().and_then(|ring| transfers(&ring)).inspect(|text| note(text));
+        }
+    };
+    tokio::select! {
+        result = work => result,
+        never = show => never,
+    }
+}
+
+/// What is being copied and how long that will take, if anything is.
+pub fn transfers(ring: &chordial::ring::Ring) -> Option<String> {
+    let peers = ring.peers();
+    let all = || peers.iter().flat_map(|peer| &peer.transfers);
+    all().next()?;
+    let (sent, total) =
+        all().fold((0, 0), |sum, transfer| (sum.0 + transfer.sent, sum.1 + transfer.total));
+    let seconds = peers.iter().filter_map(|peer| {
+        let left: u64 = peer.transfers.iter().map(|transfer| transfer.total - transfer.sent).sum();
+        Some(left.div_ceil(peer.transfer_rate?.max(1)))
+    });
+    let left = seconds.max().map(|seconds| {
+        format!(", about {} left", humantime::format_duration(Duration::from_secs(seconds)))
+    });
+    let to = list(all().map(|transfer| transfer.to.to_string()).sorted().dedup());
+    Some(format!(
+        "copying {} ranges to {to}: {} of {}{}",
+        all().count(),
+        size(sent),
+        size(total),
+        left.unwrap_or_default()
+    ))
+}
+
+/// `RUST_LOG` overrides the `default` filter.
+pub fn start_logging(default: &str, json: bool) {
+    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(default));
+    let logs = tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(io::stderr)
+        .with_target(false);
+    if json { logs.json().init() } else { logs.with_ansi(io::stderr().is_terminal()).init() }
+}

@@ -1,0 +1,262 @@
+//! The `testnet` commands.
+
+use std::{
+    io::{self, BufRead, BufReader, BufWriter, IsTerminal, Write},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+use chordial_gateway::{Action, Gateway};
+use chordial_testnet::{Options, PeerSpec, Testnet};
+use clap::{Args, Subcommand};
+use futures::FutureExt;
+use itertools::Itertools;
+use serde_json::json;
+
+use crate::{
+    args::{Global, RingSettings},
+    output::{self, Out},
+};
+
+const WAIT: Duration = Duration::from_secs(60);
+
+#[derive(Args)]
+pub struct Peers {
+    /// Names such as p0, or unique parts of ids
+    #[arg(required = true, value_name = "PEER")]
+    peers: Vec<String>,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Start peers p0, p1 and so on, and return once they have settled
+    Up {
+        /// How many
+        #[arg(long, default_value_t = 8, value_parser = clap::value_parser!(u16).range(1..=1000))]
+        peers: u16,
+        /// Keep everything in memory
+        #[arg(long)]
+        memory: bool,
+        /// Deal the peers into these zones, such as a,b,c
+        #[arg(long, value_delimiter = ',')]
+        zones: Vec<String>,
+        #[command(flatten)]
+        ring: RingSettings,
+    },
+    /// Start more peers, and return once they have joined
+    Add {
+        #[arg(default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=1000))]
+        count: u16,
+        /// Their weight
+        #[arg(long)]
+        weight: Option<f64>,
+        /// Their zone
+        #[arg(long)]
+        zone: Option<String>,
+        /// Take over this peer's positions
+        #[arg(long, value_name = "PEER", conflicts_with = "count")]
+        replace: Option<String>,
+    },
+    /// Make peers hand over their ranges and exit
+    Leave(Peers),
+    /// Stop peers cleanly
+    Stop(Peers),
+    /// Kill peers with SIGKILL
+    Kill(Peers),
+    /// Freeze peers with SIGSTOP
+    Pause(Peers),
+    /// Thaw frozen peers
+    Resume(Peers),
+    /// Start peers again, after a clean stop if they are running
+    Restart(Peers),
+    /// Cut these peers off from the rest
+    Split(Peers),
+    /// End a split
+    Heal,
+    /// Wait until the testnet has settled
+    Wait,
+    /// List the peers
+    Status,
+    /// Print the peers' logs, merged by time
+    Logs {
+        /// Only these peers'
+        #[arg(value_name = "PEER")]
+        peers: Vec<String>,
+        /// Only the lines about this request, whose id `trace` prints
+        #[arg(long, value_name = "ID")]
+        request: Option<String>,
+    },
+    /// Serve the dashboard, with controls for the testnet, and open it
+    Ui {
+        /// The port on loopback [default: a free one]
+        #[arg(long, default_value_t = 0, hide_default_value = true)]
+        port: u16,
+    },
+    /// Kill all peers and delete their data
+    Down,
+}
+
+impl Command {
+    pub async fn run(self, global: &Global, out: Out) -> Result<()> {
+        if let Command::Up { peers, memory, zones, ring } = self {
+            let options = Options {
+                peers: peers.into(),
+                memory,
+                zones,
+                settings: ring.over(Options::default().settings),
+            };
+            let start = Instant::now();
+            let testnet =
+                Testnet::up(std::env::current_exe()?, &global.testnet_folder()?, &options).await?;
+            output::note(&format!(
+                "{peers} peers settled in {:.1?}, in {}",
+                start.elapsed(),
+                testnet.folder().display()
+            ));
+            return if out.json { status(&testnet, out).await } else { Ok(()) };
+        }
+        let testnet = global.open_testnet()?;
+        let done = |verb: &str, peers: &[String]| {
+            out.print(&json!({ verb: peers }), || format!("{verb} {}", peers.join(", ")))
+        };
+        match self {
+            Command::Up { .. } => unreachable!("handled above"),
+            Command::Add { count, weight, zone, replace } => {
+                let added = testnet.add(count.into(), &PeerSpec { weight, zone, replace }).await?;
+                output::transfers(&testnet.client().await?.ring().await?)
+                    .inspect(|text| output::note(text));
+                done("added", &added)
+            }
+            Command::Leave(Peers { peers }) => {
+                output::with_transfers(&testnet.client().await?, testnet.leave(&peers)).await?;
+                done("left", &peers)
+            }
+            Command::Stop(Peers { peers }) => {
+                testnet.stop(&peers).await.map(|()| done("stopped", &peers))?
+            }
+            Command::Kill(Peers { peers }) => {
+                testnet.kill(&peers).await.map(|()| done("killed", &peers))?
+            }
+            Command::Pause(Peers { peers }) => {
+                testnet.pause(&peers).map(|()| done("paused", &peers))?
+            }
+            Command::Resume(Peers { peers }) => {
+                testnet.resume(&peers).map(|()| done("resumed", &peers))?
+            }
+            Command::Restart(Peers { peers }) => {
+                testnet.restart(&peers).await.map(|()| done("restarted", &peers))?
+            }
+            Command::Split(Peers { peers }) => {
+                testnet.split(&peers).await.map(|()| done("split", &peers))?
+            }
+            Command::Heal => {
+                testnet.heal().await.map(|()| out.print(&json!({ "healed": true }), || "healed"))?
+            }
+            Command::Wait => {
+                output::with_transfers(
+                    &testnet.client().await?,
+                    testnet.wait(global.timeout.unwrap_or(WAIT)),
+                )
+                .await?;
+                out.print(&json!({ "settled": true }), || "settled")
+            }
+            Command::Status => status(&testnet, out).await,
+            Command::Logs { peers, request } => {
+                logs(&testnet, &peers, request.as_deref().unwrap_or(""), out)
+            }
+            Command::Ui { port } => ui(testnet, port, out).await,
+            Command::Down => testnet
+                .down()
+                .await
+                .map(|()| out.print(&json!({ "down": true }), || "the testnet is gone"))?,
+        }
+    }
+}
+
+async fn status(testnet: &Testnet, out: Out) -> Result<()> {
+    let status = testnet.status().await?;
+    out.print(&status, || {
+        let or_dash = |text: Option<String>| text.unwrap_or_else(|| "-".into());
+        let rows = status.peers.iter().cloned().map(|peer| {
+            let pid = or_dash(peer.pid.map(|pid| pid.to_string()));
+            vec![
+                peer.name,
+                peer.state,
+                pid,
+                peer.keys.to_string(),
+                output::size(peer.bytes),
+                or_dash(peer.http),
+            ]
+        });
+        let table = output::table(&["peer", "state", "pid", "keys", "bytes", "http"], rows);
+        format!(
+            "{table}\n{}",
+            if status.settled { "settled" } else { "not settled; `chordial check` says why" }
+        )
+    })
+}
+
+fn logs(testnet: &Testnet, peers: &[String], request: &str, out: Out) -> Result<()> {
+    let mut logs = Vec::new();
+    for (name, path) in testnet.logs(peers)? {
+        let lines = BufReader::new(std::fs::File::open(path)?).split(b'\n').map_while(Result::ok);
+        logs.push(
+            lines
+                .map(|line| output::harmless(&line))
+                .filter(|line| line.contains(request))
+                .map(move |line| (line, name.clone())),
+        );
+    }
+    // Each line starts with its time, in a form that sorts.
+    let mut stdout = BufWriter::new(io::stdout());
+    for (line, peer) in logs.into_iter().kmerge() {
+        match out.json {
+            true => writeln!(stdout, "{}", json!({ "name": peer, "line": line }))?,
+            false => writeln!(stdout, "{peer:4} {line}")?,
+        }
+    }
+    Ok(stdout.flush()?)
+}
+
+async fn ui(testnet: Testnet, port: u16, out: Out) -> Result<()> {
+    let listener = tokio::net::TcpListener::bind(("127.0.0.1", port)).await?;
+    let (node, token, testnet) = (testnet.client().await?, testnet.token()?, Arc::new(testnet));
+    // Browsers keep the fragment to themselves, so the token is in no request line or log.
+    let url = format!("http://{}/#{token}", listener.local_addr()?);
+    out.print(&json!({ "url": url }), || &url)?;
+    output::note("serving the dashboard until Ctrl-C");
+    if io::stdout().is_terminal() {
+        open_privately(&testnet, &url)
+            .unwrap_or_else(|_| output::note("open that address in a browser"));
+    }
+    let controls = Box::new(move |action, peers| {
+        control(testnet.clone(), action, peers).map(|done| done.map_err(|e| e.to_string())).boxed()
+    });
+    Ok(Gateway::new(node, &token).with_controls(controls).serve(listener).await?)
+}
+
+/// Through a private file, because any user can read the browser's arguments.
+fn open_privately(testnet: &Testnet, url: &str) -> io::Result<()> {
+    let page = testnet.folder().join("dashboard.html");
+    chordial_testnet::write_private(
+        &page,
+        &format!(r#"<meta http-equiv="refresh" content="0; url={url}">"#),
+    )?;
+    open::that_detached(page)
+}
+
+async fn control(
+    testnet: Arc<Testnet>,
+    action: Action,
+    peers: Vec<String>,
+) -> chordial_testnet::Result<()> {
+    match action {
+        Action::Add => testnet.add(1, &PeerSpec::default()).await.map(drop),
+        Action::Leave => testnet.leave(&peers).await,
+        Action::Kill => testnet.kill(&peers).await,
+        Action::Restart => testnet.restart(&peers).await,
+        Action::Split => testnet.split(&peers).await,
+        Action::Heal => testnet.heal().await,
+    }
+}

@@ -1,0 +1,155 @@
+//! Reading, writing, listing and watching keys.
+
+use std::convert::Infallible;
+
+use axum::{
+    Json,
+    body::Body,
+    extract::{FromRequestParts, Query, RawQuery, State, rejection::QueryRejection},
+    http::{HeaderMap, StatusCode, header, request::Parts},
+    response::{
+        IntoResponse, Response,
+        sse::{Event, KeepAlive, Sse},
+    },
+};
+use chordial::{Condition, Error, MAX_VALUE, Version, Write, json};
+use futures::{StreamExt, TryStreamExt};
+use percent_encoding::percent_decode_str;
+use serde::Deserialize;
+
+use crate::{Problem, Shared};
+
+/// All of the path after its first two segments, percent-decoded to bytes that need not be UTF-8.
+pub(crate) struct Key(pub Vec<u8>);
+
+impl<S: Sync> FromRequestParts<S> for Key {
+    type Rejection = Infallible;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Key, Infallible> {
+        Ok(Key(percent_decode_str(parts.uri.path().splitn(4, '/').nth(3).unwrap_or("")).collect()))
+    }
+}
+
+pub(crate) type Options<T> = Result<Query<T>, QueryRejection>;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct GetOptions {
+    #[serde(default)]
+    stale: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct PutOptions {
+    ttl: Option<String>,
+}
+
+fn etag(version: Version) -> [(header::HeaderName, String); 1] {
+    [(header::ETAG, format!("\"{version}\""))]
+}
+
+pub(crate) async fn get(
+    State(gateway): Shared,
+    Key(key): Key,
+    options: Options<GetOptions>,
+) -> Result<Response, Problem> {
+    let entry = if options?.stale {
+        gateway.node.get_stale(key).await
+    } else {
+        gateway.node.get(key).await
+    };
+    let entry =
+        entry?.ok_or_else(|| Problem::new(StatusCode::NOT_FOUND, "the key has no value"))?;
+    let conflicts = (!entry.conflicts.is_empty())
+        .then(|| [("chordial-conflicts", entry.conflicts.len().to_string())]);
+    Ok((etag(entry.version), conflicts, entry.value).into_response())
+}
+
+pub(crate) async fn put(
+    State(gateway): Shared,
+    Key(key): Key,
+    options: Options<PutOptions>,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Response, Problem> {
+    let ttl = options?.ttl.as_deref().map(humantime::parse_duration).transpose();
+    let ttl = ttl.map_err(|error| Problem::bad_request(format!("ttl: {error}")))?;
+    let too_large = || Error::ValueTooLarge { size: MAX_VALUE + 1, limit: MAX_VALUE };
+    let _permit = gateway.uploads.acquire().await;
+    let mut chunks = body.into_data_stream();
+    if axum::body::HttpBody::size_hint(&chunks).lower() > MAX_VALUE as u64 {
+        return Err(too_large().into());
+    }
+    let mut value = Vec::new();
+    while let Some(chunk) = chunks.try_next().await.map_err(Problem::bad_request)? {
+        if value.len() + chunk.len() > MAX_VALUE {
+            return Err(too_large().into());
+        }
+        value.extend_from_slice(&chunk);
+    }
+    finish(gateway.node.put(key, value).ttl(ttl), &headers).await
+}
+
+pub(crate) async fn delete(
+    State(gateway): Shared,
+    Key(key): Key,
+    headers: HeaderMap,
+) -> Result<Response, Problem> {
+    finish(gateway.node.delete(key), &headers).await
+}
+
+async fn finish(write: Write<'_>, headers: &HeaderMap) -> Result<Response, Problem> {
+    let written = write.condition(condition(headers)?).await?;
+    Ok((etag(written.version), Json(written)).into_response())
+}
+
+/// A condition that we cannot honour is refused, since ignoring it could lose a write.
+fn condition(headers: &HeaderMap) -> Result<Condition, Problem> {
+    let values = |name| {
+        headers
+            .get_all(name)
+            .iter()
+            .map(|value| value.to_str().unwrap_or("").trim())
+            .collect::<Vec<_>>()
+    };
+    match (&values(header::IF_MATCH)[..], &values(header::IF_NONE_MATCH)[..]) {
+        ([], []) => Ok(Condition::Always),
+        ([], ["*"]) => Ok(Condition::Absent),
+        (["*"], []) => Ok(Condition::Present),
+        ([tag], []) if !tag.contains(',') => {
+            tag.trim_matches('"').parse().map(Condition::Version).map_err(|error| {
+                Problem::new(StatusCode::PRECONDITION_FAILED, format!("If-Match: {error}"))
+            })
+        }
+        _ => Err(Problem::bad_request(
+            "give `If-Match` with one ETag or `*`, or else `If-None-Match: *`",
+        )),
+    }
+}
+
+pub(crate) async fn list(
+    State(gateway): Shared,
+    RawQuery(query): RawQuery,
+) -> Result<Response, Problem> {
+    let query = query.unwrap_or_else(|| "prefix=".into()).replace('+', " ");
+    let prefix = query.strip_prefix("prefix=").filter(|prefix| !prefix.contains('&'));
+    let prefix: Vec<u8> = percent_decode_str(
+        prefix.ok_or_else(|| Problem::bad_request("the only option is `prefix`"))?,
+    )
+    .collect();
+    let lines = gateway.node.keys(prefix).map_ok(|key| format!("{}\n", json::key(&key)));
+    // A failure midway breaks the response off, so that a part is never taken for the whole.
+    let chunks =
+        lines.try_ready_chunks(1024).map_ok(|lines| lines.concat()).map_err(|error| error.1);
+    Ok(([(header::CONTENT_TYPE, "application/jsonl")], Body::from_stream(chunks)).into_response())
+}
+
+pub(crate) async fn watch(State(gateway): Shared, Key(key): Key) -> Result<Response, Problem> {
+    let permit = gateway.watches.clone().try_acquire_owned().map_err(|_| Error::Busy)?;
+    let events = gateway.node.watch(key).await?.map(move |change| {
+        let _held_while_streaming = &permit;
+        Event::default().json_data(change)
+    });
+    Ok(Sse::new(events).keep_alive(KeepAlive::default()).into_response())
+}

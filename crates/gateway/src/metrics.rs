@@ -1,0 +1,126 @@
+//! Prometheus metrics. No label ever holds a user's text.
+
+use std::{fmt, time::Instant};
+
+use axum::{
+    extract::{MatchedPath, Request, State},
+    http::{Method, StatusCode, header},
+    response::IntoResponse,
+};
+use prometheus_client::{
+    collector::Collector,
+    encoding::{DescriptorEncoder, EncodeLabelSet, NoLabelSet, prometheus_text},
+    metrics::{
+        MetricType,
+        family::Family,
+        histogram::{Histogram, exponential_buckets},
+    },
+    registry::Registry,
+};
+
+use crate::Shared;
+
+#[derive(Clone, Debug, Hash, PartialEq, Eq, EncodeLabelSet)]
+struct Labels {
+    operation: &'static str,
+    status: u16,
+}
+
+pub(crate) struct Metrics {
+    latency: Family<Labels, Histogram>,
+}
+
+impl Default for Metrics {
+    fn default() -> Metrics {
+        Metrics {
+            latency: Family::new_with_constructor(|| {
+                Histogram::new(exponential_buckets(0.000_1, 2.0, 17))
+            }),
+        }
+    }
+}
+
+impl Metrics {
+    pub fn start(&self, request: &Request) -> (&'static str, Instant) {
+        let is_key = request
+            .extensions()
+            .get::<MatchedPath>()
+            .is_some_and(|path| path.as_str().starts_with("/v1/keys/"));
+        let operation = match *request.method() {
+            Method::GET if is_key => "get",
+            Method::PUT if is_key => "put",
+            Method::DELETE if is_key => "delete",
+            _ => "other",
+        };
+        (operation, Instant::now())
+    }
+
+    pub fn finish(&self, (operation, start): (&'static str, Instant), status: StatusCode) {
+        self.latency
+            .get_or_create(&Labels { operation, status: status.as_u16() })
+            .observe(start.elapsed().as_secs_f64());
+    }
+}
+
+#[derive(Debug)]
+struct OfNode(chordial::ring::Metrics);
+
+impl Collector for OfNode {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
+        let node = &self.0;
+        for (name, help, value) in [
+            ("requests", "Requests that this peer has served.", node.requests),
+            ("transferred_bytes", "Bytes that it has copied to other peers.", node.transferred),
+        ] {
+            encoder
+                .encode_descriptor(name, help, None, MetricType::Counter)?
+                .encode_counter::<NoLabelSet, _, u64>(&value, None)?;
+        }
+        for (name, help, value) in [
+            ("keys", "Copies of keys that it stores.", node.keys),
+            ("stored_bytes", "Bytes of their keys and values.", node.bytes),
+            ("disk_bytes", "Bytes that its data folder takes.", node.disk),
+            ("transfers", "Ranges that it is copying to other peers.", node.transfers as u64),
+            ("owned_ranges", "Ranges that it owns.", node.owned_ranges as u64),
+            (
+                "under_replicated_ranges",
+                "Owned ranges with too few replicas.",
+                node.under_replicated_ranges as u64,
+            ),
+            (
+                "blocked_ranges",
+                "Ranges that it sees blocked by missing peers.",
+                node.blocked_ranges as u64,
+            ),
+            ("links", "Peers and clients that it is linked to.", node.links as u64),
+        ] {
+            encoder
+                .encode_descriptor(name, help, None, MetricType::Gauge)?
+                .encode_gauge(&(value as i64))?;
+        }
+        let by_hops = || (0..).map(f64::from).zip(node.lookups_by_hops.iter().copied());
+        let mut buckets: Vec<(f64, u64)> = by_hops().collect();
+        buckets.last_mut().into_iter().for_each(|last| last.0 = f64::MAX);
+        let (sum, count) = (
+            by_hops().map(|(hops, count)| hops * count as f64).sum(),
+            node.lookups_by_hops.iter().sum(),
+        );
+        let help = "Hops of the lookups that ended here.";
+        encoder
+            .encode_descriptor("lookup_hops", help, None, MetricType::Histogram)?
+            .encode_histogram::<NoLabelSet>(sum, count, &buckets, None)
+    }
+}
+
+pub(crate) async fn get(State(gateway): Shared) -> impl IntoResponse {
+    let mut registry = Registry::with_prefix("chordial");
+    registry.register(
+        "http_request_duration_seconds",
+        "Time to answer HTTP requests",
+        gateway.metrics.latency.clone(),
+    );
+    registry.register_collector(Box::new(OfNode(gateway.node.metrics())));
+    let mut text = String::new();
+    prometheus_text::encode(&mut text, &registry).expect("writing to a string");
+    ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text)
+}

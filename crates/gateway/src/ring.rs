@@ -1,0 +1,94 @@
+//! Looking at the ring, and in a testnet, disturbing it.
+
+use axum::{
+    Json,
+    extract::{Path, State},
+    http::StatusCode,
+};
+use chordial::{Trace, ring::Inspection};
+use futures::future::BoxFuture;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::{
+    Problem, Shared,
+    keys::{Key, Options},
+};
+
+const HOTTEST: usize = 10;
+
+/// What the dashboard can do to a testnet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Action {
+    /// Start one more peer.
+    Add,
+    /// Make the named peers leave.
+    Leave,
+    /// Kill them.
+    Kill,
+    /// Start them again.
+    Restart,
+    /// Cut them off from the rest.
+    Split,
+    /// End the split.
+    Heal,
+}
+
+/// Carries out an [`Action`] on the named peers, or says why not.
+pub type Controls =
+    Box<dyn Fn(Action, Vec<String>) -> BoxFuture<'static, Result<(), String>> + Send + Sync>;
+
+pub(crate) async fn ring(State(gateway): Shared) -> Result<Json<Value>, Problem> {
+    let ring = gateway.node.ring().await?;
+    Ok(Json(json!({
+        "settled": ring.is_settled(),
+        "problems": ring.problems(),
+        "peers": ring.peers(),
+        "ranges": ring.arcs(),
+        "hot": ring.hottest().into_iter().take(HOTTEST).collect::<Vec<_>>(),
+        "controls": gateway.controls.is_some(),
+    })))
+}
+
+pub(crate) async fn inspect(
+    State(gateway): Shared,
+    Path(peer): Path<String>,
+) -> Result<Json<Inspection>, Problem> {
+    Ok(Json(gateway.node.inspect(&gateway.node.find(&peer).await?).await?))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct TraceOptions {
+    via: Option<String>,
+    #[serde(default)]
+    warm: bool,
+}
+
+pub(crate) async fn trace(
+    State(gateway): Shared,
+    Key(key): Key,
+    options: Options<TraceOptions>,
+) -> Result<Json<Trace>, Problem> {
+    let options = options?;
+    let node = match &options.via {
+        Some(peer) => gateway.node.via(gateway.node.find(peer).await?),
+        None => gateway.node.clone(),
+    };
+    Ok(Json(if options.warm { node.trace_warm(key).await? } else { node.trace(key).await? }))
+}
+
+pub(crate) async fn control(
+    State(gateway): Shared,
+    Path(action): Path<Action>,
+    Json(peers): Json<Vec<String>>,
+) -> Result<StatusCode, Problem> {
+    let controls = gateway.controls.as_ref().ok_or_else(|| {
+        Problem::new(StatusCode::NOT_FOUND, "only `chordial testnet ui` has controls")
+    })?;
+    // In a task of its own, so that closing the page does not leave it half done.
+    let done =
+        tokio::spawn(controls(action, peers)).await.unwrap_or_else(|error| Err(error.to_string()));
+    done.map(|()| StatusCode::NO_CONTENT).map_err(|error| Problem::new(StatusCode::CONFLICT, error))
+}

@@ -1,0 +1,240 @@
+//! One peer's files and process.
+//!
+//! ```text
+//! p0/        its data folder
+//! p0.spec    how to start it, and what was last done to it
+//! p0.card    written by the process, and locked for as long as that lives
+//! p0.log     its standard error
+//! ```
+
+use std::{
+    fs::{self, File},
+    io::{self, Write},
+    net::{SocketAddr, TcpListener},
+    os::unix::fs::OpenOptionsExt,
+    path::{Path, PathBuf},
+    process::Stdio,
+    time::{Duration, Instant},
+};
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde::{Deserialize, Serialize};
+use tokio::process::{Child, Command};
+
+use crate::{Error, Result, write_private};
+
+const POLL: Duration = Duration::from_millis(5);
+const START_TIMEOUT: Duration = Duration::from_secs(120);
+
+/// What sets one peer apart from the others.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct PeerSpec {
+    /// Its weight.
+    pub weight: Option<f64>,
+    /// Its zone.
+    pub zone: Option<String>,
+    /// The peer whose positions it takes over.
+    pub replace: Option<String>,
+}
+
+/// What a running node tells the testnet about itself.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Card {
+    /// Its process.
+    pub pid: u32,
+    /// Its peer id.
+    pub id: String,
+    /// Where it listens.
+    pub addresses: Vec<chordial::libp2p::Multiaddr>,
+    /// Where it serves HTTP.
+    pub http: Option<SocketAddr>,
+    /// A ticket to its ring.
+    pub ticket: String,
+    /// Whether it has taken its place.
+    pub joined: bool,
+}
+
+impl Card {
+    /// Opens and locks the card at `path`. While the file is held, its process counts as alive.
+    pub fn claim(path: &Path) -> io::Result<File> {
+        let file =
+            File::options().write(true).create(true).truncate(false).mode(0o600).open(path)?;
+        file.lock()?;
+        file.set_len(0)?;
+        Ok(file)
+    }
+
+    /// Adds this card to a claimed file. The last whole line counts.
+    pub fn write_to(&self, mut file: &File) -> io::Result<()> {
+        file.write_all(format!("{}\n", serde_json::to_string(self)?).as_bytes())
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Mark {
+    #[default]
+    Started,
+    Paused,
+    Stopped,
+    Killed,
+    Left,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Saved {
+    pub spec: PeerSpec,
+    pub mark: Mark,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Peer {
+    pub name: String,
+    stem: PathBuf,
+}
+
+impl Peer {
+    pub fn new(folder: &Path, number: usize) -> Peer {
+        let name = format!("p{number}");
+        Peer { stem: folder.join(&name), name }
+    }
+
+    pub fn file(&self, extension: &str) -> PathBuf {
+        self.stem.with_extension(extension)
+    }
+
+    pub fn exists(&self) -> bool {
+        self.file("spec").exists()
+    }
+
+    pub fn saved(&self) -> Saved {
+        fs::read(self.file("spec"))
+            .ok()
+            .and_then(|bytes| serde_json::from_slice(&bytes).ok())
+            .unwrap_or_default()
+    }
+
+    pub fn save(&self, saved: &Saved) -> io::Result<()> {
+        write_private(&self.file("spec"), &serde_json::to_string(saved)?)
+    }
+
+    pub fn mark(&self, mark: Mark) -> io::Result<()> {
+        self.save(&Saved { mark, ..self.saved() })
+    }
+
+    /// The card of its current or its last process.
+    pub fn card(&self) -> Option<Card> {
+        fs::read_to_string(self.file("card"))
+            .ok()?
+            .lines()
+            .rev()
+            .find_map(|line| serde_json::from_str(line).ok())
+    }
+
+    /// A process id alone could be another program's by now. The lock cannot.
+    pub fn is_alive(&self) -> bool {
+        File::open(self.file("card")).is_ok_and(|card| card.try_lock_shared().is_err())
+    }
+
+    pub fn is_answering(&self) -> bool {
+        self.is_alive() && self.saved().mark != Mark::Paused
+    }
+
+    /// How it stands, as far as files can tell.
+    pub fn state(&self) -> &'static str {
+        match (self.is_alive(), self.saved().mark) {
+            (true, Mark::Paused) => "paused",
+            (true, _) => "running",
+            (false, Mark::Stopped) => "stopped",
+            (false, Mark::Killed) => "killed",
+            (false, Mark::Left) => "left",
+            (false, Mark::Started | Mark::Paused) => "exited",
+        }
+    }
+
+    pub fn wrong_state(&self) -> Error {
+        Error::WrongState { name: self.name.clone(), state: self.state() }
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        if let Some(pid) =
+            self.card().filter(|_| self.is_alive()).and_then(|card| Pid::from_raw(card.pid as i32))
+        {
+            // It can only fail because the process has just exited.
+            let _ = kill_process(pid, signal);
+        }
+    }
+
+    pub async fn exited(&self, patience: Duration) -> Result<()> {
+        let start = Instant::now();
+        while self.is_alive() {
+            if start.elapsed() > patience {
+                return Err(Error::Lingers(self.name.clone()));
+            }
+            tokio::time::sleep(POLL).await;
+        }
+        Ok(())
+    }
+
+    /// Starts `command`, a `chordial node`, as this peer. It exits by itself if its standard input
+    /// closes before a byte has come, so whatever ends us before that leaves nothing behind.
+    pub fn spawn(&self, mut command: Command, memory: bool) -> io::Result<Child> {
+        let Saved { spec, .. } = self.saved();
+        let last_port = self
+            .card()
+            .and_then(|card| card.http)
+            .filter(|&address| TcpListener::bind(address).is_ok());
+        command
+            .args(["--name", &self.name, "--http"])
+            .arg(last_port.map_or("127.0.0.1:0".into(), |a| a.to_string()));
+        if memory {
+            command.arg("--memory");
+        } else {
+            command.arg("--data").arg(&self.stem);
+        }
+        command.args(spec.weight.map(|weight| format!("--weight={weight}")));
+        command.args(spec.zone.iter().map(|zone| format!("--zone={zone}")));
+        command.args(spec.replace.iter().map(|peer| format!("--replace={peer}")));
+        // Its weight may be changed while it runs, and a data folder remembers that.
+        let weight = spec.weight.filter(|_| memory);
+        self.save(&Saved {
+            spec: PeerSpec { weight, zone: spec.zone, replace: None },
+            mark: Mark::Started,
+        })?;
+        let log = File::options().append(true).create(true).open(self.file("log"))?;
+        command
+            .arg("--card")
+            .arg(self.file("card"))
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(log);
+        // Its own group, so that Ctrl-C in this terminal does not reach it.
+        command.process_group(0).spawn()
+    }
+
+    /// Waits until `child` has taken its place.
+    pub async fn joined(&self, child: &mut Child) -> Result<()> {
+        let start = Instant::now();
+        while !self.card().is_some_and(|card| card.joined && Some(card.pid) == child.id()) {
+            if child.try_wait()?.is_some() || start.elapsed() > START_TIMEOUT {
+                let log = fs::read_to_string(self.file("log"))?;
+                let log = log
+                    .lines()
+                    .last()
+                    .unwrap_or("its log is empty")
+                    .trim_start_matches("error: ")
+                    .to_owned();
+                return Err(Error::Start { name: self.name.clone(), log });
+            }
+            tokio::time::sleep(POLL.max(start.elapsed() / 32)).await;
+        }
+        Ok(())
+    }
+
+    pub fn remove_files(&self) {
+        // Any of them may be missing; what cannot be removed shows when the folder is.
+        let _ = fs::remove_dir_all(&self.stem);
+        ["card", "log", "spec"]
+            .into_iter()
+            .for_each(|extension| _ = fs::remove_file(self.file(extension)));
+    }
+}
