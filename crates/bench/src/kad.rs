@@ -78,6 +78,7 @@ impl Kad {
             })?;
         }
 
+        let quorum = Quorum::N(NonZeroUsize::try_from(copies.min(peers - 1))?);
         let (nodes, inboxes): (Vec<_>, Vec<_>) =
             (0..peers).map(|_| mpsc::channel(IN_FLIGHT)).unzip();
         Ok(Kad {
@@ -85,7 +86,7 @@ impl Kad {
             _tasks: swarms
                 .into_iter()
                 .zip(inboxes)
-                .map(|((swarm, _), inbox)| serve(swarm, inbox))
+                .map(|((swarm, _), inbox)| serve(swarm, inbox, quorum))
                 .collect(),
         })
     }
@@ -96,14 +97,18 @@ impl Kad {
     }
 }
 
-async fn serve(mut swarm: Swarm<kad::Behaviour<MemoryStore>>, mut inbox: mpsc::Receiver<Request>) {
+async fn serve(
+    mut swarm: Swarm<kad::Behaviour<MemoryStore>>,
+    mut inbox: mpsc::Receiver<Request>,
+    quorum: Quorum,
+) {
     let mut open = HashMap::new();
     loop {
         tokio::select! {
             Some((op, number, reply)) = inbox.recv() => {
                 let query = match op {
                     Op::Get => swarm.behaviour_mut().get_record(RecordKey::new(&key(number))),
-                    Op::Put => swarm.behaviour_mut().put_record(record(number), Quorum::All).expect("the store has no limit"),
+                    Op::Put => swarm.behaviour_mut().put_record(record(number), quorum).expect("the store has no limit"),
                 };
                 open.insert(query, (number, reply));
             }

@@ -148,9 +148,9 @@ impl Builder {
 
     /// Starts the node, and returns once it listens. It joins in the background: see [`Node::joined`].
     pub async fn launch(self) -> Result<Node> {
-        let opened = self.open()?;
+        let mut opened = self.open()?;
         let (keypair, stored) = (opened.identity.keypair()?, opened.identity.listen.clone());
-        let (node, behaviour, mut tasks) = self.assemble(opened, keypair.public().to_peer_id())?;
+        let (node, behaviour) = self.assemble(&mut opened, keypair.public().to_peer_id())?;
         let shared = node.shared().clone();
         let mut swarm = OwnSwarm::new(keypair, behaviour)?;
         let mut bound = Vec::new();
@@ -170,16 +170,15 @@ impl Builder {
             engine.identity.listen = bound;
             engine.save_identity();
         });
-        tasks.spawn(swarm.run(shared));
-        Ok(self.run(node, tasks))
+        Ok(self.run(node, opened, JoinSet::from_iter([swarm.run(shared)])))
     }
 
     /// Makes the node for a swarm of your own, which has `keypair` and does its own listening.
     /// Add the behaviour to the swarm and run that; then wait for [`Node::joined`].
     pub fn attach(self, keypair: &Keypair) -> Result<(Node, Behaviour)> {
-        let (node, behaviour, tasks) =
-            self.assemble(self.open()?, keypair.public().to_peer_id())?;
-        Ok((self.run(node, tasks), behaviour))
+        let mut opened = self.open()?;
+        let (node, behaviour) = self.assemble(&mut opened, keypair.public().to_peer_id())?;
+        Ok((self.run(node, opened, JoinSet::new()), behaviour))
     }
 
     fn open(&self) -> Result<Opened> {
@@ -251,22 +250,21 @@ impl Builder {
         Ok(stored)
     }
 
-    fn assemble(&self, opened: Opened, id: PeerId) -> Result<(Node, Behaviour, JoinSet<()>)> {
-        let Opened { identity, founds, rows, .. } = opened;
+    fn assemble(&self, opened: &mut Opened, id: PeerId) -> Result<(Node, Behaviour)> {
+        let (identity, rows) = (opened.identity.clone(), std::mem::take(&mut opened.rows));
         let others =
             |slot| matches!(slot, Slot::Transport(row) if row != IDENTITY_ROW).then_some(());
         let contacts: Vec<((), Contact)> = rows.select(others).map_err(damaged)?;
         let (me, now) = (identity.contact(id), clock::now());
         #[allow(unused_mut, reason = "only with the disk feature")]
-        let (mut config, mut tasks) =
-            (Config::new(me.peer, identity.ticket.settings(), rand::random()), JoinSet::new());
+        let mut config = Config::new(me.peer, identity.ticket.settings(), rand::random());
         #[cfg(feature = "disk")]
         if let Some(folder) = &opened.folder {
             config.disk = Some((folder.reader(), rows));
         }
         let mut core = Core::new(config, now).map_err(damaged)?;
         core.set_capacity(self.capacity);
-        if founds {
+        if opened.founds {
             core.found(now, self.weight.unwrap_or(1.0));
         }
         let role = match core.has_place() {
@@ -276,16 +274,8 @@ impl Builder {
         };
         let contacts = contacts.into_iter().map(|(_, contact)| contact).collect();
         let shared = Shared::new(Engine::new(core, identity, me, contacts, role, now));
-        #[cfg(feature = "disk")]
-        if let Some(folder) = opened.folder {
-            let (shared, capacity, (done, finished)) =
-                (shared.clone(), self.capacity, tokio::sync::oneshot::channel::<()>());
-            // Not tokio's blocking pool: a runtime that shuts down would wait for this thread.
-            std::thread::spawn(move || (folder.serve(&shared, capacity), drop(shared), drop(done)));
-            tasks.spawn(async move { _ = finished.await });
-        }
         let node = Node::new(shared.clone(), self.client, self.folder.is_some());
-        Ok((node, Behaviour::new(shared, self.announce.clone()), tasks))
+        Ok((node, Behaviour::new(shared, self.announce.clone())))
     }
 
     fn addresses(&self, ticket: &Ticket, stored: &[Multiaddr]) -> Vec<Multiaddr> {
@@ -302,8 +292,14 @@ impl Builder {
         }
     }
 
-    fn run(self, node: Node, mut tasks: JoinSet<()>) -> Node {
+    /// Nothing is written before this, so a start that fails leaves a new folder unused.
+    #[cfg_attr(not(feature = "disk"), expect(unused_variables))]
+    fn run(self, node: Node, opened: Opened, mut tasks: JoinSet<()>) -> Node {
         let (shared, inner) = (node.shared().clone(), node.detached());
+        #[cfg(feature = "disk")]
+        if let Some(folder) = opened.folder {
+            tasks.spawn(folder.spawn(shared.clone(), self.capacity));
+        }
         tasks.spawn(shared.clone().keep_time());
         tasks.spawn(async move {
             let entered = tokio::time::timeout(self.join_timeout, self.enter(&inner)).await;

@@ -85,17 +85,32 @@ impl Folder {
         Box::new(Reader(self.keyspace.clone()))
     }
 
+    /// Serves the node on a thread of its own, and returns what waits for that to end.
+    pub fn spawn(self, shared: Arc<Shared>, capacity: u64) -> impl Future<Output = ()> {
+        let (done, finished) = tokio::sync::oneshot::channel();
+        // Not in tokio's blocking pool: a runtime that shuts down would wait for it for ever.
+        std::thread::spawn(move || {
+            self.serve(&shared, capacity);
+            done.send(())
+        });
+        async { finished.await.expect("the disk thread panicked") }
+    }
+
     /// Writes the core's batches until the node ends. Each sync covers all that came in during the last.
-    pub fn serve(mut self, shared: &Arc<Shared>, capacity: u64) {
-        let (mut upkeep, mut ticket) = (Instant::now(), None);
+    fn serve(mut self, shared: &Shared, capacity: u64) {
+        let (mut due, mut ticket, mut measured_at) = (Instant::now(), None, None);
         while let Some(batch) = shared.next_batch(UPKEEP_PERIOD) {
             let mut result = batch.map_or(Ok(()), |batch| {
                 self.write(batch)?;
                 shared.with(|engine, now| engine.core.on_synced(now));
                 Ok(())
             });
-            if result.is_ok() && (upkeep <= Instant::now() || ticket.is_none()) {
-                upkeep = Instant::now() + UPKEEP_PERIOD;
+            if result.is_ok() && due <= Instant::now() {
+                due = Instant::now() + UPKEEP_PERIOD;
+                if measured_at.replace(self.batches) != Some(self.batches) {
+                    let used = disk_use(&self.path);
+                    shared.with(|engine, _| engine.core.set_disk_use(used));
+                }
                 result = self.keep_up(shared, capacity, &mut ticket);
             }
             if let Err(error) = result {
@@ -127,14 +142,12 @@ impl Folder {
         saved: &mut Option<Ticket>,
     ) -> fjall::Result<()> {
         let space = rustix::fs::statvfs(&self.path).map_err(io::Error::from)?;
-        let used = disk_use(&self.path);
         let ticket = shared.with(|engine, _| {
             engine.core.set_capacity(if space.f_bavail * space.f_frsize < RESERVE {
                 0
             } else {
                 capacity
             });
-            engine.core.set_disk_use(used);
             engine.ticket()
         });
         if saved.as_ref() != Some(&ticket) {

@@ -60,6 +60,9 @@ fn block_on(command: impl Future<Output = Result<()>>) -> Result<()> {
         rustix::process::Resource::Nofile,
         rustix::process::Rlimit { current: limit.maximum, ..limit },
     );
+    // The allocator's huge pages suit the simulator, but would make a small peer five times larger.
+    #[cfg(target_os = "linux")]
+    let _ = rustix::thread::disable_transparent_huge_pages(true);
     let runtime = tokio::runtime::Runtime::new()?;
     let result = runtime.block_on(command);
     // Dropping it would wait for a read of standard input.

@@ -9,6 +9,7 @@ use std::{
     time::Duration,
 };
 
+use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -20,7 +21,7 @@ use crate::{
 /// How long a probed peer may stay silent.
 pub(crate) const SUSPECT_AFTER: Duration = ms(2000);
 const PING_AGAIN: Duration = ms(400);
-const ROTATION_STEP: Duration = ms(250);
+const ROTATION_STEP: Duration = PING_AGAIN;
 const SHORTEST_ROTATION: Duration = ms(1000);
 /// A timer that fires this late shows that we, not the others, were stalled.
 const OWN_STALL: Duration = ms(400);
@@ -35,9 +36,16 @@ pub(crate) struct Standing {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Message {
-    Ping(Standing),
-    /// The sender's standing, and the serial of the ping that it answers.
-    Pong(Standing, u64),
+    Ping {
+        standing: Standing,
+        sent: Time,
+    },
+    /// With the serial and the time of the ping that it answers.
+    Pong {
+        standing: Standing,
+        serial: u64,
+        echo: Time,
+    },
 }
 
 #[derive(Default)]
@@ -58,7 +66,7 @@ impl Health {
 
 pub(crate) struct Liveness {
     own: Standing,
-    peers: BTreeMap<Peer, Health>,
+    peers: HashMap<Peer, Health>,
     /// Peers that owe us an answer, and since when.
     probing: BTreeMap<Peer, Time>,
     /// Peers that have yet to confirm our latest standing.
@@ -77,7 +85,7 @@ impl Liveness {
         alarm.set(now);
         Liveness {
             own: Standing { serial: u64::from(boot) << 32, presence: Presence::Present },
-            peers: BTreeMap::new(),
+            peers: HashMap::default(),
             probing: BTreeMap::new(),
             uninformed: BTreeSet::new(),
             rotation: Vec::new(),
@@ -108,12 +116,12 @@ impl Liveness {
         self.peers.get(&peer)?.absent_since
     }
 
-    /// Whether `peer` has shown signs of life just now. If not, it is asked for one.
-    pub fn has_just_spoken(&mut self, io: &mut Io, peer: Peer) -> bool {
-        let heard = self.peers.get(&peer).map_or(Time::ZERO, |health| health.heard);
-        let spoke = peer == io.me || heard > Time::ZERO && io.now - heard <= PING_AGAIN;
-        if !spoke {
-            self.probe(io, peer);
+    /// Whether `peer` has shown a sign of life after `time`. If not, it is asked for one.
+    pub fn has_spoken_since(&mut self, io: &mut Io, peer: Peer, time: Time) -> bool {
+        let Health { heard, pinged, .. } = *self.peers.entry(peer).or_default();
+        let spoke = peer == io.me || heard > time;
+        if !spoke && (pinged < time || io.now - pinged >= PING_AGAIN) {
+            self.ping(io, peer);
         }
         spoke
     }
@@ -146,6 +154,7 @@ impl Liveness {
     }
 
     /// Tells everyone that we know of a change in our plans.
+    #[expect(clippy::disallowed_methods, reason = "the peers are put in order")]
     pub fn announce(&mut self, io: &mut Io, presence: Presence) {
         self.own = Standing { serial: self.own.serial + 1, presence };
         // To itself a peer is never down.
@@ -202,20 +211,24 @@ impl Liveness {
             self.probing.entry(peer).or_insert(io.now);
             self.alarm.set(io.now + PING_AGAIN);
         }
-        io.send(peer, Message::Ping(self.own));
+        io.send(peer, Message::Ping { standing: self.own, sent: io.now });
     }
 
-    pub fn on_message(&mut self, io: &mut Io, from: Peer, message: Message) {
-        let standing = match message {
-            Message::Ping(standing) => {
-                io.send(from, Message::Pong(self.own, standing.serial));
-                standing
+    /// Returns the round-trip time, if the message shows it.
+    pub fn on_message(&mut self, io: &mut Io, from: Peer, message: Message) -> Option<Duration> {
+        let (standing, round_trip) = match message {
+            Message::Ping { standing, sent } => {
+                io.send(
+                    from,
+                    Message::Pong { standing: self.own, serial: standing.serial, echo: sent },
+                );
+                (standing, None)
             }
-            Message::Pong(standing, serial) => {
+            Message::Pong { standing, serial, echo } => {
                 if serial == self.own.serial {
                     self.uninformed.remove(&from);
                 }
-                standing
+                (standing, Some(io.now - echo))
             }
         };
         self.update(from, io.now, |health| {
@@ -223,6 +236,7 @@ impl Liveness {
                 health.standing = standing;
             }
         });
+        round_trip
     }
 
     /// `watched` names the peers whose failure would matter to this one.

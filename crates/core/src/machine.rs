@@ -428,7 +428,11 @@ impl Core {
             Body::Requests(message) => self.requests.on_message(io, liveness, from, message),
             Body::Ranges(message) => self.ranges.on_message(env!(self), from, message),
             Body::Overlay(message) => self.overlay.on_message(io, liveness, from, message),
-            Body::Liveness(message) => liveness.on_message(io, from, message),
+            Body::Liveness(message) => {
+                if let Some(time) = liveness.on_message(io, from, message) {
+                    self.overlay.on_round_trip(from, time);
+                }
+            }
             Body::Control(control::Message::Answer(id, answer)) => {
                 self.queries.on_answer(io, id, answer)
             }
@@ -505,7 +509,9 @@ impl Core {
                 break;
             }
         }
-        if self.overlay.take_placements_changed() {
+        let ranges_care =
+            self.ranges.views().next().is_some() || self.io.settings.forget_after.is_some();
+        if ranges_care && self.overlay.take_placements_changed() {
             self.placements.set(self.io.now + PLACEMENT_DELAY);
         }
     }
@@ -561,7 +567,11 @@ impl Core {
         let me = self.io.me;
         let ties = Ties {
             holds_a_range: self.ranges.views().next().is_some(),
-            votes_in_a_view: self.ranges.views().any(|view| view.voters.contains(&me)),
+            is_needed: self.ranges.views().any(|view| {
+                view.replicas.contains(&me)
+                    || view.voters.contains(&me)
+                        && view.is_blocked(|peer| !self.liveness.is_staying(peer))
+            }),
             has_neighbours: !self.overlay.neighbours().is_empty(),
             all_is_answered: self.liveness.all_informed()
                 && self.requests.is_idle()

@@ -42,7 +42,8 @@ pub(crate) enum Phase {
 /// What the rest of the core has to say about whether it can go.
 pub(crate) struct Ties {
     pub holds_a_range: bool,
-    pub votes_in_a_view: bool,
+    /// It is a replica, or a voter without which some view is blocked.
+    pub is_needed: bool,
     pub has_neighbours: bool,
     pub all_is_answered: bool,
 }
@@ -89,7 +90,7 @@ impl Membership {
                 (Phase::Outside, Step::Return(profile))
             }
             Phase::Stopping { until }
-                if !ties.votes_in_a_view || !ties.has_neighbours || now >= *until =>
+                if !ties.is_needed || !ties.has_neighbours || now >= *until =>
             {
                 (goodbye, Step::Announce(Presence::Stopped))
             }

@@ -14,8 +14,6 @@ pub struct Peer {
 }
 
 impl Peer {
-    pub(crate) const MIN: Peer = Peer::new(0, Zone::NONE);
-
     /// The peer with this random number, which no other incarnation may share.
     pub const fn new(incarnation: u64, zone: Zone) -> Peer {
         Peer { incarnation, zone }

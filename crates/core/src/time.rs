@@ -23,6 +23,14 @@ impl ops::Add<Duration> for Time {
     }
 }
 
+impl ops::Sub<Duration> for Time {
+    type Output = Time;
+
+    fn sub(self, duration: Duration) -> Time {
+        Time::ZERO + (self - Time::ZERO).saturating_sub(duration)
+    }
+}
+
 /// The time since `earlier`, or zero if that is in fact later.
 impl ops::Sub for Time {
     type Output = Duration;

@@ -12,7 +12,7 @@ use tokio::sync::watch;
 
 use self::waiters::Waiters;
 pub(crate) use self::{
-    shared::Shared,
+    shared::{EndOnDrop, Shared},
     waiters::{Ended, Owned, Waiter},
 };
 use crate::{

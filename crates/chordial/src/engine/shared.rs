@@ -19,6 +19,15 @@ pub(crate) struct Shared {
     batch_ready: Condvar,
 }
 
+/// Ends a node abruptly when it is dropped.
+pub(crate) struct EndOnDrop(pub Arc<Shared>);
+
+impl Drop for EndOnDrop {
+    fn drop(&mut self) {
+        self.0.with(|engine, _| engine.end(Err(crate::Error::Stopped)));
+    }
+}
+
 impl Shared {
     pub fn new(engine: Engine) -> Arc<Shared> {
         Arc::new(Shared {
@@ -36,8 +45,9 @@ impl Shared {
         let now = clock::now();
         let result = input(&mut engine, now);
         engine.flush(now);
-        let (deadline, disk_has_work) =
-            (engine.core.deadline(), engine.core.has_batch() || engine.has_ended());
+        // A node that has ended has a last wake-up for its timer and its disk thread.
+        let deadline = if engine.has_ended() { Time::ZERO } else { engine.core.deadline() };
+        let disk_has_work = engine.core.has_batch() || engine.has_ended();
         let rearm = deadline < engine.armed;
         engine.armed = engine.armed.min(deadline);
         let wakers = std::mem::take(&mut engine.links.wakers);
@@ -69,9 +79,14 @@ impl Shared {
         let _ = self.status.clone().wait_for(|status| *status == Status::Ended).await;
     }
 
-    pub async fn keep_time(self: Arc<Shared>) {
-        while let Some(wait) = self.tick() {
-            let _ = tokio::time::timeout(wait, self.earlier_deadline.notified()).await;
+    /// The node ends with this future, so a runtime that shuts down takes the disk thread along.
+    pub fn keep_time(self: Arc<Shared>) -> impl Future<Output = ()> {
+        let shared = EndOnDrop(self);
+        async move {
+            while let Some(wait) = shared.0.tick() {
+                let _ = tokio::time::timeout(wait, shared.0.earlier_deadline.notified()).await;
+            }
+            drop(shared);
         }
     }
 

@@ -17,7 +17,10 @@ use libp2p::{
 };
 
 use super::{Dial, handler::Handler};
-use crate::{engine::Shared, member::is_loopback};
+use crate::{
+    engine::{EndOnDrop, Shared},
+    member::is_loopback,
+};
 
 /// Chordial as a [`NetworkBehaviour`], for a swarm of your own. [`Builder::attach`] makes one.
 ///
@@ -28,6 +31,7 @@ use crate::{engine::Shared, member::is_loopback};
 /// [`Node`]: crate::Node
 pub struct Behaviour {
     shared: Arc<Shared>,
+    _ends_the_node: EndOnDrop,
     dials: HashMap<ConnectionId, Dial>,
     listening: Vec<Multiaddr>,
     /// If there are any, peers are told only these.
@@ -36,7 +40,13 @@ pub struct Behaviour {
 
 impl Behaviour {
     pub(crate) fn new(shared: Arc<Shared>, announced: Vec<Multiaddr>) -> Behaviour {
-        Behaviour { shared, dials: HashMap::new(), listening: Vec::new(), announced }
+        Behaviour {
+            _ends_the_node: EndOnDrop(shared.clone()),
+            shared,
+            dials: HashMap::new(),
+            listening: Vec::new(),
+            announced,
+        }
     }
 
     fn publish_addresses(&self) {
@@ -124,11 +134,5 @@ impl NetworkBehaviour for Behaviour {
         };
         self.dials.insert(opts.connection_id(), dial);
         Poll::Ready(ToSwarm::Dial { opts })
-    }
-}
-
-impl Drop for Behaviour {
-    fn drop(&mut self) {
-        self.shared.with(|engine, _| engine.end(Err(crate::Error::Stopped)));
     }
 }

@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::Position;
@@ -39,7 +40,14 @@ pub(super) struct Sample {
 }
 
 impl Sample {
-    pub fn new(me: Peer, replicas: usize, ring: BTreeSet<Position>, candidates: Vec<Id>) -> Sample {
+    pub fn new(
+        me: Peer,
+        replicas: usize,
+        ring: BTreeSet<Position>,
+        mut candidates: Vec<Id>,
+    ) -> Sample {
+        // They were found in about the order of their ids; their low bits are in no order.
+        candidates.sort_by_key(|&id| u128::from(id) as u64);
         Sample {
             me,
             replicas,
@@ -61,6 +69,10 @@ impl Sample {
     pub fn choose(mut self, own: Load, count: usize, moves: usize) -> Vec<Id> {
         self.loads.insert(self.me, own);
         let held = self.own().count();
+        // Until there are more peers than replicas, each stores everything wherever it sits.
+        if held == 0 && self.loads.len() <= self.replicas {
+            return self.candidates.into_iter().take(count).sorted().collect();
+        }
         for left in (0..count.saturating_sub(held)).rev() {
             // Leave room for the positions still to come, or the first would take it all.
             let reserved = self.fair_share() * left as f64 / count as f64;
@@ -136,7 +148,11 @@ impl Sample {
         let (index, length) = (self.index(id), self.ring.len());
         let mut effect = vec![(self.me, 0.0)];
         let mut upto = id;
-        for back in 0..length.min(ZONED_REACH.max(3 * self.replicas)) {
+        for back in 0..length.min(if self.me.zone() == Zone::NONE {
+            8 * self.replicas
+        } else {
+            ZONED_REACH
+        }) {
             let first = index + length - back;
             let after = self.ring[(first - 1) % length].id;
             let peers = self.peers_from(first);

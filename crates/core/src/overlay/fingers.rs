@@ -97,7 +97,7 @@ impl Fingers {
 
     fn aim(&mut self, cx: &mut Cx) {
         self.scale = cx.table.list_turns();
-        let offsets = offsets(&cx.io.settings, self.scale, cx.table.peers().count());
+        let offsets = offsets(&cx.io.settings, self.scale, cx.table.peer_count());
         let mut old = std::mem::take(&mut self.by_target);
         for home in cx.table.homes() {
             for &offset in &offsets {

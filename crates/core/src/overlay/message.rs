@@ -34,6 +34,7 @@ pub(crate) enum Message {
     Declined(u64),
     Found(u64, Box<Found>),
     AskTurn,
+    QueueAt(Peer),
     Turn,
     TurnDone,
     Weigh,
@@ -45,6 +46,7 @@ impl Message {
         match self {
             Message::Neighbours { positions, .. } => positions.iter().for_each(|p| visit(p.peer)),
             Message::Lookup(_, lookup) => visit(lookup.reply_to),
+            Message::QueueAt(gate) => visit(*gate),
             Message::Found(_, found) => found.mentions(visit),
             _ => {}
         }

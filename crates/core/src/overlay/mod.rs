@@ -9,6 +9,7 @@ mod fingers;
 mod lookup;
 mod message;
 mod placing;
+mod positions;
 mod route;
 mod stabilize;
 mod table;
@@ -17,6 +18,7 @@ mod turns;
 use std::{
     collections::{BTreeSet, VecDeque},
     sync::Arc,
+    time::Duration,
 };
 
 use serde::{Deserialize, Serialize};
@@ -35,8 +37,9 @@ pub use self::{
     fingers::Finger,
     lookup::{Found, Hop},
     placing::Positions,
+    positions::Position,
     route::By,
-    table::{Neighbourhood, Position, Profile},
+    table::{Neighbourhood, Profile},
 };
 pub(crate) use self::{lookup::Asker, message::Message};
 use crate::{
@@ -175,7 +178,7 @@ impl Overlay {
 
     /// The weight with which we are waiting to join, if no member has ever answered.
     pub fn awaited_weight(&self, io: &Io) -> Option<f64> {
-        let unanswered = self.profile(io).is_none() && self.table.peers().next().is_none();
+        let unanswered = self.profile(io).is_none() && self.table.peer_count() == 0;
         self.parts.placing.as_ref()?.awaited_weight().filter(|_| unanswered)
     }
 
@@ -236,6 +239,10 @@ impl Overlay {
         });
     }
 
+    pub fn on_round_trip(&mut self, peer: Peer, time: Duration) {
+        self.table.set_round_trip(peer, Some(time));
+    }
+
     pub fn on_peer_changed(&mut self, io: &mut Io, liveness: &mut Liveness, peer: Peer) {
         self.run(io, liveness, |parts, cx| parts.on_peer_changed(cx, peer));
     }
@@ -291,7 +298,11 @@ impl Overlay {
     /// Everyone that we may yet send to, ways into the ring first.
     pub fn known_peers(&self) -> impl Iterator<Item = Peer> {
         let contacts = &self.parts.contacts;
-        self.table.peers().chain(contacts.entries()).chain(contacts.lost().map(|&(peer, _)| peer))
+        self.table
+            .peers()
+            .into_iter()
+            .chain(contacts.entries())
+            .chain(contacts.lost().map(|&(peer, _)| peer))
     }
 
     pub fn state(&self, io: &Io, with_fingers: bool) -> RoutingState {
@@ -300,7 +311,7 @@ impl Overlay {
             placing: self.parts.placing.is_some(),
             neighbourhoods: self.table.homes().to_vec(),
             fingers: self.parts.fingers.iter().copied().filter(|_| with_fingers).collect(),
-            known_peers: self.table.peers().count(),
+            known_peers: self.table.peer_count(),
             lookups_by_hops: self.parts.lookups.by_hops,
             lost: self.parts.contacts.lost().cloned().collect(),
         }
@@ -335,7 +346,7 @@ impl Parts {
             }
             Message::Stabilize { at } => self.stabilizer.on_stabilize(cx, from, at),
             Message::Neighbours { at, positions } => {
-                self.stabilizer.on_neighbours(cx, from, at, &positions);
+                self.stabilizer.on_neighbours(cx, from, at, positions);
             }
             Message::Doubt(peer) if cx.table.profile(peer).is_some() => {
                 cx.liveness.probe(cx.io, peer)
@@ -354,7 +365,10 @@ impl Parts {
             Message::Declined(nonce) => self.lookups.on_declined(cx, routes, from, nonce),
             Message::Found(nonce, found) => self.lookups.on_found(cx, &self.fingers, nonce, found),
             Message::AskTurn => self.turns.on_ask(cx.io, from),
-            Message::TurnDone => self.turns.on_done(cx.io, from),
+            Message::QueueAt(gate) => {
+                self.placing.iter_mut().for_each(|p| p.on_queue_moved(gate, cx.io.now))
+            }
+            Message::TurnDone => self.turns.on_done(from),
             Message::Turn => match &mut self.placing {
                 Some(placing) => placing.on_turn(cx, from),
                 None => cx.io.send(from, Message::TurnDone),
@@ -401,7 +415,7 @@ impl Parts {
             _ => {}
         }
         self.stabilizer.end_greeting(peer);
-        self.turns.on_done(cx.io, peer);
+        self.turns.on_done(peer);
         self.fingers.on_peer_gone(cx.table, peer, cx.io.now);
         if cx.liveness.is_down(peer) {
             let routes = Routes { fingers: &self.fingers, contacts: &self.contacts };
@@ -411,7 +425,7 @@ impl Parts {
 
     fn on_timeout(&mut self, cx: &mut Cx) {
         self.stabilizer.on_timeout(cx);
-        self.turns.on_timeout(cx.io);
+        self.turns.on_timeout(cx.io.now);
         self.lookups.on_timeout(cx, Routes { fingers: &self.fingers, contacts: &self.contacts });
         for target in self.fingers.on_timeout(cx) {
             self.look_up(cx, Purpose::Finger, target, None, false);
@@ -431,6 +445,11 @@ impl Parts {
             if self.lookups.finished.is_empty() {
                 break;
             }
+        }
+        if self.turns.is_due() && !self.placing.as_ref().is_some_and(Placing::is_announcing) {
+            let owns_zero =
+                cx.table.clockwise(Id::MIN).next().map_or(cx.io.me, |position| position.peer);
+            self.turns.advance(cx.io, owns_zero);
         }
         if !cx.table.changes.is_empty() {
             for (id, change) in std::mem::take(&mut cx.table.changes) {
@@ -489,7 +508,7 @@ impl Parts {
         // Those around positions that we give up must hear of it too.
         let lost = self.contacts.lost().map(|&(peer, _)| peer).filter(|&p| !cx.liveness.is_down(p));
         let audience: BTreeSet<Peer> =
-            cx.table.peers().chain(lost).chain(profile.replaces).collect();
+            cx.table.peers().into_iter().chain(lost).chain(profile.replaces).collect();
         cx.table.insert(cx.io.me, profile.clone());
         cx.table.set_homes(&profile.positions.iter().copied().collect());
         audience.into_iter().for_each(|peer| self.stabilizer.greet(cx, peer));

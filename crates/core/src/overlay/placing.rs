@@ -150,6 +150,17 @@ impl Placing {
         }
     }
 
+    /// Whether our turn is nearly over, but our neighbours may not know our positions yet.
+    pub fn is_announcing(&self) -> bool {
+        matches!(self.stage, Stage::Announcing)
+    }
+
+    pub fn on_queue_moved(&mut self, to: Peer, now: Time) {
+        if let Stage::Queued { gate, .. } = &mut self.stage {
+            (*gate, self.deadline) = (Some(to), now);
+        }
+    }
+
     pub fn on_turn(&mut self, cx: &mut Cx, from: Peer) {
         if let Stage::Queued { wish, .. } = self.stage {
             self.turn_from = Some(from);
@@ -229,7 +240,7 @@ impl Placing {
             }
             Stage::Meeting { profile, publish_by } => {
                 let met = self.wanted.is_empty() && !stabilizer.is_greeting();
-                let alone = cx.table.peers().next().is_none() && !cx.is_member();
+                let alone = cx.table.peer_count() == 0 && !cx.is_member();
                 if met && !alone || self.alarm.reached(publish_by, now) {
                     self.wanted.clear();
                     return Progress::Publish(profile);

@@ -77,7 +77,7 @@ impl Stabilizer {
         cx.io.send(from, Message::Neighbours { at, positions });
     }
 
-    pub fn on_neighbours(&mut self, cx: &mut Cx, from: Peer, at: Id, positions: &[Position]) {
+    pub fn on_neighbours(&mut self, cx: &mut Cx, from: Peer, at: Id, mut positions: Vec<Position>) {
         // It may have moved or dropped out since it told us where it sits.
         let answered_as_expected = cx.table.home(at).is_none_or(|home| {
             home.positions().all(|listed| listed.peer != from || positions.contains(&listed))
@@ -85,10 +85,12 @@ impl Stabilizer {
         if !answered_as_expected {
             self.meet(cx, from);
         }
+        let listed = cx.table.home(at).into_iter().flat_map(|home| home.positions());
+        listed.for_each(|listed| positions.retain(|&position| position != listed));
         for position in positions.iter().filter(|p| cx.liveness.is_down(p.peer)) {
             cx.io.send(from, Message::Doubt(position.peer));
         }
-        let news = self.consider(cx, positions);
+        let news = self.consider(cx, &positions);
         let Some(round) = self.rounds.get_mut(&at) else { return };
         round.unanswered.retain(|&peer| peer != from);
         if news {

@@ -13,21 +13,13 @@ use std::{
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
+use super::positions::{Position, PositionSet};
 use crate::{Id, Peer, Placement, Sector, Settings, Zone, id::turns, placement};
 
 /// The most successors that are kept only for their zone.
 const MAX_BEYOND: usize = 12;
 /// The most positions to each side that a lookup's answer describes.
 const MAX_WINDOW: usize = 24;
-
-/// A point on the ring and the peer that sits there.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Position {
-    /// The point.
-    pub id: Id,
-    /// The peer.
-    pub peer: Peer,
-}
 
 /// A member's claim on the ring.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -52,18 +44,15 @@ pub struct Neighbourhood {
     pub successors: Vec<Position>,
     /// Further successors, from zones of which the list has too few for a set of voters.
     pub beyond: Vec<Position>,
+    /// How far back and ahead the lists go, with every position in between known. Nothing if they
+    /// are short, and so hold every peer.
+    #[serde(skip)]
+    reach: Option<(u128, u128)>,
 }
 
 impl Neighbourhood {
     pub(crate) fn positions(&self) -> impl Iterator<Item = Position> {
         self.predecessors.iter().chain(&self.successors).chain(&self.beyond).copied()
-    }
-
-    /// The ids between the ends of the two lists, where every position is known.
-    fn reach(&self, list_length: usize) -> Option<(u128, u128)> {
-        let (back, ahead) =
-            (self.predecessors.get(list_length - 1)?, self.successors.get(list_length - 1)?);
-        Some((back.id.clockwise_to(self.id), self.id.clockwise_to(ahead.id)))
     }
 }
 
@@ -87,8 +76,10 @@ pub(super) struct Table {
     me: Peer,
     settings: Settings,
     /// The positions of all known peers, and our own once they are published.
-    positions: BTreeSet<Position>,
-    peers: BTreeMap<Peer, Known>,
+    positions: PositionSet,
+    peers: HashMap<Peer, Known>,
+    /// How many of those peers each zone has.
+    zones: BTreeMap<Zone, usize>,
     uses: HashMap<Peer, u32>,
     /// Replaced peers, each with its replacement.
     replaced: HashMap<Peer, Peer>,
@@ -103,8 +94,9 @@ impl Table {
         Table {
             me,
             settings,
-            positions: BTreeSet::new(),
-            peers: BTreeMap::new(),
+            positions: PositionSet::new(),
+            peers: HashMap::default(),
+            zones: BTreeMap::new(),
             uses: HashMap::default(),
             replaced: HashMap::default(),
             homes: Vec::new(),
@@ -115,14 +107,12 @@ impl Table {
 
     /// All positions once round, starting at `id`.
     pub fn clockwise(&self, id: Id) -> impl Iterator<Item = Position> + Clone {
-        let start = Position { id, peer: Peer::MIN };
-        self.positions.range(start..).chain(self.positions.range(..start)).copied()
+        self.positions.clockwise(id)
     }
 
     /// All positions once round, starting just before `id`.
     pub fn counterclockwise(&self, id: Id) -> impl Iterator<Item = Position> + Clone {
-        let start = Position { id, peer: Peer::MIN };
-        self.positions.range(..start).rev().chain(self.positions.range(start..).rev()).copied()
+        self.positions.clockwise(id).rev()
     }
 
     pub fn homes(&self) -> &[Neighbourhood] {
@@ -134,8 +124,13 @@ impl Table {
     }
 
     /// The other peers in the table.
-    pub fn peers(&self) -> impl Iterator<Item = Peer> {
-        self.peers.keys().copied().filter(|&peer| peer != self.me)
+    #[expect(clippy::disallowed_methods, reason = "they are put in order")]
+    pub fn peers(&self) -> BTreeSet<Peer> {
+        self.peers.keys().copied().filter(|&peer| peer != self.me).collect()
+    }
+
+    pub fn peer_count(&self) -> usize {
+        self.peers.len() - usize::from(self.peers.contains_key(&self.me))
     }
 
     pub fn profile(&self, peer: Peer) -> Option<&Arc<Profile>> {
@@ -143,7 +138,7 @@ impl Table {
     }
 
     pub fn has(&self, position: Position) -> bool {
-        self.positions.contains(&position)
+        self.positions.contains(position)
     }
 
     pub fn round_trip(&self, peer: Peer) -> Option<Duration> {
@@ -156,7 +151,7 @@ impl Table {
 
     /// The mean length of one list as a fraction of the ring, unless the lists hold every peer.
     pub fn list_turns(&self) -> Option<f64> {
-        let reaches = self.homes.iter().map(|home| home.reach(self.settings.successors));
+        let reaches = self.homes.iter().map(|home| home.reach);
         let total: Option<f64> = reaches.map(|r| r.map(|(a, b)| turns(a) + turns(b))).sum();
         total.filter(|&total| total > 0.0).map(|total| total / (2 * self.homes.len()) as f64)
     }
@@ -167,7 +162,7 @@ impl Table {
     }
 
     fn home_reaches(&self, home: &Neighbourhood, id: Id) -> bool {
-        home.reach(self.settings.successors).is_none_or(|(back, ahead)| {
+        home.reach.is_none_or(|(back, ahead)| {
             id.clockwise_to(home.id) < back || home.id.clockwise_to(id) <= ahead
         })
     }
@@ -188,9 +183,9 @@ impl Table {
     /// Whether `position` would change one of our lists.
     pub fn wants(&self, position: Position) -> bool {
         position.peer != self.me
+            && self.homes.iter().any(|home| self.home_wants(home, position))
             && !self.has(position)
             && !self.replaced.contains_key(&position.peer)
-            && self.homes.iter().any(|home| self.home_wants(home, position))
     }
 
     fn is_zoned(&self, peer: Peer) -> bool {
@@ -210,9 +205,7 @@ impl Table {
         let mut beyond = Vec::new();
         if successors.iter().any(|position| self.is_zoned(position.peer)) {
             let mut listed: Vec<Peer> = successors.iter().map(|position| position.peer).collect();
-            let mut zones: Vec<Zone> = self.peers.keys().map(|peer| peer.zone()).collect();
-            zones.sort();
-            zones.dedup();
+            let mut zones: Vec<Zone> = self.zones.keys().copied().collect();
             zones.retain(|&zone| placement::in_zone(&listed, zone) < self.per_zone());
             while !zones.is_empty()
                 && beyond.len() < MAX_BEYOND
@@ -225,12 +218,15 @@ impl Table {
                 }
             }
         }
-        Neighbourhood { id, predecessors: first_distinct(back, length), successors, beyond }
+        let predecessors = first_distinct(back, length);
+        let ends = predecessors.get(length - 1).zip(successors.get(length - 1));
+        let reach = ends.map(|(back, ahead)| (back.id.clockwise_to(id), id.clockwise_to(ahead.id)));
+        Neighbourhood { id, predecessors, successors, beyond, reach }
     }
 
     /// Every position, in both directions, within the lists of our position `home`.
     pub fn window(&self, home: &Neighbourhood) -> Vec<Position> {
-        let (back, ahead) = home.reach(self.settings.successors).unwrap_or((u128::MAX, u128::MAX));
+        let (back, ahead) = home.reach.unwrap_or((u128::MAX, u128::MAX));
         let back =
             self.counterclockwise(home.id).take_while(|p| p.id.clockwise_to(home.id) <= back);
         let ahead = self.clockwise(home.id).take_while(|p| home.id.clockwise_to(p.id) <= ahead);
@@ -292,7 +288,8 @@ impl Table {
         if affected.is_empty() && peer != self.me && !self.uses.contains_key(&peer) {
             return;
         }
-        self.positions.extend(positions());
+        positions().for_each(|position| self.positions.insert(position));
+        *self.zones.entry(peer.zone()).or_default() += 1;
         self.replaced.extend(profile.replaces.map(|replaced| (replaced, peer)));
         self.peers.insert(peer, Known { profile, round_trip: None });
         self.hold(peer);
@@ -314,8 +311,10 @@ impl Table {
         self.set_round_trip(peer, None);
         let Known { profile, .. } = self.peers.remove(&peer)?;
         for &id in &profile.positions {
-            self.positions.remove(&Position { id, peer });
+            self.positions.remove(Position { id, peer });
         }
+        self.zones.entry(peer.zone()).and_modify(|count| *count -= 1);
+        self.zones.retain(|_, count| *count > 0);
         if let Some(replaced) = profile.replaces {
             self.replaced.remove(&replaced);
         }
@@ -324,7 +323,7 @@ impl Table {
 
     fn refresh(&mut self, home: usize, mut change: Change) {
         let new = self.around(self.homes[home].id, self.me);
-        new.positions().for_each(|position| self.hold(position.peer));
+
         let nearest = |home: &Neighbourhood| {
             (home.successors.first().copied(), home.predecessors.first().copied())
         };
@@ -332,8 +331,15 @@ impl Table {
             change = Change::Nearest;
         }
         self.changes.push((new.id, change));
-        let old = std::mem::replace(&mut self.homes[home], new);
-        old.positions().for_each(|position| self.release(position.peer));
+        let mut dropped: Vec<Position> = self.homes[home].positions().collect();
+        for position in new.positions() {
+            match dropped.iter().position(|&old| old == position) {
+                Some(kept) => _ = dropped.swap_remove(kept),
+                None => self.hold(position.peer),
+            }
+        }
+        self.homes[home] = new;
+        dropped.into_iter().for_each(|position| self.release(position.peer));
     }
 
     pub fn set_round_trip(&mut self, peer: Peer, round_trip: Option<Duration>) {

@@ -29,33 +29,41 @@ pub(super) struct Turns {
 impl Turns {
     pub fn on_ask(&mut self, io: &mut Io, peer: Peer) {
         if self.current == Some(peer) {
-            return io.send(peer, Message::Turn);
-        }
-        if let Some((_, asked)) = self.waiting.iter_mut().find(|(waiting, _)| *waiting == peer) {
+            io.send(peer, Message::Turn);
+        } else if let Some((_, asked)) =
+            self.waiting.iter_mut().find(|(waiting, _)| *waiting == peer)
+        {
             *asked = io.now;
         } else if self.waiting.len() < MAX_WAITING {
             self.waiting.push_back((peer, io.now));
         }
-        if self.current.is_none() {
-            self.next(io);
-        }
     }
 
-    pub fn on_done(&mut self, io: &mut Io, peer: Peer) {
+    pub fn on_done(&mut self, peer: Peer) {
         self.waiting.retain(|&(waiting, _)| waiting != peer);
-        if self.current == Some(peer) {
-            self.next(io);
+        self.current.take_if(|current| *current == peer);
+    }
+
+    pub fn on_timeout(&mut self, now: Time) {
+        if self.alarm.rings(now) {
+            self.current = None;
         }
     }
 
-    pub fn on_timeout(&mut self, io: &mut Io) {
-        if self.alarm.rings(io.now) {
-            self.next(io);
-        }
+    /// Whether someone waits, and it is nobody's turn.
+    pub fn is_due(&self) -> bool {
+        self.current.is_none() && !self.waiting.is_empty()
     }
 
-    fn next(&mut self, io: &mut Io) {
+    /// Gives the next its turn, or sends the queue on if another peer now `owns_zero`.
+    pub fn advance(&mut self, io: &mut Io, owns_zero: Peer) {
         self.waiting.retain(|&(_, asked)| io.now - asked < 3 * ASK_AGAIN);
+        if owns_zero != io.me {
+            return self
+                .waiting
+                .drain(..)
+                .for_each(|(peer, _)| io.send(peer, Message::QueueAt(owns_zero)));
+        }
         self.current = self.waiting.pop_front().map(|(peer, _)| peer);
         self.alarm = Alarm::default();
         if let Some(peer) = self.current {

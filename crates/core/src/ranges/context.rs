@@ -123,7 +123,7 @@ impl Throttle {
         self.sent += bytes;
         if let Some(rate) = self.rate {
             // Timers fire late. A little credit for that keeps the rate true.
-            let start = self.free_at.max(Time::ZERO + (now - Time::ZERO).saturating_sub(ms(5)));
+            let start = self.free_at.max(now - ms(5));
             self.free_at = start + Duration::from_secs_f64(bytes as f64 / rate.max(1) as f64);
         }
     }

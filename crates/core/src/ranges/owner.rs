@@ -224,7 +224,7 @@ impl Owner {
         self.service.return_overdue(cx, view);
         let Phase::Draining { until } = self.phase else { return None };
         let mut crew = self.next_crew(cx, view, Feed::is_drained);
-        let viable = plan::is_viable(cx, &crew);
+        let viable = plan::is_viable(cx, view, &crew, until - LONGEST_DRAIN);
         if !self.has_drained(cx, view, grants, until) || !viable && !cx.reached(until) {
             return None;
         }

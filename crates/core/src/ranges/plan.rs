@@ -36,10 +36,10 @@ pub(super) fn wanted(cx: &mut Cx, crew: &Crew, since: Time, peers: &[Peer]) -> O
         away.clear();
     }
 
-    // Where nobody can take a silent voter's place, it keeps it for the repair delay.
+    // Where nobody can take an absent voter's place, it keeps it for the repair delay.
     let answering = peers.len();
     for &voter in &crew.voters {
-        let silent = cx.liveness.is_down(voter) && cx.liveness.presence(voter) == Presence::Present;
+        let silent = cx.liveness.absent_since(voter).is_some();
         if silent && peers.len() + 1 < 2 * answering && is_awaited(cx, voter, since) {
             peers.push(voter);
         }
@@ -64,9 +64,12 @@ fn is_awaited(cx: &mut Cx, peer: Peer, since: Time) -> bool {
 
 /// Whether enough of `crew` has just been heard from to keep the range going. Not being suspected
 /// is too little: a view handed to peers that died a moment ago would be blocked for good.
-pub(super) fn is_viable(cx: &mut Cx, crew: &Crew) -> bool {
+pub(super) fn is_viable(cx: &mut Cx, old: &Crew, crew: &Crew, drain_began: Time) -> bool {
+    // With fewer voters there is less to spare, so only fresh evidence will do.
+    let since =
+        if crew.voters.len() < old.voters.len() { drain_began } else { drain_began - ms(400) };
     let mut spoke = crew.voters.clone();
-    spoke.retain(|&voter| cx.liveness.has_just_spoken(cx.io, voter));
+    spoke.retain(|&voter| cx.liveness.has_spoken_since(cx.io, voter, since));
     let viable = !crew.is_blocked(|peer| !spoke.contains(&peer));
     if !viable {
         cx.alarm.set(cx.io.now + ms(2));
