@@ -112,7 +112,6 @@ impl Core {
         };
         let mut known = core.ranges.peers();
         known.extend(rows.get::<Vec<Peer>>(Slot::Contacts)?.unwrap_or_default());
-        known.remove(&me);
         core.overlay.remember(&mut core.io, &mut core.liveness, known);
         if let Some(profile) = rows.get::<Profile>(Slot::Profile)? {
             core.overlay.rejoin(&mut core.io, &mut core.liveness, profile);
@@ -332,9 +331,7 @@ impl Core {
         self.requests.on_timeout(&mut self.io, &mut self.liveness);
         self.queries.on_timeout(&mut self.io, &mut self.liveness);
         if self.placements.rings(now) {
-            let placements = self.overlay.placements(&self.io);
-            self.ranges.set_placements(env!(self), placements);
-            self.save_contacts();
+            self.pass_placements();
         }
         if self.membership.alarm.rings(now) {
             self.advance_departure();
@@ -539,8 +536,19 @@ impl Core {
             }
             Event::Placed => {}
             Event::Replaced(peer) if peer == self.io.me => _ = self.begin_leave(),
-            Event::Replaced(peer) => self.dismiss(peer),
+            Event::Replaced(peer) if !self.liveness.presence(peer).is_for_good() => {
+                // The ranges must see the replacement first, or they would copy to someone else.
+                self.pass_placements();
+                self.dismiss(peer);
+            }
+            Event::Replaced(_) => {}
         }
+    }
+
+    fn pass_placements(&mut self) {
+        let placements = self.overlay.placements(&self.io);
+        self.ranges.set_placements(env!(self), placements);
+        self.save_contacts();
     }
 
     fn dismiss(&mut self, peer: Peer) {
@@ -586,6 +594,7 @@ impl Core {
             }
             Some(Step::Return(profile)) => {
                 self.liveness.announce(&mut self.io, Presence::Present);
+                self.overlay.remember(&mut self.io, &mut self.liveness, self.ranges.peers());
                 self.overlay.rejoin(&mut self.io, &mut self.liveness, (*profile).clone());
                 self.io.emit(Output::LastPeer);
             }

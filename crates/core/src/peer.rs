@@ -65,3 +65,10 @@ pub enum Presence {
     /// It has done so and is exiting.
     Stopped,
 }
+
+impl Presence {
+    /// Whether the peer is going, or has gone, never to return.
+    pub(crate) fn is_for_good(self) -> bool {
+        matches!(self, Presence::Leaving | Presence::Left)
+    }
+}

@@ -2,7 +2,7 @@
 
 use std::{
     io,
-    net::{IpAddr, TcpListener},
+    net::{IpAddr, TcpListener, UdpSocket},
     sync::Arc,
     time::Duration,
 };
@@ -99,6 +99,15 @@ impl OwnSwarm {
             _ = self.0.by_ref().count() => {}
             () = shared.ended() => {}
         }
+        let udp: Vec<(IpAddr, u16)> = self.0.listeners().filter_map(udp_socket).collect();
+        drop(self);
+        // QUIC keeps its socket until its connections have said goodbye, and gives no sign of that.
+        let released = async {
+            while udp.iter().any(|&socket| UdpSocket::bind(socket).is_err()) {
+                tokio::time::sleep(Duration::from_millis(5)).await;
+            }
+        };
+        let _ = tokio::time::timeout(CONNECT_TIMEOUT, released).await;
     }
 }
 
@@ -108,6 +117,11 @@ fn ip(address: &Multiaddr) -> Option<IpAddr> {
         Protocol::Ip6(ip) => Some(ip.into()),
         _ => None,
     }
+}
+
+fn udp_socket(address: &Multiaddr) -> Option<(IpAddr, u16)> {
+    let Protocol::Udp(port) = address.iter().nth(1)? else { return None };
+    Some((ip(address)?, port))
 }
 
 /// libp2p binds with `SO_REUSEPORT`, under which two nodes would share a port without a word.

@@ -47,13 +47,8 @@ impl Node {
 
     async fn survey(&self, detail: Detail) -> Result<Ring> {
         let mut unasked: Vec<Member> = self.shared().with(|engine, _| {
-            let known =
-                engine.core.known_peers().into_iter().map(|peer| engine.directory.member(peer));
-            let linked =
-                engine.links.members().filter(|member| !member.addresses.is_empty()).cloned();
-            let peers: Vec<_> =
-                linked.chain(engine.core.has_place().then(|| engine.me.clone())).collect();
-            if peers.is_empty() { known.collect() } else { peers }
+            let linked = engine.links.members().chain([&engine.me]);
+            linked.filter(|member| !member.addresses.is_empty()).cloned().collect()
         });
         let mut members: BTreeMap<Peer, Member> =
             unasked.iter().map(|member| (member.peer, member.clone())).collect();

@@ -164,7 +164,8 @@ impl Overlay {
 
     /// Calls on the peers that this one knew before it restarted.
     pub fn remember(&mut self, io: &mut Io, liveness: &mut Liveness, known: BTreeSet<Peer>) {
-        for peer in known {
+        let me = io.me;
+        for peer in known.into_iter().filter(move |&peer| peer != me) {
             self.parts.contacts.add_entry(peer);
             self.parts.contacts.add_lost(peer, None, io.now);
             liveness.ping(io, peer);
@@ -500,6 +501,9 @@ impl Parts {
             Progress::Done => {
                 self.placing = None;
                 self.events.push_back(Event::Placed);
+                // Only now, so that everyone hears of us before they hear that it is leaving.
+                let replaced = cx.table.profile(cx.io.me).and_then(|own| own.replaces);
+                replaced.into_iter().for_each(|peer| self.stabilizer.greet(cx, peer));
             }
         }
     }
@@ -507,8 +511,9 @@ impl Parts {
     fn publish(&mut self, cx: &mut Cx, profile: Arc<Profile>) {
         // Those around positions that we give up must hear of it too.
         let lost = self.contacts.lost().map(|&(peer, _)| peer).filter(|&p| !cx.liveness.is_down(p));
-        let audience: BTreeSet<Peer> =
-            cx.table.peers().into_iter().chain(lost).chain(profile.replaces).collect();
+        let mut audience = cx.table.peers();
+        audience.extend(lost);
+        audience.retain(|&peer| Some(peer) != profile.replaces);
         cx.table.insert(cx.io.me, profile.clone());
         cx.table.set_homes(&profile.positions.iter().copied().collect());
         audience.into_iter().for_each(|peer| self.stabilizer.greet(cx, peer));

@@ -203,14 +203,13 @@ impl Owner {
             self.tend_feeds(cx, view);
             self.inform_voters(cx, view);
         }
+        self.service.lacks_a_replica = view.replicas.iter().any(|&peer| self.is_lost(cx, peer));
         if self.phase == Phase::Starting {
             if cx.reached(grants.inherited_until) && self.journal.start(cx, view) {
                 self.service.start(cx, view);
                 self.phase = Phase::Serving;
                 self.tend_feeds(cx, view);
-            } else if view.replicas[1..].iter().any(|&peer| self.is_lost(cx, peer))
-                && view.blockers(cx.liveness).is_none()
-            {
+            } else if self.service.lacks_a_replica && view.blockers(cx.liveness).is_none() {
                 self.phase = Phase::Retired;
             }
         }

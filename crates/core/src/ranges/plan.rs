@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{Crew, Cx};
-use crate::{Peer, Presence, Time, placement, time::ms};
+use crate::{Peer, Time, placement, time::ms};
 
 /// How long a returning replica has to show up in the overlay.
 const RETURN_GRACE: Duration = ms(3000);
@@ -49,7 +49,7 @@ pub(super) fn wanted(cx: &mut Cx, crew: &Crew, since: Time, peers: &[Peer]) -> O
 }
 
 fn is_awaited(cx: &mut Cx, peer: Peer, since: Time) -> bool {
-    if matches!(cx.liveness.presence(peer), Presence::Leaving | Presence::Left) {
+    if cx.liveness.presence(peer).is_for_good() {
         return false;
     }
     let until = match cx.liveness.absent_since(peer) {
@@ -65,9 +65,9 @@ fn is_awaited(cx: &mut Cx, peer: Peer, since: Time) -> bool {
 /// Whether enough of `crew` has just been heard from to keep the range going. Not being suspected
 /// is too little: a view handed to peers that died a moment ago would be blocked for good.
 pub(super) fn is_viable(cx: &mut Cx, old: &Crew, crew: &Crew, drain_began: Time) -> bool {
-    // With fewer voters there is less to spare, so only fresh evidence will do.
-    let since =
-        if crew.voters.len() < old.voters.len() { drain_began } else { drain_began - ms(400) };
+    // Without us, or with fewer voters, there is less to spare, so only fresh evidence will do.
+    let risky = crew.voters.len() < old.voters.len() || !crew.replicas.contains(&cx.io.me);
+    let since = if risky { drain_began } else { drain_began - ms(400) };
     let mut spoke = crew.voters.clone();
     spoke.retain(|&voter| cx.liveness.has_spoken_since(cx.io, voter, since));
     let viable = !crew.is_blocked(|peer| !spoke.contains(&peer));

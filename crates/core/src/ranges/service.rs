@@ -50,6 +50,8 @@ impl Arrival {
 pub(super) struct Service {
     pub held: VecDeque<Arrival>,
     pub lease: Lease,
+    /// A write taken now could only end as "outcome unknown".
+    pub lacks_a_replica: bool,
     expiries: BTreeSet<(Time, Id)>,
 }
 
@@ -86,7 +88,7 @@ impl Service {
         if let Op::Write(write) = &arrival.request.op
             && write.condition.holds(|| current_version(cx))
         {
-            if !journal.has_room() || !has_enough_copies(cx, view) {
+            if self.lacks_a_replica || !journal.has_room() || !has_enough_copies(cx, view) {
                 return self.hold(cx, view, arrival);
             }
             if write.stored.is_some() && is_full(cx, view, journal) {

@@ -123,14 +123,13 @@ impl Watch {
         let missed = match &self.seen {
             None => Some(false),
             Some(seen) if at < seen.at => return,
-            Some(seen) if cursor == seen.cursor.next() => Some(false),
             // A version is never reused, so a record that is still there has not changed.
             Some(seen)
                 if version == seen.version && (cursor == seen.cursor || version.is_some()) =>
             {
                 None
             }
-            Some(_) => Some(true),
+            Some(seen) => Some(cursor != seen.cursor.next()),
         };
         self.seen = Some(Seen { cursor, at, version });
         if let Some(missed) = missed {

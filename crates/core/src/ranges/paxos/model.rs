@@ -3,7 +3,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use stateright::{Checker, Model, Property};
+use stateright::{Checker, HasDiscoveries, Model, Property};
 
 use super::{Ballot, Proposal, Round, Vote};
 use crate::{Crew, Peer, Roster, Zone};
@@ -161,9 +161,7 @@ fn no_two_rosters_follow_one_view() {
 #[test]
 fn the_model_catches_a_voter_that_forgets_its_promise() {
     let forgetful = |vote: &Vote| Vote { promised: Ballot::default(), ..vote.clone() };
-    ViewChange { restart: forgetful }
-        .checker()
-        .spawn_dfs()
-        .join()
-        .assert_any_discovery("one successor");
+    let checker =
+        ViewChange { restart: forgetful }.checker().finish_when(HasDiscoveries::AnyFailures);
+    checker.spawn_bfs().join().assert_any_discovery("one successor");
 }

@@ -1,0 +1,89 @@
+use chordial::{Refusal, Settings, Ticket};
+
+use super::*;
+
+#[tokio::test]
+async fn a_joiner_waits_for_a_peer_that_is_not_up_yet_and_so_does_its_first_put() {
+    let place = unused_address();
+    let ticket = Ticket::new(Settings::default(), vec![place.clone()]).unwrap();
+    let early = Node::builder().join(ticket.clone()).launch().await.unwrap();
+    let refused = early.with_timeout(Duration::from_millis(200)).put("k", "v").await;
+    assert!(matches!(refused, Err(Error::NoRing { .. })));
+
+    let late = Node::builder().join(ticket.clone()).listen(place).launch().await.unwrap();
+    let client = Node::builder().client(ticket).start().await.unwrap();
+    let (founded, put) = tokio::join!(client.init(), early.put("k", "v").into_future());
+    assert_eq!(founded.unwrap().id, late.member().id);
+    put.unwrap();
+    early.joined().await.unwrap();
+    assert!(matches!(client.init().await, Err(Error::AlreadyFounded)));
+}
+
+#[tokio::test]
+async fn a_ticket_works_with_dead_addresses_in_it_and_without_the_founder() {
+    let mut ring = TestRing::start(3).await.unwrap();
+    fill(ring.node(0), 50).await;
+    let ticket = ring.node(0).ticket();
+    ring.leave(0).await.unwrap();
+    let ticket =
+        ticket.with_addresses([unused_address()].into_iter().chain(ticket.addresses().to_vec()));
+    verify(&Node::builder().join(ticket).start().await.unwrap(), 50).await;
+}
+
+#[tokio::test]
+async fn another_rings_ticket_and_a_wrong_secret_get_their_own_errors() {
+    let (node, other) =
+        (Node::builder().start().await.unwrap(), Node::builder().start().await.unwrap());
+    let foreign = other.ticket().with_addresses(node.member().addresses.clone());
+    let joined = Node::builder().join(foreign).start().await;
+    assert!(matches!(joined, Err(Error::Refused { reason: Refusal::OtherRing, .. })));
+
+    let mut fields = serde_json::to_value(node.ticket()).unwrap();
+    fields["secret"][0] = (fields["secret"][0].as_u64().unwrap() ^ 1).into();
+    let forged: Ticket = serde_json::from_value(fields).unwrap();
+    let joined = Node::builder().client(forged).start().await;
+    assert!(matches!(joined, Err(Error::Refused { reason: Refusal::WrongSecret, .. })));
+    assert_eq!((node.ring().await.unwrap().peers().len(), node.metrics().links), (1, 0));
+}
+
+#[tokio::test]
+async fn a_joiner_that_cannot_be_dialled_is_told_why() {
+    let node = Node::builder().start().await.unwrap();
+    let error =
+        Node::builder().join(node.ticket()).announce(unused_address()).start().await.unwrap_err();
+    assert!(matches!(error, Error::Undialable { .. }) && error.to_string().contains("--announce"));
+}
+
+#[tokio::test]
+async fn a_client_with_no_ring_to_talk_to_fails_and_says_where_it_looked() {
+    let place = unused_address();
+    let ticket = Ticket::new(Settings::default(), vec![place.clone()]).unwrap();
+    assert!(
+        Node::builder()
+            .client(ticket)
+            .start()
+            .await
+            .unwrap_err()
+            .to_string()
+            .contains(&place.to_string())
+    );
+}
+
+#[tokio::test]
+async fn the_last_peer_refuses_to_leave_and_goes_on_serving() {
+    let node = Node::builder().start().await.unwrap();
+    fill(&node, 10).await;
+    assert!(matches!(node.leave().await, Err(Error::LastPeer)));
+    verify(&node, 10).await;
+}
+
+#[tokio::test]
+async fn dropping_the_last_handle_hands_the_data_over() {
+    let settings = Settings { replicas: 1, ..Settings::default() };
+    let first = Node::builder().settings(settings).start().await.unwrap();
+    let second = Node::builder().join(first.ticket()).start().await.unwrap();
+    fill(&first, 100).await;
+    drop(first);
+    second.wait_until(PATIENCE, |ring| ring.is_settled() && ring.peers().len() == 1).await.unwrap();
+    verify(&second, 100).await;
+}

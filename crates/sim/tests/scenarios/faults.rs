@@ -1,0 +1,122 @@
+use chordial_core::{Failure, Op, Outcome};
+use chordial_sim::Crash;
+
+use super::*;
+
+#[test]
+fn any_two_of_five_may_vanish_at_once() {
+    for [first, second] in itertools::Itertools::array_combinations(0..5) {
+        let mut ring = Ring::of(5, 30);
+        ring.crash(Host(first), Crash::Process);
+        ring.crash(Host(second), Crash::Machine);
+        ring.verify();
+    }
+}
+
+#[test]
+fn copies_are_restored_after_each_crash_with_no_reads_in_between() {
+    let mut ring = Ring::of(8, 100);
+    for host in (0..5).map(Host) {
+        ring.crash(host, Crash::Machine);
+        ring.run_for(seconds(20));
+    }
+    ring.verify();
+}
+
+#[test]
+fn two_peers_keep_the_data_and_wait_for_each_other() {
+    let mut ring = Ring::of(2, 10);
+    ring.crash(Host(1), Crash::Process);
+    ring.run_for(seconds(30));
+    let missing = vec![ring.peer(Host(1))];
+    assert_eq!(ring.write(Host(0), &key(0), None), Err(Failure::Blocked(missing)));
+    assert!(matches!(ring.request(Host(0), &key(0), Op::GetStale), Ok(Outcome::Value(Some(_)))));
+    ring.restart(Host(1));
+    ring.verify();
+}
+
+#[test]
+fn an_owner_that_wakes_from_a_pause_gives_no_stale_answer() {
+    let mut ring = Ring::of(5, 1);
+    let [owner, other, ..] = ring.voters(&key(0))[..] else { panic!("five voters") };
+    ring.read(owner, &key(0));
+    ring.pause(owner, seconds(10));
+    let woken = ring.now() + seconds(10);
+    ring.read(other, &key(0));
+    ring.write(other, &key(0), Some(b"new")).unwrap();
+    // The request reaches its core before any news does.
+    let others: Vec<Host> = ring.running().filter(|&host| host != owner).collect();
+    ring.network.split(&[owner], &others);
+    let wait = woken - ring.now();
+    ring.run_for(wait);
+    assert!(ring.get(owner, &key(0)).is_err());
+    ring.network.heal();
+    ring.settled();
+    assert_eq!(ring.read(owner, &key(0)).unwrap(), b"new");
+}
+
+#[test]
+fn a_long_pause_starts_no_copying_on_either_side() {
+    let mut ring = Ring::with(Settings::default(), (0..8).map(|_| with_disk()), 500);
+    let before = ring.transferred();
+    ring.pause(Host(3), seconds(30));
+    ring.run_for(seconds(31));
+    ring.verify();
+    assert_eq!(ring.transferred(), before);
+}
+
+#[test]
+fn either_side_may_die_in_the_middle_of_a_transfer() {
+    for source_dies in [true, false] {
+        let mut ring = Ring::of(3, 2000);
+        (0..3).for_each(|host| {
+            _ = ring.query(Host(host), chordial_core::Query::LimitTransfers(Some(2000)))
+        });
+        let joiner = ring.grow(with_disk());
+        ring.run_for(seconds(2));
+        assert!(
+            ring.survey(Detail::Ranges)
+                .reports
+                .values()
+                .flat_map(|r| &r.data.ranges)
+                .any(|r| !r.transfers.is_empty())
+        );
+        let victim = if source_dies { Host(0) } else { joiner };
+        ring.crash(victim, Crash::Process);
+        ring.run_for(seconds(1));
+        ring.restart(victim);
+        ring.verify();
+    }
+}
+
+#[test]
+fn a_stop_just_after_two_silent_crashes_blocks_nothing_for_good() {
+    for delay in [0, 100, 300, 1000, 3000] {
+        let mut ring = Ring::of(5, 30);
+        [0, 1].into_iter().for_each(|host| ring.crash(Host(host), Crash::Machine));
+        ring.run_for(Duration::from_millis(delay));
+        ring.stop(Host(2));
+        ring.restart(Host(2));
+        ring.verify();
+    }
+}
+
+#[test]
+fn a_full_peer_refuses_puts_serves_reads_and_recovers_through_deletes() {
+    let mut ring = Ring::of(3, 100);
+    ring.world.with(Host(1), |core, _| core.set_capacity(1000));
+    // An owner hears that a follower is full in the answer to its next write.
+    let puts = [0, 1].map(|_| ring.write(Host(0), &key(0), Some(&value(0))));
+    assert_eq!(puts[1], Err(Failure::Full));
+    ring.verify();
+    (20..100).for_each(|number| _ = ring.write(Host(0), &key(number), None).unwrap());
+    assert_eq!(ring.write(Host(0), &key(0), Some(&value(0))), Ok(3));
+}
+
+#[test]
+fn a_whole_zone_may_die() {
+    let mut ring = Ring::with(settings(), (0..12).map(|number| in_zone(number % 3)), 200);
+    (0..12).step_by(3).for_each(|host| ring.crash(Host(host), Crash::Machine));
+    assert!((0..200).all(|number| ring.read(Host(1), &key(number)) == Some(value(number))));
+    ring.verify();
+}

@@ -1,0 +1,155 @@
+use chordial_core::{Failure, Query, survey::Remains};
+use chordial_sim::{Crash, routing::wrong_lookups};
+
+use super::*;
+
+impl Ring {
+    /// What `chordial forget --missing` does, among the `reachable` hosts.
+    fn forget_missing(&mut self, reachable: &[Host]) -> Vec<chordial_core::survey::Restart> {
+        let reports = self.survey(Detail::Ranges).reports.into_values();
+        let survey = Survey::new(
+            self.settings,
+            reports.filter(|report| reachable.contains(&report.peer.into())),
+        );
+        let restarts = survey.restarts(&survey.missing(), true);
+        for &host in reachable {
+            let own = restarts.iter().filter(|restart| restart.source == self.peer(host));
+            let own =
+                Query::Restart(own.map(|restart| (restart.range, restart.generation)).collect());
+            self.query(host, Query::Dismiss(survey.missing().into_iter().collect())).unwrap();
+            self.query(host, own).unwrap();
+        }
+        restarts
+    }
+}
+
+fn half_may_die(peers: usize) {
+    let keys = 400;
+    let mut ring = Ring::with(settings(), (0..peers).map(|_| HostSpec::default()), keys);
+    (0..peers).step_by(2).for_each(|host| ring.crash(Host(host), Crash::Machine));
+    let start = ring.now();
+    while ring.survey(Detail::Totals).overlay_faults().next().is_some() {
+        ring.run_for(seconds(5));
+        assert!(ring.now() < start + PATIENCE, "the ring does not heal");
+    }
+    println!("healed within {:?}", ring.now() - start);
+    assert_eq!(wrong_lookups(&mut ring, 10_000), 0);
+
+    let mut refused = 0;
+    for id in (0..keys).map(|number| Id::of(&key(number))) {
+        ring.world
+            .with(Host(1), |core, now| core.request(now, id, chordial_core::Op::Get, seconds(10)));
+    }
+    for _ in 0..keys {
+        let done = |_, output: &Output| {
+            if let Output::Done(_, done) = output { Some(done.clone()) } else { None }
+        };
+        match ring.wait_for(PATIENCE, done).unwrap() {
+            Ok(chordial_core::Outcome::Value(Some(record))) => {
+                assert!((0..keys).any(|n| (record.key(), record.value()) == (&key(n), &value(n))))
+            }
+            Err(Failure::Blocked(_) | Failure::NoView) => refused += 1,
+            other => panic!("{other:?}"),
+        }
+    }
+    assert!(0 < refused && refused < keys);
+
+    let survivors = ring.members();
+    let restarts = ring.forget_missing(&survivors);
+    ring.settled();
+    let mut lost = 0;
+    for number in 0..keys {
+        let given_up = |restart: &chordial_core::survey::Restart| {
+            restart.copy != Remains::UpToDate && restart.range.contains(Id::of(&key(number)))
+        };
+        let read = ring.read(Host(1), &key(number));
+        assert!(read == Some(value(number)) || read.is_none() && restarts.iter().any(given_up));
+        lost += usize::from(read.is_none());
+        assert_eq!(ring.write(Host(1), &key(number), Some(b"again")), Ok(3));
+    }
+    println!("of {keys} keys, {refused} were refused and {lost} were lost");
+}
+
+#[test]
+fn half_of_eighty_peers_may_die_at_once() {
+    half_may_die(80);
+}
+
+#[test]
+#[ignore = "takes minutes"]
+fn half_of_a_thousand_peers_may_die_at_once() {
+    half_may_die(1000);
+}
+
+#[test]
+fn a_blocked_range_names_the_missing_and_resumes_when_they_return() {
+    let mut ring = Ring::of(7, 1);
+    let voters = ring.voters(&key(0));
+    voters[..3].iter().for_each(|&host| ring.crash(host, Crash::Process));
+    let missing = voters[..3].iter().map(|&host| ring.peer(host)).collect();
+    assert_eq!(ring.get(voters[3], &key(0)), Err(Failure::Blocked(missing)));
+    ring.restart(voters[2]);
+    assert_eq!(ring.read(voters[3], &key(0)), Some(value(0)));
+}
+
+#[test]
+fn a_key_deleted_after_a_forget_stays_deleted_when_the_forgotten_return() {
+    let mut ring = Ring::of(3, 50);
+    [1, 2].into_iter().for_each(|host| ring.crash(Host(host), Crash::Process));
+    ring.run_for(seconds(3));
+    assert!(
+        ring.forget_missing(&[Host(0)]).iter().all(|restart| restart.copy == Remains::UpToDate)
+    );
+    (25..50).for_each(|number| _ = ring.write(Host(0), &key(number), None).unwrap());
+    [1, 2].into_iter().for_each(|host| ring.restart(Host(host)));
+    ring.keys = 25;
+    ring.verify();
+}
+
+#[test]
+fn both_sides_of_a_split_keep_their_latest_values() {
+    let mut ring = Ring::with(
+        Settings { forget_after: Some(seconds(5)), ..settings() },
+        (0..6).map(|_| with_disk()),
+        0,
+    );
+    let (left, right) = ([0, 1, 2].map(Host), [3, 4, 5].map(Host));
+    (0..120).for_each(|number| _ = ring.write(left[0], &key(number), Some(b"before")).unwrap());
+    ring.network.split(&left, &right);
+    ring.run_for(seconds(40));
+    let expected =
+        |number: usize| [&["left"][..], &["right"], &["left", "right"], &["before"]][number % 4];
+    for number in 0..120 {
+        for &side in expected(number).iter().filter(|&&side| side != "before") {
+            ring.write(
+                if side == "left" { left[0] } else { right[0] },
+                &key(number),
+                Some(side.as_bytes()),
+            )
+            .unwrap();
+        }
+    }
+    ring.network.heal();
+    ring.settled();
+    for number in 0..120 {
+        let record = ring.get(left[1], &key(number)).unwrap().unwrap();
+        let values: Vec<&[u8]> = record.conflicts().chain([record.value()]).collect();
+        assert!(
+            expected(number).iter().all(|side| values.contains(&side.as_bytes())),
+            "key {number}: {values:?}"
+        );
+        ring.write(right[1], &key(number), Some(&value(number))).unwrap();
+        assert_eq!(ring.get(left[1], &key(number)).unwrap().unwrap().conflicts().count(), 0);
+    }
+    ring.keys = 120;
+    ring.verify();
+}
+
+#[test]
+fn a_ring_that_forgets_serves_again_even_where_every_holder_died() {
+    let settings = Settings { forget_after: Some(seconds(5)), ..settings() };
+    let mut ring = Ring::with(settings, (0..12).map(|_| HostSpec::default()), 0);
+    (2..12).for_each(|host| ring.crash(Host(host), Crash::Machine));
+    assert!(ring.settled().viewless.is_empty());
+    assert!((0..100).all(|number| ring.write(Host(0), &key(number), Some(b"back")) == Ok(2)));
+}

@@ -1,0 +1,81 @@
+use chordial_sim::{
+    Crash,
+    routing::{self, Churn, Experiment, wrong_lookups},
+};
+
+use super::*;
+
+fn experiment(settings: Settings, peers: usize) -> Experiment {
+    Experiment {
+        seed: 1,
+        settings,
+        peers,
+        lookups: 2000,
+        latency: Latency::Exponential(Duration::from_millis(50)),
+    }
+}
+
+#[test]
+fn textbook_lookups_take_the_papers_hops() {
+    let measured = routing::lookups(
+        experiment(Settings { successors: 1, ..Settings::textbook() }, 1024),
+        &mut |_| (),
+    );
+    // The paper's 4.9 ends at the predecessor, one hop short of the owner.
+    assert!((measured.mean_hops - 1.0 - 4.9).abs() < 0.49 && measured.wrong == 0, "{measured:?}");
+}
+
+#[test]
+fn tuned_lookups_take_half_of_them() {
+    for positions in [1, 16] {
+        let measured = routing::lookups(
+            experiment(Settings { positions, ..Settings::default() }, 256),
+            &mut |_| (),
+        );
+        assert!(
+            measured.mean_hops <= 2.5 && measured.p99_hops <= 5 && measured.wrong == 0,
+            "{measured:?}"
+        );
+    }
+}
+
+#[test]
+fn lookups_detour_round_peers_that_never_answer() {
+    let settings = Settings { successors: 20, ..Settings::textbook() };
+    let measured = routing::failures(experiment(settings, 300), 0.5, &mut |_| ());
+    assert!(measured.wrong == 0 && measured.mean_timeouts > 1.0, "{measured:?}");
+}
+
+#[test]
+fn lookups_stay_right_under_churn() {
+    let churn = Churn { rate: 0.4, crashes: false, lookup_rate: 40.0 };
+    assert_eq!(routing::churn(experiment(Settings::default(), 100), churn, &mut |_| ()).wrong, 0);
+}
+
+#[test]
+fn the_ring_heals_when_a_whole_successor_list_dies() {
+    let mut ring = Ring::with(Settings::textbook(), (0..60).map(|_| HostSpec::default()), 0);
+    let survey = ring.settled();
+    survey.ring[1..=12]
+        .iter()
+        .for_each(|position| ring.crash(position.peer.into(), Crash::Machine));
+    ring.run_for(seconds(60));
+    assert_eq!(ring.survey(Detail::Totals).overlay_faults().next(), None);
+    assert_eq!(wrong_lookups(&mut ring, 1000), 0);
+}
+
+#[test]
+fn a_warm_request_takes_one_hop() {
+    let mut ring = Ring::of(30, 100);
+    for number in 0..100 {
+        let Ok(chordial_core::Outcome::Located { route, .. }) =
+            ring.request(Host(0), &key(number), chordial_core::Op::Locate)
+        else {
+            panic!("key {number} has no view");
+        };
+        assert!(matches!(
+            route[..],
+            [chordial_core::Leg { by: Some(chordial_core::By::Cache), .. }]
+        ));
+    }
+}
