@@ -75,18 +75,20 @@ pub(crate) async fn put(
 ) -> Result<Response, Problem> {
     let ttl = options?.ttl.as_deref().map(humantime::parse_duration).transpose();
     let ttl = ttl.map_err(|error| Problem::bad_request(format!("ttl: {error}")))?;
-    let too_large = || Error::ValueTooLarge { size: MAX_VALUE + 1, limit: MAX_VALUE };
     let _permit = gateway.uploads.acquire().await;
-    let mut chunks = body.into_data_stream();
-    if axum::body::HttpBody::size_hint(&chunks).lower() > MAX_VALUE as u64 {
-        return Err(too_large().into());
-    }
-    let mut value = Vec::new();
-    while let Some(chunk) = chunks.try_next().await.map_err(Problem::bad_request)? {
-        if value.len() + chunk.len() > MAX_VALUE {
-            return Err(too_large().into());
+    let (mut chunks, mut value, mut size) = (body.into_data_stream(), Vec::new(), 0);
+    // A client that is still sending would see a reset in place of the refusal, so a body that is
+    // somewhat too large is read to its end.
+    while size <= 4 * MAX_VALUE
+        && let Some(chunk) = chunks.try_next().await.map_err(Problem::bad_request)?
+    {
+        size += chunk.len();
+        if size <= MAX_VALUE {
+            value.extend_from_slice(&chunk);
         }
-        value.extend_from_slice(&chunk);
+    }
+    if size > MAX_VALUE {
+        return Err(Error::ValueTooLarge { size, limit: MAX_VALUE }.into());
     }
     finish(gateway.node.put(key, value).ttl(ttl), &headers).await
 }

@@ -9,7 +9,7 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::Position;
-use crate::{Id, Peer, Sector, Zone, placement::replicas_along};
+use crate::{Id, Peer, Sector, Zone, placement::replicas_along, turns};
 
 /// How many sectors before a position can have it as a replica, when zones make peers be skipped.
 const ZONED_REACH: usize = 8;
@@ -36,6 +36,8 @@ pub(super) struct Sample {
     /// In order, ours included.
     ring: Vec<Position>,
     candidates: Vec<Id>,
+    /// The mean share per weight, once we have ours.
+    mean_load: f64,
     pub loads: BTreeMap<Peer, Load>,
 }
 
@@ -53,6 +55,7 @@ impl Sample {
             replicas,
             ring: ring.into_iter().collect(),
             candidates,
+            mean_load: 0.0,
             loads: BTreeMap::new(),
         }
     }
@@ -68,6 +71,8 @@ impl Sample {
     /// Takes or gives up positions until we have `count`, then moves at most `moves` of them.
     pub fn choose(mut self, own: Load, count: usize, moves: usize) -> Vec<Id> {
         self.loads.insert(self.me, own);
+        let total = |part: fn(&Load) -> f64| self.loads.values().map(part).sum::<f64>();
+        self.mean_load = total(|load| load.share) / total(|load| load.weight);
         let held = self.own().count();
         // Until there are more peers than replicas, each stores everything wherever it sits.
         if held == 0 && self.loads.len() <= self.replicas {
@@ -109,11 +114,7 @@ impl Sample {
     }
 
     fn fair_share(&self) -> f64 {
-        let (shares, weights) = self
-            .loads
-            .values()
-            .fold((0.0, 0.0), |sum, load| (sum.0 + load.share, sum.1 + load.weight));
-        self.loads[&self.me].weight * shares / weights
+        self.loads[&self.me].weight * self.mean_load
     }
 
     /// Where our position at `id` would do more good, and how much more.
@@ -140,7 +141,14 @@ impl Sample {
             let load = self.loads.get(&peer).copied().unwrap_or_else(unknown);
             load.strain(share) - load.strain(0.0)
         };
-        self.effect(id).into_iter().map(change).sum()
+        // A large sector moves only as a whole, so its holders could never be relieved a little.
+        // Splitting it counts as much as evening out the same difference between two peers.
+        let (index, length) = (self.index(id), self.ring.len().max(1));
+        let side = |index: usize| {
+            self.ring.get(index % length).map_or(0.0, |end| turns(end.id.distance(id)))
+        };
+        let split = 6.0 * self.mean_load * side(index) * side(index + length - 1);
+        self.effect(id).into_iter().map(change).sum::<f64>() - split
     }
 
     /// The share that each peer would gain or lose if we took a position at `id`.

@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// The fingers are aimed anew when the ring has grown or shrunk by this factor.
-const RESCALE: f64 = 1.5;
+const RESCALE: f64 = 1.25;
 const SETTLE: Duration = ms(500);
 
 /// One entry of a finger table.
@@ -40,6 +40,8 @@ pub(super) struct Fingers {
     scale: Option<f64>,
     unresolved: Vec<Id>,
     aim_at: Alarm,
+    /// When to look up even the fingers that have been found.
+    refresh_at: Time,
     pub alarm: Alarm,
 }
 
@@ -111,11 +113,19 @@ impl Fingers {
             }
         }
         old.values().filter_map(|finger| finger.position).for_each(|p| cx.table.release(p.peer));
-        self.unresolved = self.by_target.keys().copied().collect();
-        self.aim_at.set(cx.io.about(match cx.io.settings.routing {
-            Routing::Tuned => ms(180_000),
-            Routing::Textbook => ms(30_000),
-        }));
+        let refresh = cx.io.now >= self.refresh_at;
+        if refresh {
+            self.refresh_at = cx.io.about(match cx.io.settings.routing {
+                Routing::Tuned => ms(180_000),
+                Routing::Textbook => ms(30_000),
+            });
+        }
+        self.aim_at.set(self.refresh_at);
+        self.unresolved = self
+            .iter()
+            .filter(|finger| refresh || finger.position.is_none())
+            .map(|finger| finger.target)
+            .collect();
     }
 }
 
@@ -132,14 +142,22 @@ fn offsets(settings: &Settings, list: Option<f64>, known_peers: usize) -> Vec<f6
         (Routing::Tuned, Some(list)) => {
             let listed_peers = 2 * settings.successors * settings.positions;
             let free_fingers = listed_peers * (settings.positions - 1);
-            let horizon = (1.5 / free_fingers.max(1) as f64).min(0.5);
+            let horizon = (1.0 / free_fingers.max(1) as f64).max(3.0 * list).min(0.5);
             // One position can afford a wide table; many share the budget.
             let base = if settings.positions < 4 { 16 } else { 4 };
+            // The grid is fixed, so that a growing ring adds fingers and keeps those that it has.
+            let units = (1..32).map(|level| f64::from(base).powi(-level));
+            let grid =
+                units.flat_map(|unit| (1..base).rev().map(move |digit| unit * f64::from(digit)));
             // A finger's own lists cover one list's length to each side of it.
-            let units =
-                std::iter::successors(Some(2.0 * list), |unit| Some(unit * f64::from(base)));
-            let all = units.flat_map(|unit| (1..base).map(move |digit| unit * f64::from(digit)));
-            let needed = all.take_while(|&offset| offset <= horizon.max(2.0 * list).min(0.5));
+            let mut last = f64::INFINITY;
+            let apart = |&offset: &f64| {
+                last - offset >= 0.6 * list && std::mem::replace(&mut last, offset) > 0.0
+            };
+            let needed = grid
+                .filter(|&offset| offset <= horizon)
+                .take_while(|&offset| offset >= 1.5 * list)
+                .filter(apart);
             needed.flat_map(|offset| [offset, -offset]).collect()
         }
     }

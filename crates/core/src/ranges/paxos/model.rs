@@ -66,6 +66,7 @@ enum Step {
 struct ViewChange {
     /// What is left of a vote after its voter restarts.
     restart: fn(&Vote) -> Vote,
+    ballots: &'static [Ballot],
 }
 
 impl Model for ViewChange {
@@ -73,7 +74,7 @@ impl Model for ViewChange {
     type Action = Step;
 
     fn init_states(&self) -> Vec<State> {
-        let proposers = BALLOTS.iter().enumerate().map(|(index, &ballot)| {
+        let proposers = self.ballots.iter().enumerate().map(|(index, &ballot)| {
             let proposed = (ballot.round == 0).then(|| Arc::new(wish(index)));
             let round = match &proposed {
                 Some(roster) => Round::owners(ballot.nonce, MAJORITY, roster.clone()),
@@ -91,7 +92,7 @@ impl Model for ViewChange {
     fn actions(&self, _: &State, steps: &mut Vec<Step>) {
         for voter in 0..VOTERS {
             steps.push(Step::Restart(voter));
-            for proposer in 0..BALLOTS.len() {
+            for proposer in 0..self.ballots.len() {
                 steps.extend(
                     [Step::Prepare, Step::Accept, Step::Promise, Step::Accepted]
                         .map(|step| step(proposer, voter)),
@@ -153,7 +154,8 @@ impl Model for ViewChange {
 #[test]
 fn no_two_rosters_follow_one_view() {
     let through_the_disk = |vote: &Vote| crate::codec::decode(&crate::codec::encode(vote)).unwrap();
-    let checker = ViewChange { restart: through_the_disk }.checker().spawn_dfs().join();
+    let checker =
+        ViewChange { restart: through_the_disk, ballots: &BALLOTS }.checker().spawn_dfs().join();
     println!("{} states", checker.unique_state_count());
     checker.assert_properties();
 }
@@ -161,7 +163,8 @@ fn no_two_rosters_follow_one_view() {
 #[test]
 fn the_model_catches_a_voter_that_forgets_its_promise() {
     let forgetful = |vote: &Vote| Vote { promised: Ballot::default(), ..vote.clone() };
-    let checker =
-        ViewChange { restart: forgetful }.checker().finish_when(HasDiscoveries::AnyFailures);
+    let checker = ViewChange { restart: forgetful, ballots: &BALLOTS[..2] }
+        .checker()
+        .finish_when(HasDiscoveries::AnyFailures);
     checker.spawn_bfs().join().assert_any_discovery("one successor");
 }

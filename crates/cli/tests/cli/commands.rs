@@ -1,0 +1,206 @@
+use std::{
+    io::{BufRead, BufReader},
+    os::unix::ffi::OsStrExt,
+};
+
+use itertools::Itertools;
+
+use super::*;
+
+#[test]
+fn the_demo_runs_from_start_to_finish() {
+    let text = User::new().ok("demo");
+    assert!(
+        [
+            "Started 16 peers",
+            "hop by hop",
+            "against an ideal",
+            "Verified all 1000 keys",
+            "Cleaned up"
+        ]
+        .iter()
+        .all(|part| text.contains(part))
+    );
+}
+
+#[test]
+fn keys_have_their_fields_and_exit_codes() {
+    let user = User::with_testnet("--peers 4");
+    user.fails("get k", 1, "not found");
+    let put = user.json("put k one --if-absent");
+    assert_eq!((&put["copies"], user.ok("get k --via p2")), (&3.into(), "one".into()));
+    user.fails("put k two --if-absent", 1, "condition");
+    user.fails("put k two --if-version nonsense", 2, "not a version");
+    user.ok(&format!("delete k --if-version {}", put["version"].as_str().unwrap()));
+    user.fails("get k --via nobody", 2, "chordial ring");
+    assert_eq!(user.run_with(["put", "k"], &vec![0; chordial::MAX_VALUE + 1]).code, 2);
+
+    let mut watch = user.spawn("watch k --json");
+    let mut changes = BufReader::new(watch.0.stdout.take().unwrap()).lines();
+    let mut next = || {
+        serde_json::from_str::<Value>(&changes.next().unwrap().unwrap()).unwrap()["value"].take()
+    };
+    assert!(next().is_null());
+    user.ok("put k brief --ttl 100ms");
+    assert_eq!([next(), next()], ["brief".into(), Value::Null]);
+
+    let (lookup, trace) = (user.json("lookup k"), user.json("trace k --via p0 --svg trace.svg"));
+    assert_eq!(
+        (&lookup["owner"], lookup["replicas"].as_array().unwrap().len()),
+        (&trace["owner"], 3)
+    );
+    assert!(
+        trace["hops"].as_array().unwrap().last().is_none_or(|hop| hop["peer"] == trace["owner"])
+    );
+    assert!(
+        user.ok(&format!("testnet logs --request {}", trace["request"].as_str().unwrap()))
+            .contains("p0")
+    );
+    assert!(user.json("trace k --via p0 --warm")["hops"].as_array().unwrap().len() <= 1);
+    assert_eq!(user.json("inspect p1")["positions"].as_array().unwrap().len(), 16);
+    assert_eq!(user.json("check")["ok"], true);
+}
+
+#[test]
+fn awkward_keys_round_trip_and_are_shown_as_text() {
+    let user = User::with_testnet("--peers 2 --memory");
+    let key = OsStr::from_bytes(b"a/%\"<script>\x1b[2J\xff");
+    assert_eq!(user.run_with([OsStr::new("put"), key], b"\0\xfe").code, 0);
+    (0..3).for_each(|_| assert_eq!(user.run_with([OsStr::new("get"), key], b"").out, b"\0\xfe"));
+    assert_eq!(user.ok("keys"), "a/%\"<script>\\u{1b}[2J\\xff\n");
+    assert!(user.ok("hot").contains("<script>\\u{1b}"));
+    user.run_with([OsStr::new("trace"), key, OsStr::new("--svg=trace.svg")], b"");
+    assert!(
+        std::fs::read_to_string(user.home.path().join("trace.svg"))
+            .unwrap()
+            .contains("&lt;script&gt;")
+    );
+
+    let backup = user.ok("export");
+    user.run_with([OsStr::new("delete"), key], b"");
+    assert_eq!(user.run_with(["import", "-"], backup.as_bytes()).code, 0);
+    assert_eq!(user.ok("export"), backup);
+}
+
+#[test]
+fn an_import_takes_files_as_they_are_saved_and_stores_nothing_from_a_bad_one() {
+    let user = User::with_testnet("--peers 1 --memory");
+    user.write("bad", "{\"key\": \"a\", \"value\": \"1\"}\n{\"key\": \"b\", \"vaule\": \"2\"}\n");
+    user.fails("import bad", 2, "line 2: unknown field `vaule`");
+    assert_eq!(user.ok("keys"), "");
+
+    let messy = "\u{feff} {\"key\": \"é\", \"value\": \"old\"} \r\n\r\n{\"key\": \"b\", \"value\": \"\"}\r\n{\"key\": \"é\", \"value\": \"new\"}";
+    for bytes in
+        [messy.as_bytes().to_vec(), messy.encode_utf16().flat_map(u16::to_le_bytes).collect()]
+    {
+        user.write("messy", bytes);
+        user.ok("import messy");
+        assert_eq!(
+            user.ok("export").lines().sorted().join(""),
+            r#"{"key":"b","value":""}{"key":"é","value":"new"}"#
+        );
+        user.ok("delete é");
+    }
+}
+
+#[test]
+fn a_missing_ring_and_a_bad_ticket_say_what_to_do() {
+    let user = User::new();
+    user.fails("get k", 2, "chordial testnet up");
+    user.fails("get k --join nonsense", 2, "chordial ticket");
+    let ticket = user.ok("ticket new /ip4/127.0.0.1/tcp/1");
+    user.fails(&format!("get k --join {}", &ticket[..60]), 2, "cut short");
+    user.write("ticket", format!("\u{feff}\r\n {ticket}\r\n"));
+    user.fails("get k --join ticket", 3, "/ip4/127.0.0.1/tcp/1");
+    user.fails("testnet up --replicas 0", 2, "replicas must be");
+}
+
+#[test]
+fn a_blocked_range_is_named_and_forget_says_what_it_gives_up() {
+    let user = User::with_testnet("--peers 3");
+    user.ok("put k v");
+    assert_eq!(user.json("check --can-stop p0")["can_stop"], true);
+    user.ok("testnet kill p1 p2");
+    wait_for("the refusal", || user.run("put k w").err.contains("chordial forget").then_some(()));
+    assert_eq!(user.ok("get k --stale"), "v");
+    user.fails("check", 1, "p1");
+    user.fails("forget p0", 2, "still answers");
+    assert!(user.ok("forget --missing").contains("lose nothing"));
+    user.ok("delete k");
+    user.ok("testnet restart p1 p2");
+    user.ok("testnet wait");
+    user.fails("get k", 1, "not found");
+}
+
+#[test]
+fn an_interrupted_up_leaves_no_peer_and_secrets_stay_out_of_sight() {
+    let user = User::new();
+    let folder = user.home.path().join("net");
+    let cards = || {
+        (0..40)
+            .filter_map(|number| std::fs::File::open(folder.join(format!("p{number}.card"))).ok())
+    };
+    let up = user.spawn("testnet up --peers 40 --testnet net");
+    wait_for("some peers", || cards().nth(3));
+    drop(up);
+    wait_for("all peers to exit", || {
+        cards().all(|card| card.try_lock_shared().is_ok()).then_some(())
+    });
+    user.fails("testnet status --testnet net", 2, "no testnet");
+
+    let status = user.json("testnet up --peers 2");
+    let pid = &status["peers"][1]["pid"];
+    let arguments = Command::new("ps")
+        .args(["-ww", "-o", "args=", "-p", &pid.to_string()])
+        .output()
+        .unwrap()
+        .stdout;
+    let visible = user.ok("testnet logs") + &String::from_utf8(arguments).unwrap();
+    assert!(
+        visible.contains("--join")
+            && !visible.contains("chordial1")
+            && !visible.contains(status["token"].as_str().unwrap())
+    );
+}
+
+#[test]
+fn one_seed_gives_one_trace_in_two_processes() {
+    let user = User::new();
+    let [first, second] = [(); 2].map(|()| user.json("sim chaos --seed 5 --runs 2"));
+    assert!(first == second && first["violations"] == 0 && first["operations"].as_u64() > Some(0));
+}
+
+#[test]
+fn the_snippets_of_the_http_manual_run_as_written() {
+    let (user, manual) = (User::new(), include_str!("../../../../docs/http.md"));
+    let blocks = |language: &str| {
+        manual
+            .split(&format!("```{language}\n"))
+            .skip(1)
+            .map(|rest| rest.split("```").next().unwrap())
+            .join("\n")
+    };
+    if ["curl", "python3"].iter().any(|tool| Command::new(tool).arg("--version").output().is_err())
+    {
+        return eprintln!("skipped: needs curl and python3");
+    }
+    user.write("snippet.py", blocks("python"));
+    let path = format!(
+        "{}:{}",
+        std::path::Path::new(PROGRAM).parent().unwrap().display(),
+        std::env::var("PATH").unwrap()
+    );
+    let mut shell = Command::new("bash");
+    shell
+        .args(["-ec", &format!("{}\npython3 snippet.py", blocks("sh"))])
+        .current_dir(user.home.path());
+    let output = shell
+        .env("PATH", path)
+        .env("HOME", user.home.path())
+        .env_remove("XDG_DATA_HOME")
+        .env_remove("CHORDIAL_TESTNET")
+        .env("no_proxy", "*")
+        .output()
+        .unwrap();
+    assert!(output.status.success() && output.stdout.ends_with(b"visits: 2\n"), "{output:?}");
+}

@@ -1,0 +1,130 @@
+//! Five hosts on a bridge, each a network namespace with its own address.
+
+use chordial::{Node, Settings, Ticket};
+use itertools::Itertools;
+
+use super::{load::Load, *};
+
+const HOSTS: usize = 5;
+const INSIDE: &str = "CHORDIAL_TEST_OWN_NAMESPACE";
+
+fn sh(script: &str) {
+    assert!(Command::new("sh").args(["-ec", script]).status().unwrap().success(), "{script}");
+}
+
+/// A namespace lasts as long as the process that sits in it.
+struct Host(Running);
+
+impl Host {
+    fn new(number: usize) -> Host {
+        let host =
+            Host(Running(Command::new("unshare").args(["--net", "sleep", "600"]).spawn().unwrap()));
+        let namespace =
+            |process: &str| std::fs::read_link(format!("/proc/{process}/ns/net")).unwrap();
+        let pid = host.0.0.id().to_string();
+        wait_for("a namespace", || (namespace(&pid) != namespace("self")).then_some(()));
+        sh(&format!(
+            "ip link add host{number} type veth peer name eth0 netns {pid}; ip link set host{number} master switch up"
+        ));
+        host.sh(&format!(
+            "ip link set lo up; ip address add 10.77.0.{}/24 dev eth0; ip link set eth0 up",
+            number + 1
+        ));
+        host
+    }
+
+    fn enter(&self) -> Command {
+        let mut command = Command::new("nsenter");
+        command.args(["--net", "--target", &self.0.0.id().to_string()]);
+        command
+    }
+
+    fn sh(&self, script: &str) {
+        assert!(self.enter().args(["sh", "-ec", script]).status().unwrap().success(), "{script}");
+    }
+
+    /// Drops incoming packets that match `rule`, in place of any earlier rule.
+    fn drop_incoming(&self, rule: &str) {
+        self.sh(&format!("nft 'flush ruleset; add table ip t; add chain ip t c {{ type filter hook input priority 0; }}; add rule ip t c {rule} drop'"));
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs root, iproute2 and nftables"]
+async fn five_hosts_stay_right_through_a_partition_loss_and_a_rolling_restart() {
+    // The test itself moves into a namespace, so that it changes nothing on this machine.
+    if std::env::var_os(INSIDE).is_none() {
+        let mut again = Command::new("unshare");
+        again.arg("--net").arg(std::env::current_exe().unwrap()).args([
+            "--ignored",
+            "--nocapture",
+            "five_hosts",
+        ]);
+        return assert!(again.env(INSIDE, "1").status().unwrap().success());
+    }
+    sh(
+        "ip link set lo up; ip link add switch type bridge; ip address add 10.77.0.100/24 dev switch; ip link set switch up",
+    );
+    let (hosts, user) = ((0..HOSTS).map(Host::new).collect_vec(), User::new());
+    let addresses =
+        (1..=HOSTS).map(|number| format!("/ip4/10.77.0.{number}/tcp/4000").parse().unwrap());
+    let ticket = Ticket::new(
+        Settings { repair_delay: Duration::from_secs(5), ..Settings::default() },
+        addresses.collect(),
+    )
+    .unwrap();
+    user.write("ticket", ticket.to_string());
+    let start = |number: usize| {
+        let mut command = hosts[number].enter();
+        command
+            .args([PROGRAM, "node", "--join=ticket", "--listen=/ip4/0.0.0.0/tcp/4000"])
+            .current_dir(user.home.path());
+        Running(
+            command
+                .args([format!("--data={number}"), format!("--name=h{number}")])
+                .stderr(Stdio::null())
+                .spawn()
+                .unwrap(),
+        )
+    };
+    let mut peers = (0..HOSTS).map(start).collect_vec();
+    wait_for("init", || (user.run("init --join ticket").code == 0).then_some(()));
+    let node = Node::builder().client(ticket).start().await.unwrap();
+    let whole = async || {
+        node.wait_until(PATIENCE, |ring| ring.is_settled() && ring.peers().len() == HOSTS)
+            .await
+            .unwrap()
+    };
+    // Only concrete addresses are shared, and no other host's loopback.
+    for (number, peer) in (1..).zip(whole().await.peers()) {
+        assert_eq!(
+            peer.member.addresses.iter().join(" "),
+            format!("/ip4/10.77.0.{number}/tcp/4000")
+        );
+    }
+
+    let on_each_host = whole().await.peers().into_iter().map(|peer| node.via(peer.member));
+    let load =
+        Load::start(&[node.clone()].into_iter().chain(on_each_host).collect_vec(), 500).await;
+    hosts[..2].iter().for_each(|host| host.drop_incoming("ip saddr 10.77.0.3-10.77.0.5"));
+    hosts[2..].iter().for_each(|host| host.drop_incoming("ip saddr 10.77.0.1-10.77.0.2"));
+    tokio::time::sleep(Duration::from_secs(10)).await;
+    hosts.iter().for_each(|host| host.drop_incoming("numgen random mod 100 < 5"));
+    tokio::time::sleep(Duration::from_secs(10)).await;
+    hosts.iter().for_each(|host| host.sh("nft flush ruleset"));
+    whole().await;
+    assert!(!load.finish(&node).await.is_empty(), "the partition never bit");
+
+    let load = Load::start(std::slice::from_ref(&node), 500).await;
+    for (number, peer) in peers.iter_mut().enumerate() {
+        sh(&format!("kill {}", peer.0.id()));
+        assert!(peer.0.wait().unwrap().success());
+        *peer = start(number);
+        node.wait_until(PATIENCE, |ring| {
+            ring.peers().iter().filter(|peer| peer.ready).count() == HOSTS
+        })
+        .await
+        .unwrap();
+    }
+    assert_eq!(load.finish(&node).await, [""; 0]);
+}

@@ -1,0 +1,130 @@
+//! Constant load on a real ring, with every answer recorded and checked.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+};
+
+use chordial::{Entry, Error, Node};
+use chordial_sim::history::{self, Effect, Operation};
+use itertools::Itertools;
+use tokio::task::JoinSet;
+
+use super::*;
+
+const WORKERS: usize = 8;
+/// Leaves the peers most of a small machine.
+const PAUSE: Duration = Duration::from_millis(2);
+
+pub fn key(number: usize) -> String {
+    format!("key {number}")
+}
+
+/// An operation on a numbered key, unless it was refused.
+type Record = Result<(usize, Operation), String>;
+
+struct Shared {
+    start: Instant,
+    keys: usize,
+    values: AtomicU64,
+    stop: AtomicBool,
+}
+
+pub struct Load {
+    shared: Arc<Shared>,
+    workers: JoinSet<Vec<Record>>,
+}
+
+impl Load {
+    /// Gives each of `keys` keys the value 0, then reads and overwrites them through `nodes`.
+    pub async fn start(nodes: &[Node], keys: usize) -> Load {
+        nodes[0]
+            .put_many((0..keys).map(|number| (key(number), "0")))
+            .await
+            .into_iter()
+            .for_each(|put| _ = put.unwrap());
+        let shared = Arc::new(Shared {
+            start: Instant::now(),
+            keys,
+            values: AtomicU64::new(1),
+            stop: AtomicBool::new(false),
+        });
+        let workers = nodes
+            .iter()
+            .cycle()
+            .take(WORKERS.max(nodes.len()))
+            .map(|node| shared.clone().work(node.clone()))
+            .collect();
+        Load { shared, workers }
+    }
+
+    /// Stops, reads every key once more through `node`, and checks each key's history. Returns the
+    /// errors of the operations that failed.
+    pub async fn finish(self, node: &Node) -> Vec<String> {
+        self.shared.stop.store(true, Relaxed);
+        let (mut operations, mut failed): (Vec<_>, Vec<_>) =
+            self.workers.join_all().await.into_iter().flatten().partition_result();
+        let unknown = operations.iter().filter(|(_, operation)| operation.end.is_none()).count();
+        failed.extend(std::iter::repeat_n("outcome unknown".to_owned(), unknown));
+        let succeeded = operations.len() - unknown;
+
+        let start = self.shared.start.elapsed();
+        for (number, entry) in
+            node.get_many((0..self.shared.keys).map(key)).await.into_iter().enumerate()
+        {
+            let first = Effect::Write { from: None, to: Some(0) };
+            operations.push((
+                number,
+                Operation { start: Duration::ZERO, end: Some(Duration::ZERO), effect: first },
+            ));
+            operations.push((
+                number,
+                Operation {
+                    start,
+                    end: Some(self.shared.start.elapsed()),
+                    effect: read(entry.unwrap()),
+                },
+            ));
+        }
+        for (number, history) in operations.into_iter().into_group_map() {
+            history::check(&history).unwrap_or_else(|error| panic!("{}: {error}", key(number)));
+        }
+        println!(
+            "{succeeded} operations succeeded, {unknown} had an unknown outcome, {} were refused",
+            failed.len() - unknown
+        );
+        assert!(succeeded > failed.len());
+        failed
+    }
+}
+
+fn read(entry: Option<Entry>) -> Effect {
+    Effect::Read(entry.map(|entry| entry.json().unwrap()))
+}
+
+impl Shared {
+    async fn work(self: Arc<Shared>, node: Node) -> Vec<Record> {
+        let mut records = Vec::new();
+        while !self.stop.load(Relaxed) {
+            // Half the load goes to a few keys, so that operations on one key overlap.
+            let number = rand::random_range(0..if rand::random() { self.keys } else { 8 });
+            let (start, value) = (self.start.elapsed(), self.values.fetch_add(1, Relaxed));
+            let write = Effect::Write { from: None, to: Some(value) };
+            let (result, writes) = match rand::random() {
+                true => (node.put_json(key(number), &value).await.map(|_| write), true),
+                false => (node.get(key(number)).await.map(read), false),
+            };
+            records.push(match result {
+                Ok(effect) => {
+                    Ok((number, Operation { start, end: Some(self.start.elapsed()), effect }))
+                }
+                Err(Error::OutcomeUnknown) if writes => {
+                    Ok((number, Operation { start, end: None, effect: write }))
+                }
+                Err(error) => Err(error.to_string()),
+            });
+            tokio::time::sleep(PAUSE).await;
+        }
+        records
+    }
+}

@@ -1,0 +1,130 @@
+//! The HTTP API, against a real ring.
+
+use std::io::{BufRead, BufReader};
+
+use chordial::{MAX_VALUE, testing::TestRing};
+use chordial_gateway::Gateway;
+use ureq::{Agent, Body, http};
+
+const TOKEN: &str = "a token for tests";
+
+struct Served {
+    url: String,
+    agent: Agent,
+    ring: TestRing,
+    runtime: tokio::runtime::Runtime,
+}
+
+impl Served {
+    fn start() -> Served {
+        let runtime = tokio::runtime::Runtime::new().unwrap();
+        let ring = runtime.block_on(TestRing::start(3)).unwrap();
+        let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        runtime.spawn(Gateway::new(ring.node(0).clone(), TOKEN).serve(listener));
+        let agent = Agent::config_builder().http_status_as_error(false).proxy(None).build().into();
+        Served { url, agent, ring, runtime }
+    }
+
+    fn send(
+        &self,
+        method: &str,
+        path: &str,
+        headers: &[(&str, &str)],
+        body: &[u8],
+    ) -> http::Response<Body> {
+        let mut request =
+            http::Request::builder().method(method).uri(format!("{}{path}", self.url));
+        if headers.iter().all(|(name, _)| *name != "authorization") {
+            request = request.header("authorization", format!("Bearer {TOKEN}"));
+        }
+        let request =
+            headers.iter().fold(request, |request, &(name, value)| request.header(name, value));
+        self.agent.run(request.body(body).unwrap()).unwrap()
+    }
+
+    fn status(&self, method: &str, path: &str, headers: &[(&str, &str)]) -> u16 {
+        self.send(method, path, headers, b"").status().as_u16()
+    }
+
+    fn text(&self, path: &str) -> String {
+        self.send("GET", path, &[], b"").body_mut().read_to_string().unwrap()
+    }
+}
+
+#[test]
+fn any_key_round_trips_and_no_value_is_active_content() {
+    let served = Served::start();
+    for (path, key) in [("a/b%2Fc%25%ff%3Cscript%3E", &b"a/b/c%\xff<script>"[..]), ("", b"")] {
+        let path = format!("/v1/keys/{path}");
+        assert_eq!(served.status("GET", &path, &[]), 404);
+        assert_eq!(
+            served.send("PUT", &path, &[("content-type", "text/html")], b"<script>").status(),
+            200
+        );
+        assert!(served.runtime.block_on(served.ring.node(1).get(key)).unwrap().is_some());
+        let mut got = served.send("GET", &path, &[], b"");
+        assert_eq!(got.headers()["content-type"], "application/octet-stream");
+        assert_eq!(got.headers()["x-content-type-options"], "nosniff");
+        assert_eq!(got.body_mut().read_to_string().unwrap(), "<script>");
+    }
+    assert_eq!(served.text("/v1/keys?prefix=a%2F"), "{\"key_base64\":\"YS9iL2Ml/zxzY3JpcHQ+\"}\n");
+}
+
+#[test]
+fn conditions_and_limits_have_their_statuses() {
+    let served = Served::start();
+    let created = served.send("PUT", "/v1/keys/k", &[("if-none-match", "*")], b"1");
+    let etag = created.headers()["etag"].to_str().unwrap();
+    assert_eq!(served.status("PUT", "/v1/keys/k", &[("if-none-match", "*")]), 412);
+    assert_eq!(served.status("PUT", "/v1/keys/k?ttl=1h", &[("if-match", etag)]), 200);
+    assert_eq!(served.status("DELETE", "/v1/keys/k", &[("if-match", etag)]), 412);
+    assert_eq!(served.status("PUT", "/v1/keys/k", &[("if-none-match", etag)]), 400);
+    assert_eq!(served.status("PUT", "/v1/keys/k?ttl=soon", &[]), 400);
+    assert_eq!(served.status("PUT", "/v1/keys/k?tll=1h", &[]), 400);
+    assert_eq!(served.status("PUT", &format!("/v1/keys/{}", "k".repeat(1025)), &[]), 413);
+    assert_eq!(served.send("PUT", "/v1/keys/k", &[], &vec![0; MAX_VALUE]).status(), 200);
+    assert_eq!(served.send("PUT", "/v1/keys/k", &[], &vec![0; MAX_VALUE + 1]).status(), 413);
+}
+
+#[test]
+fn everything_in_the_openapi_document_is_served_and_needs_the_token_if_it_says_so() {
+    let served = Served::start();
+    let document: serde_json::Value = serde_json::from_str(&served.text("/openapi.json")).unwrap();
+    served.send("PUT", "/v1/keys/p1", &[], b"");
+    for (path, item) in document["paths"].as_object().unwrap() {
+        let path = path.replace("{key}", "p1").replace("{peer}", "p1");
+        let stranger = served.send(
+            "GET",
+            &path,
+            &[("authorization", "Bearer wrong"), ("origin", "http://other.test")],
+            b"",
+        );
+        assert_eq!(
+            stranger.status(),
+            if item["get"]["security"].is_array() { 200 } else { 401 },
+            "{path}"
+        );
+        assert!(!stranger.headers().contains_key("access-control-allow-origin"));
+        assert_eq!(served.status("GET", &path, &[]), 200, "{path}");
+    }
+    assert!(served.text("/metrics").contains("chordial_keys 1"));
+}
+
+#[test]
+fn a_watch_is_a_stream_of_events() {
+    let served = Served::start();
+    let lines =
+        BufReader::new(served.send("GET", "/v1/watch/k", &[], b"").into_body().into_reader())
+            .lines();
+    let mut values = lines.filter_map(|line| {
+        Some(
+            serde_json::from_str::<serde_json::Value>(line.unwrap().strip_prefix("data: ")?)
+                .unwrap()["value"]
+                .take(),
+        )
+    });
+    assert!(values.next().unwrap().is_null());
+    served.send("PUT", "/v1/keys/k", &[], b"two\nlines");
+    assert_eq!(values.next().unwrap(), "two\nlines");
+}
