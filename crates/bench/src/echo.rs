@@ -20,10 +20,11 @@ const PROTOCOL: StreamProtocol = StreamProtocol::new("/echo/1");
 const DEPTH: usize = 4096;
 
 type Value = [u8; VALUE_BYTES];
+type Request = (Value, oneshot::Sender<Value>);
 
 pub struct Echo {
     /// For each node, its streams to the others.
-    streams: Vec<Vec<mpsc::Sender<(Value, oneshot::Sender<Value>)>>>,
+    streams: Vec<Vec<mpsc::Sender<Request>>>,
     _tasks: JoinSet<io::Result<()>>,
 }
 
@@ -61,10 +62,7 @@ impl Echo {
     }
 }
 
-async fn ask(
-    stream: Stream,
-    mut requests: mpsc::Receiver<(Value, oneshot::Sender<Value>)>,
-) -> io::Result<()> {
+async fn ask(stream: Stream, mut requests: mpsc::Receiver<Request>) -> io::Result<()> {
     let ((reader, mut writer), (sent, mut awaited)) = (stream.split(), mpsc::unbounded_channel());
     let write = async {
         let (mut batch, mut bytes) = (Vec::new(), Vec::new());

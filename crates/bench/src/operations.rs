@@ -77,7 +77,9 @@ impl Bench {
     fn time_watch(&self, lines: impl BufRead) -> Result<Option<f64>> {
         let mut lines = lines.lines().filter(|line| !line.as_ref().is_ok_and(String::is_empty));
         lines.next().context("the watch ended")??;
-        time(|| self.reset().and_then(|_| Ok(drop(lines.next().context("the watch ended")??))))
+        time(|| {
+            self.reset().and_then(|_| Ok(lines.next().context("the watch ended")?.map(drop)?))
+        })
     }
 
     fn library(&self, operation: &str) -> Result<Option<f64>> {

@@ -10,11 +10,10 @@ use crate::{
     Behaviour, Error, Node, Result, Settings, Ticket, clock,
     engine::{Engine, Role, Shared, Status},
     identity::{IDENTITY_ROW, Identity},
-    member::{Contact, is_loopback},
+    member::{Contact, MAX_NAME, is_loopback},
     net::OwnSwarm,
 };
 
-const MAX_NAME: usize = 64;
 const MAX_WEIGHT: f64 = 64.0;
 
 /// Sets up a [`Node`]. With no ticket and no stored ring, the node founds a new one.

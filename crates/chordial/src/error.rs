@@ -73,7 +73,7 @@ pub enum Error {
     #[error("cannot use the data folder {}: {source}", folder.display())]
     Folder { folder: PathBuf, source: io::Error },
     #[error(
-        "the stored data is damaged or the disk is failing ({0}). Move the data folder away and join again with `--replace` and this peer's name; it refills from the other replicas"
+        "the stored data cannot be read ({0}). If that lasts after a restart, it is damaged: move the data folder away and join again with `--replace` and this peer's name; it refills from the other replicas"
     )]
     Damaged(String),
     #[error(

@@ -42,24 +42,25 @@ pub(crate) struct Folder {
 impl Folder {
     pub fn open(path: &Path, cache: u64) -> Result<(Folder, Rows)> {
         let failed = |source| Error::Folder { folder: path.to_owned(), source };
+        let unusable = |error| failure(path, error);
         let lock = claim(path)?;
         let database = Database::builder(path.join("store"))
             .cache_size(cache)
             .worker_threads(1)
             .max_journaling_size(64 << 20)
             .open()
-            .map_err(damaged)?;
+            .map_err(unusable)?;
         let options = || {
             let large_values_apart = KvSeparationOptions::default().separation_threshold(16 << 10);
             KeyspaceCreateOptions::default()
                 .max_memtable_size(16 << 20)
                 .with_kv_separation(Some(large_values_apart))
         };
-        let keyspace = database.keyspace("data", options).map_err(damaged)?;
+        let keyspace = database.keyspace("data", options).map_err(unusable)?;
 
         let mut rows = Rows::default();
         for row in keyspace.prefix([ROW]) {
-            let (key, value) = row.into_inner().map_err(damaged)?;
+            let (key, value) = row.into_inner().map_err(unusable)?;
             rows.0.insert(codec::decode(&key[1..]).map_err(damaged)?, value.to_vec());
         }
         // A store takes a damaged journal for one that was torn by a crash, and drops the rest of
@@ -100,21 +101,22 @@ impl Folder {
     fn serve(mut self, shared: &Shared, capacity: u64) {
         let (mut due, mut ticket, mut measured_at) = (Instant::now(), None, None);
         while let Some(batch) = shared.next_batch(UPKEEP_PERIOD) {
-            let mut result = batch.map_or(Ok(()), |batch| {
-                self.write(batch)?;
+            if let Some(batch) = batch {
+                if let Err(error) = self.write(batch) {
+                    return shared.with(|engine, _| engine.end(Err(failure(&self.path, error))));
+                }
                 shared.with(|engine, now| engine.core.on_synced(now));
-                Ok(())
-            });
-            if result.is_ok() && due <= Instant::now() {
+            }
+            if due <= Instant::now() {
                 due = Instant::now() + UPKEEP_PERIOD;
                 if measured_at.replace(self.batches) != Some(self.batches) {
                     let used = disk_use(&self.path);
                     shared.with(|engine, _| engine.core.set_disk_use(used));
                 }
-                result = self.keep_up(shared, capacity, &mut ticket);
-            }
-            if let Err(error) = result {
-                return shared.with(|engine, _| engine.end(Err(damaged(error))));
+                // No promise rests on this, so it can wait for the next time.
+                if let Err(error) = self.keep_up(shared, capacity, &mut ticket) {
+                    tracing::warn!(%error, "cannot update the ticket file");
+                }
             }
         }
     }
@@ -140,8 +142,8 @@ impl Folder {
         shared: &Shared,
         capacity: u64,
         saved: &mut Option<Ticket>,
-    ) -> fjall::Result<()> {
-        let space = rustix::fs::statvfs(&self.path).map_err(io::Error::from)?;
+    ) -> io::Result<()> {
+        let space = rustix::fs::statvfs(&self.path)?;
         let ticket = shared.with(|engine, _| {
             engine.core.set_capacity(if space.f_bavail * space.f_frsize < RESERVE {
                 0
@@ -211,6 +213,16 @@ fn claim(path: &Path) -> Result<File> {
 
 fn private_file(path: &Path) -> io::Result<File> {
     File::options().read(true).write(true).create(true).truncate(false).mode(0o600).open(path)
+}
+
+/// A full disk or a lack of descriptors is no reason to give the data up.
+fn failure(folder: &Path, error: fjall::Error) -> Error {
+    match error {
+        fjall::Error::Io(source) if source.raw_os_error().is_some() => {
+            Error::Folder { folder: folder.to_owned(), source }
+        }
+        other => damaged(other),
+    }
 }
 
 fn damaged(error: impl ToString) -> Error {

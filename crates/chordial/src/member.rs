@@ -27,9 +27,20 @@ pub struct Contact {
     pub(crate) serial: (u32, u32),
 }
 
+pub(crate) const MAX_NAME: usize = 64;
+const MAX_ADDRESS_BYTES: usize = 4096;
+
 impl Contact {
+    /// Whether it is fit to keep.
+    pub(crate) fn is_plausible(&self) -> bool {
+        self.peer.incarnation() != crate::identity::IDENTITY_ROW
+            && self.zone.iter().chain([&self.name]).all(|text| text.len() <= MAX_NAME)
+            && self.addresses.iter().map(|address| 8 + address.len()).sum::<usize>()
+                <= MAX_ADDRESS_BYTES
+    }
+
     /// A loopback address means something else on any other host.
-    pub(crate) fn as_heard_over(mut self, loopback: bool) -> Contact {
+    pub(crate) fn heard_over(mut self, loopback: bool) -> Contact {
         self.addresses.retain(|address| loopback || !is_loopback(address));
         self
     }

@@ -66,7 +66,6 @@ impl Inner {
                 return engine.end(Ok(()));
             }
             engine.waiters.leavers.push(last_peer);
-            engine.alert_links(now);
             engine.core.leave(now);
         });
         refused
@@ -74,7 +73,6 @@ impl Inner {
 
     fn begin_stop(&self) {
         self.shared.with(|engine, now| {
-            engine.alert_links(now);
             if self.is_client || !engine.core.has_place() && !engine.is_joined() {
                 engine.end(Ok(()));
             } else if self.has_folder {
@@ -239,6 +237,7 @@ impl Node {
 
     pub(crate) async fn request(&self, target: Id, op: Op) -> Result<Outcome> {
         let has_effect = op.has_effect();
+        let permit = self.permit(1, op.size()).await?;
         if let Some(via) = &self.via {
             return match Box::pin(self.ask(via, Query::Run(target, op, self.timeout))).await {
                 Ok(Answer::Ran(ended)) => self.conclude(Some(*ended), has_effect),
@@ -247,7 +246,6 @@ impl Node {
                 Err(error) => Err(error),
             };
         }
-        let permit = self.permit(1, op.size()).await?;
         let ended =
             self.shared().with(|engine, now| self.submit(engine, now, target, op, permit))?;
         self.conclude(ended.await.ok(), has_effect)

@@ -57,6 +57,21 @@ pub(crate) enum Message {
 }
 
 impl Message {
+    /// Roughly the bytes of user data in it.
+    pub fn size(&self) -> usize {
+        match self {
+            Message::Query(_, query) => {
+                if let Query::Run(_, op, _) = &**query {
+                    op.size()
+                } else {
+                    0
+                }
+            }
+            Message::Answer(_, Answer::Ran(result)) => (**result).as_ref().map_or(0, Outcome::size),
+            Message::Answer(..) => 0,
+        }
+    }
+
     pub fn mentions(&self, visit: &mut impl FnMut(Peer)) {
         match self {
             Message::Answer(_, Answer::Report(report)) => report.peers().for_each(visit),

@@ -33,6 +33,9 @@ pub enum Output {
     Lost(Range),
     /// This peer has taken its place on the ring.
     Joined,
+    /// This peer is on its way out. Name every link to [`Core::on_link`](crate::Core::on_link)
+    /// again, so that even those that have long been idle are told.
+    Departing,
     /// This peer is out of the ring, and can exit.
     Departed,
     /// This peer cannot leave, because no other is left to take its data.

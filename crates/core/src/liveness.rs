@@ -13,7 +13,7 @@ use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Peer, Presence, Time,
+    Output, Peer, Presence, Time,
     io::Io,
     time::{Alarm, ms},
 };
@@ -25,7 +25,9 @@ const ROTATION_STEP: Duration = PING_AGAIN;
 const SHORTEST_ROTATION: Duration = ms(1000);
 /// A timer that fires this late shows that we, not the others, were stalled.
 const OWN_STALL: Duration = ms(400);
-const FORGET_AFTER: Duration = ms(120_000);
+/// How long we remember a peer that no part watches: one that is well, and one that is not.
+const REMEMBER_WELL: Duration = ms(5000);
+const REMEMBER_ABSENT: Duration = ms(120_000);
 
 /// A presence with a serial number, so that a late message cannot undo a newer one.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -161,6 +163,9 @@ impl Liveness {
         if !matches!(presence, Presence::Left | Presence::Stopped) {
             self.update(io.me, io.now, |health| health.standing.presence = presence);
         }
+        if presence != Presence::Present {
+            io.emit(Output::Departing);
+        }
         self.uninformed = self.peers.keys().copied().filter(|&peer| peer != io.me).collect();
         for peer in self.uninformed.clone() {
             self.ping(io, peer);
@@ -267,16 +272,22 @@ impl Liveness {
     }
 
     fn rotate(&mut self, io: &mut Io, watched: impl FnOnce() -> BTreeSet<Peer>) {
-        if self.rotation.is_empty() && io.now >= self.next_rotation {
+        let refill = self.rotation.is_empty() && io.now >= self.next_rotation;
+        if refill || io.now >= self.next_rotation + REMEMBER_WELL {
             self.next_rotation = io.now + SHORTEST_ROTATION;
             let watched = watched();
             self.peers.retain(|peer, health| {
+                let is_well = !health.suspected && health.standing.presence == Presence::Present;
+                let memory = if is_well { REMEMBER_WELL } else { REMEMBER_ABSENT };
                 *peer == io.me
                     || watched.contains(peer)
-                    || io.now - health.heard.max(health.pinged) < FORGET_AFTER
+                    || io.now - health.heard.max(health.pinged).max(health.changed_at) < memory
             });
-            self.rotation.extend(watched);
-            rand::seq::SliceRandom::shuffle(&mut self.rotation[..], &mut io.rng);
+            self.peers.shrink_to_fit();
+            if refill {
+                self.rotation.extend(watched);
+                rand::seq::SliceRandom::shuffle(&mut self.rotation[..], &mut io.rng);
+            }
         }
         while let Some(peer) = self.rotation.pop() {
             let heard = self.peers.get(&peer).map_or(Time::ZERO, |health| health.heard);

@@ -253,11 +253,18 @@ impl Core {
         }
     }
 
+    /// Finds out whether `peer` is still there. If not, [`Output::Suspected`] follows.
+    pub fn probe(&mut self, now: Time, peer: Peer) {
+        self.io.now = now;
+        self.liveness.probe(&mut self.io, peer);
+    }
+
     /// The connection to `peer` broke, with whatever was on its way.
     pub fn on_link_lost(&mut self, now: Time, peer: Peer) {
         self.io.now = now;
         self.requests.on_peer_lost(&mut self.io, &self.liveness, peer);
         self.queries.on_peer_lost(&mut self.io, peer);
+        self.ranges.on_link_lost(env!(self), peer);
         if !self.liveness.is_down(peer) {
             self.liveness.ping(&mut self.io, peer);
         }
@@ -325,6 +332,8 @@ impl Core {
     /// Does whatever is due. Calling it early does no harm.
     pub fn on_timeout(&mut self, now: Time) {
         self.io.now = now;
+        // Bursts are rare, and their room is worth having back.
+        self.io.outputs.shrink_to(16);
         self.liveness
             .on_timeout(&mut self.io, || &self.overlay.neighbours() | &self.ranges.peers());
         self.overlay.on_timeout(&mut self.io, &mut self.liveness);
@@ -446,7 +455,7 @@ impl Core {
         let mut agreed = true;
         match query {
             Query::Report(detail) => return Some(Answer::Report(Box::new(self.report(detail)))),
-            Query::Run(_, op, _) if self.runs.len() >= MAX_RUNS || matches!(op, Op::Watch(_)) => {
+            Query::Run(_, op, _) if self.runs.len() >= MAX_RUNS || matches!(op, Op::Watch(..)) => {
                 agreed = false
             }
             Query::Run(target, op, timeout) => {
@@ -493,7 +502,10 @@ impl Core {
                     self.requests.on_peer_lost(io, liveness, peer);
                     io.emit(Output::Suspected(peer));
                 }
-                self.ranges.on_peer_changed(env!(self), peer);
+                match liveness.is_suspected(peer) {
+                    true => self.ranges.on_link_lost(env!(self), peer),
+                    false => self.ranges.on_peer_changed(env!(self), peer),
+                }
             } else if let Some((id, target)) = self.requests.poll_lookup() {
                 self.overlay.look_up(io, liveness, Asker::Request(id), target, None, false);
             } else if let Some(target) = self.ranges.poll_lookup() {

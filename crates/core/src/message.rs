@@ -7,6 +7,8 @@ use crate::{
     requests::{self, Reply},
 };
 
+const LARGE: usize = 32 << 10;
+
 /// What one core sends to another. Transports carry it as it is, through [`codec`](crate::codec).
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Message(pub(crate) Body);
@@ -59,8 +61,15 @@ impl Message {
             Body::Ranges(message) => message.size(),
             Body::Request(request) => request.size(),
             Body::Requests(message) => message.size(),
+            Body::Control(message) => message.size(),
             _ => 0,
         }
+    }
+
+    /// Whether the message is large, and may go apart so as not to hold up the small ones.
+    pub fn is_bulk(&self) -> bool {
+        // A watcher would take changes that overtake each other for a gap.
+        self.size() > LARGE && !matches!(self.0, Body::Requests(requests::Message::Changed(..)))
     }
 
     /// Whether the message belongs to a lookup that someone is tracing.

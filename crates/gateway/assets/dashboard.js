@@ -117,7 +117,8 @@ async function trace() {
   const via = chosen.size ? `?via=${[...chosen].at(-1)}` : "";
   const { key_id, start, hops, owner, replicas } = await api(`v1/trace/${encodeURIComponent($("#key").value)}${via}`);
   const positions = ring.peers.find((peer) => peer.id === start)?.positions ?? [];
-  view.startTrace(turns(key_id), RingView.nearest(positions, turns(hops[0]?.position ?? key_id)), nameOf(start));
+  const stops = hops.map((hop) => turns(hop.position));
+  view.startTrace(turns(key_id), RingView.nearest(positions, stops[0] ?? turns(key_id)), nameOf(start), stops);
   render();
   $("#hops").tBodies[0].replaceChildren();
   $("#hops").hidden = !hops.length;

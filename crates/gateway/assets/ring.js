@@ -2,6 +2,7 @@
 
 const OWNERS = 318;
 const INNER = 262;
+const STRIP = 380;
 
 export const turns = (id) => parseInt(id.slice(0, 12), 16) / 2 ** 48;
 
@@ -11,11 +12,13 @@ export function colour(name) {
   return `oklch(${0.62 + 0.06 * (number % 3)} 0.13 ${(number * 137.508) % 360})`;
 }
 
-const point = (at, radius) => [radius * Math.sin(2 * Math.PI * at), -radius * Math.cos(2 * Math.PI * at)].map((n) => n.toFixed(1));
+const point = (at, radius) => [radius * Math.sin(2 * Math.PI * at), -radius * Math.cos(2 * Math.PI * at)].map((n) => n.toFixed(2));
 const apart = (a, b) => Math.min(Math.abs(a - b), 1 - Math.abs(a - b));
 
 function arc([first, last], radius) {
   const [from, to] = [turns(first), turns(last)];
+  // Too short to see, and a browser would draw a square for it.
+  if (to - from < 0.00005) return "";
   const curve = (end) => `A${radius} ${radius} 0 0 1 ${point(end, radius)}`;
   return `M${point(from, radius)}${curve((from + to) / 2)}${curve(to)}`;
 }
@@ -47,6 +50,8 @@ export class RingView {
   #layers = {};
   #last = null;
   #stops = [];
+  /** Where a place falls on the magnified strip, if the trace needs one. */
+  #magnify = null;
 
   constructor(svg, onChoose) {
     const head = element("marker", { id: "head", viewBox: "0 0 10 10", refX: 9, refY: 5, markerWidth: 5, markerHeight: 5, orient: "auto" });
@@ -108,27 +113,50 @@ export class RingView {
     this.#layers.tables.replaceChildren(marks, ...tables);
   }
 
-  startTrace(key, start, name) {
+  /** A tuned lookup stays so close to its key that it is also drawn magnified, across the centre. */
+  startTrace(key, start, name, hops) {
     this.#stops = [key];
     this.#layers.trace.replaceChildren(path(tick(key, OWNERS + 26), "key", 3), label(key, OWNERS + 42, "key", "key"));
+    const offset = (at) => ((at - key + 1.5) % 1) - 0.5;
+    const offsets = [key, start, ...hops].map(offset);
+    const [left, width] = [Math.min(...offsets), Math.max(...offsets) - Math.min(...offsets)];
+    this.#magnify = hops.length && width < 0.12 ? (at) => (STRIP * (offset(at) - left)) / width - STRIP / 2 : null;
+    if (this.#magnify) {
+      const x = this.#magnify(key);
+      const scale = element("text", { y: 135, class: "quiet" }, `${(100 * width).toPrecision(2)}% of the ring, magnified`);
+      const marks = [path(`M${-STRIP / 2 - 20} 0H${STRIP / 2 + 20}`, "quiet", 1), path(`M${x} -10V20`, "key", 3)];
+      this.#layers.trace.append(...marks, element("text", { x, y: 32, class: "key" }, "key"), scale);
+    }
     this.#stop(start, name);
   }
 
   addHop(to, name) {
-    const arrow = path(chord(this.#stops.at(-1), to), "hop drawn", 2.5, { pathLength: 1, "marker-end": "url(#head)" });
-    this.#layers.trace.append(arrow);
+    const from = this.#stops.at(-1);
+    let d = chord(from, to);
+    if (this.#magnify) {
+      const [x1, x2] = [from, to].map(this.#magnify);
+      const height = 60 + Math.abs(x2 - x1) / 4;
+      d = `M${x1} 0C${x1} ${-height} ${x2} ${-height} ${x2} -4`;
+    }
+    this.#layers.trace.append(path(d, "hop drawn", 2.5, { pathLength: 1, "marker-end": "url(#head)" }));
     this.#stop(to, name);
   }
 
-  /** The last hops land close together, so a name moves along the rim until it has room. */
+  /** The last hops land close together, so a name moves aside until it has room. */
   #stop(at, name) {
-    const taken = [...this.#layers.trace.querySelectorAll("text")].map((text) => Number(text.dataset.at ?? this.#stops[0]));
-    let place = at;
-    const away = Math.sign(Math.sin(2 * Math.PI * (at - this.#stops[0]))) || 1;
-    while (taken.some((other) => apart(other, (place + 1) % 1) < 0.024) && taken.length < 30) place += 0.004 * away;
-    const text = label(place, OWNERS + 50, "hop", name);
-    text.dataset.at = (place + 1) % 1;
-    this.#layers.trace.append(path(`${tick(at)}L${point(place, OWNERS + 32)}`, "hop", 1.5), text);
+    if (this.#magnify) {
+      const x = this.#magnify(at);
+      const y = 32 + 22 * this.#stops.filter((other) => Math.abs(this.#magnify(other) - x) < 50).length;
+      this.#layers.trace.append(path(tick(at), "hop", 1.5), path(`M${x} -4V${y - 12}`, "hop", 1), element("text", { x, y, class: "hop" }, name));
+    } else {
+      const taken = [...this.#layers.trace.querySelectorAll("text")].map((text) => Number(text.dataset.at ?? this.#stops[0]));
+      const away = Math.sign(Math.sin(2 * Math.PI * (at - this.#stops[0]))) || 1;
+      let place = at;
+      while (taken.length < 20 && taken.some((other) => apart(other, (place + 1) % 1) < 0.024)) place += 0.004 * away;
+      const text = label(place, OWNERS + 50, "hop", name);
+      text.dataset.at = (place + 1) % 1;
+      this.#layers.trace.append(path(`${tick(at)}L${point(place, OWNERS + 32)}`, "hop", 1.5), text);
+    }
     this.#stops.push(at);
   }
 

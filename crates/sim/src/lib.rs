@@ -9,6 +9,7 @@ pub mod chaos;
 mod disk;
 pub mod history;
 mod network;
+mod queue;
 pub mod routing;
 mod world;
 

@@ -1,6 +1,9 @@
 //! What happens to a message between two hosts.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use rand::RngExt;
 use rand_distr::Exp1;
@@ -27,6 +30,9 @@ pub struct Network {
     pub loss: f64,
     /// The chance that a message is held up for as much as a few seconds.
     pub stragglers: f64,
+    /// If set, large messages queue on each link, which carries this many bytes a second.
+    pub bandwidth: Option<u64>,
+    busy_until: BTreeMap<(Host, Host), Duration>,
     /// The directions in which nothing gets through.
     pub cuts: BTreeSet<(Host, Host)>,
 }
@@ -34,7 +40,14 @@ pub struct Network {
 impl Network {
     /// A network with no faults.
     pub fn new(latency: Latency) -> Network {
-        Network { latency, loss: 0.0, stragglers: 0.0, cuts: BTreeSet::new() }
+        Network {
+            latency,
+            loss: 0.0,
+            stragglers: 0.0,
+            bandwidth: None,
+            busy_until: BTreeMap::new(),
+            cuts: BTreeSet::new(),
+        }
     }
 
     /// Cuts both directions between each of `these` and each of `those`.
@@ -59,6 +72,14 @@ impl Network {
                 side.mul_f64(squares.sum::<f64>().sqrt())
             }
         }
+    }
+
+    /// How long a large message waits for its link, and takes to get through it.
+    pub(crate) fn queue(&mut self, now: Duration, link: (Host, Host), bytes: usize) -> Duration {
+        let Some(bandwidth) = self.bandwidth else { return Duration::ZERO };
+        let until = self.busy_until.entry(link).or_default();
+        *until = now.max(*until) + Duration::from_secs_f64(bytes as f64 / bandwidth as f64);
+        *until - now
     }
 
     /// How long this message takes, unless it is lost.

@@ -93,7 +93,7 @@ impl Overlay {
         let spec = HostSpec { positions: Positions::Random, suspect_after, ..HostSpec::default() };
         let mut overlay = Overlay::new(seed, settings, latency, spec);
         while overlay.members.len() < peers {
-            overlay.join((overlay.members.len() / 4).clamp(1, peers - overlay.members.len()));
+            overlay.join((overlay.members.len() / 2).clamp(1, peers - overlay.members.len()));
             progress(overlay.members.len());
         }
         // Textbook fingers are right only after a periodic refresh.

@@ -1,8 +1,7 @@
 //! Hosts that run cores, and the one queue of events that drives them all.
 
 use std::{
-    cmp::Reverse,
-    collections::{BTreeMap, BTreeSet, BinaryHeap, VecDeque},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     time::Duration,
 };
 
@@ -15,7 +14,7 @@ use chordial_core::{
 use rand::{RngExt, SeedableRng, seq::IteratorRandom};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::{Network, Rng, disk::SimDisk};
+use crate::{Network, Rng, disk::SimDisk, queue::Queue};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -110,11 +109,8 @@ pub struct World {
     pub tracks_links: bool,
     now: Duration,
     machines: Vec<Machine>,
-    /// Time, then order of scheduling, then the place in `events`.
-    queue: BinaryHeap<Reverse<(u64, u64, usize)>>,
-    events: Vec<Option<(Host, u32, Event)>>,
-    free: Vec<usize>,
-    scheduled: u64,
+    /// Each event is for one life of one host.
+    queue: Queue<(Host, u32, Event)>,
     /// Messages that wait for a connection that will be refused.
     dialling: BTreeMap<(Host, Host), Vec<Message>>,
 }
@@ -132,10 +128,7 @@ impl World {
             tracks_links: true,
             now: Duration::ZERO,
             machines: Vec::new(),
-            queue: BinaryHeap::new(),
-            events: Vec::new(),
-            free: Vec::new(),
-            scheduled: 0,
+            queue: Queue::new(),
             dialling: BTreeMap::new(),
         }
     }
@@ -285,6 +278,9 @@ impl World {
             match output {
                 Output::Send(to, message) => self.send(host, to.into(), message),
                 Output::Gained(..) | Output::Lost(_) | Output::Suspected(_) => {}
+                Output::Departing => {
+                    self.name_links(host);
+                }
                 Output::Departed => {
                     self.outputs.push_back((host, Output::Departed));
                     self.crash(host, Crash::Process);
@@ -293,6 +289,12 @@ impl World {
             }
         }
         Some(result)
+    }
+
+    fn name_links(&mut self, host: Host) {
+        let linked: Vec<Peer> =
+            self.machines[host.0].links.iter().map(|&other| self.peer(other)).collect();
+        self.with(host, |core, now| linked.into_iter().for_each(|peer| core.on_link(now, peer)));
     }
 
     fn send(&mut self, from: Host, to: Host, mut message: Message) {
@@ -304,7 +306,10 @@ impl World {
                 codec::decode::<(Duration, usize, usize, Message)>(&bytes).expect("it round-trips");
         }
         tracing::trace!(to = to.0, ?message);
-        let Some(delay) = self.network.carry(&mut self.rng, from, to) else { return };
+        let Some(mut delay) = self.network.carry(&mut self.rng, from, to) else { return };
+        if message.is_bulk() {
+            delay += self.network.queue(self.now, (from, to), message.size());
+        }
         match self.machines[to.0].core {
             Ok(_) => self.schedule(delay, to, Event::Message(self.peer(from), message)),
             Err(Crash::Machine) => {}
@@ -321,25 +326,16 @@ impl World {
     }
 
     fn schedule(&mut self, delay: Duration, host: Host, event: Event) {
-        let place = self.free.pop().unwrap_or(self.events.len());
-        self.events.resize_with(self.events.len().max(place + 1), || None);
-        self.events[place] = Some((host, self.machines[host.0].life, event));
-        self.scheduled += 1;
-        self.queue.push(Reverse(((self.now + delay).as_nanos() as u64, self.scheduled, place)));
+        self.queue.push(self.now + delay, (host, self.machines[host.0].life, event));
     }
 
     /// Runs the next event if it comes by `limit`, and otherwise moves the time on to `limit`.
     pub fn step(&mut self, limit: Duration) -> bool {
-        let next =
-            self.queue.peek().map(|&Reverse((time, _, place))| (Duration::from_nanos(time), place));
-        let Some((time, place)) = next.filter(|&(time, _)| time <= limit) else {
+        let Some((time, (host, life, event))) = self.queue.pop(limit) else {
             self.now = self.now.max(limit);
             return false;
         };
-        self.queue.pop();
         self.now = time;
-        self.free.push(place);
-        let (host, life, event) = self.events[place].take().expect("a scheduled event");
         let machine = &mut self.machines[host.0];
         if life != machine.life || machine.core.is_err() {
             // With no connection yet, the message had not left its sender.

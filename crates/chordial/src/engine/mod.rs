@@ -3,7 +3,10 @@
 mod shared;
 mod waiters;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
 
 use chordial_core::{Core, Message, Output, Peer, Time};
 use itertools::Itertools;
@@ -148,11 +151,6 @@ impl Engine {
         if addresses.is_empty() { ticket.clone() } else { ticket.with_addresses(addresses) }
     }
 
-    /// Makes sure that the core tells everyone with a link when it says goodbye.
-    pub fn alert_links(&mut self, now: Time) {
-        self.links.members().for_each(|member| self.core.on_link(now, member.peer));
-    }
-
     pub fn set_addresses(&mut self, now: Time, addresses: Vec<Multiaddr>) {
         if self.role != Role::Client && addresses != self.me.addresses {
             let serial = (self.me.serial.0, self.me.serial.1 + 1);
@@ -167,7 +165,11 @@ impl Engine {
 
     fn learn(&mut self, now: Time, contact: Contact) {
         let (peer, dialable) = (contact.peer, !contact.addresses.is_empty());
-        if peer != self.me.peer && self.directory.learn(contact, now) && dialable {
+        if peer != self.me.peer
+            && contact.is_plausible()
+            && self.directory.learn(contact, now)
+            && dialable
+        {
             self.core.save_for_transport(
                 peer.incarnation(),
                 self.directory.get(peer).map(|member| &**member),
@@ -256,7 +258,8 @@ impl Engine {
                 }) {
                     // A peer may be started before its ring. A client has no reason to wait.
                     Some(Error::NoRing { addresses }) if self.role == Role::Newcomer => {
-                        if !std::mem::replace(&mut self.told_of_wait, true) {
+                        let first = !std::mem::replace(&mut self.told_of_wait, true);
+                        if first {
                             tracing::warn!(
                                 "waiting for a peer of the ring at {}",
                                 addresses.iter().join(", ")
@@ -292,7 +295,8 @@ impl Engine {
                 log_request(&message, &link.member);
                 self.core.on_message(now, link.member.peer, message);
             }
-            Frame::Contact(contact) => self.learn(now, contact.as_heard_over(link.loopback)),
+            Frame::Contact(contact) => self.learn(now, contact.heard_over(link.loopback)),
+            Frame::DialMe if link.dialled_back.swap(true, Ordering::Relaxed) => {}
             Frame::DialMe => self.links.dial(Dial::Back(self.directory.member(link.member.peer))),
             Frame::Undialable if self.role == Role::Newcomer => {
                 self.end(Err(Error::Undialable { addresses: self.me.addresses.clone() }));
@@ -313,6 +317,11 @@ impl Engine {
         if now >= self.next_sweep {
             self.next_sweep = now + INTRODUCTIONS_LAST;
             self.links.forget_introductions();
+            // Nothing else would notice a client that has vanished without closing its connection.
+            self.links
+                .members()
+                .filter(|member| member.addresses.is_empty())
+                .for_each(|client| self.core.probe(now, client.peer));
             let mut needed = self.core.known_peers();
             needed.extend(self.links.members().chain([&self.me]).map(|member| member.peer));
             for unused in self.directory.sweep(&needed, now) {
@@ -351,6 +360,9 @@ impl Engine {
                 Output::LastPeer => {
                     self.waiters.leavers.drain(..).for_each(|leaver| _ = leaver.send(()))
                 }
+                Output::Departing => {
+                    self.links.members().for_each(|member| self.core.on_link(now, member.peer))
+                }
                 Output::Departed => self.end(Ok(())),
             }
         }
@@ -360,12 +372,11 @@ impl Engine {
     }
 
     fn on_suspected(&mut self, peer: Peer) {
-        // A client would only dial again, and it may just be slow to read.
         if let Some(member) = self.directory.get(peer).filter(|member| !member.addresses.is_empty())
         {
             tracing::info!(peer = %member, "a peer does not answer");
-            self.links.close(peer);
         }
+        self.links.close(peer);
     }
 }
 

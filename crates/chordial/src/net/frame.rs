@@ -47,15 +47,14 @@ impl Reader {
     /// Reads once, and adds the frames that are now whole to `frames`.
     pub fn poll_read(
         &mut self,
-        stream: impl AsyncRead + Unpin,
+        stream: &mut (impl AsyncRead + Unpin),
         cx: &mut Context,
         frames: &mut Vec<Frame>,
     ) -> Poll<io::Result<()>> {
         if self.buffer.is_empty() {
             self.buffer.resize(SMALL, 0);
         }
-        let read =
-            ready!(Pin::new(&mut { stream }).poll_read(cx, &mut self.buffer[self.filled..]))?;
+        let read = ready!(Pin::new(stream).poll_read(cx, &mut self.buffer[self.filled..]))?;
         if read == 0 {
             return Poll::Ready(Err(io::ErrorKind::UnexpectedEof.into()));
         }

@@ -95,7 +95,7 @@ impl Handler {
     }
 
     fn on_admitted(&mut self, stream: Stream, contact: Contact) {
-        let link = Link::new(Member(Arc::new(contact.as_heard_over(self.loopback))), self.loopback);
+        let link = Link::new(Member(Arc::new(contact.heard_over(self.loopback))), self.loopback);
         self.shared.with(|engine, now| engine.on_link_up(now, link.clone(), self.dial.take()));
         let (reader, writer, frames) = Default::default();
         self.phase = Phase::Linked(Box::new(Linked {
@@ -167,7 +167,7 @@ fn read_some(
     frames: &mut Vec<Frame>,
 ) -> io::Result<()> {
     for _ in 0..READS_PER_TURN {
-        if reader.poll_read(&mut *stream, cx, frames)?.is_pending() {
+        if reader.poll_read(stream, cx, frames)?.is_pending() {
             return Ok(());
         }
     }

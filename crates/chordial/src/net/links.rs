@@ -1,6 +1,11 @@
 //! The links that are up, and the messages that wait for one.
 
-use std::{collections::VecDeque, sync::Arc, task::Waker, time::Duration};
+use std::{
+    collections::VecDeque,
+    sync::{Arc, atomic::AtomicBool},
+    task::Waker,
+    time::Duration,
+};
 
 use chordial_core::{Message, Peer, Time};
 use foldhash::HashMap;
@@ -11,8 +16,6 @@ use parking_lot::Mutex;
 use super::{Directory, Frame};
 use crate::Member;
 
-/// A message with more user data than this goes on the bulk stream.
-const LARGE: usize = 32 << 10;
 /// The most bytes that may wait on one stream, or for one link to come up.
 const MAX_QUEUED_BYTES: usize = 32 << 20;
 const MAX_WAITING_MESSAGES: usize = 16_384;
@@ -32,13 +35,21 @@ pub(crate) struct Link {
     pub member: Member,
     /// Whether the other end is on this host.
     pub loopback: bool,
+    /// Whether we have dialled it back, which we do once.
+    pub dialled_back: AtomicBool,
     pub(super) outbox: Mutex<Outbox>,
     pub(super) waker: AtomicWaker,
 }
 
 impl Link {
     pub(super) fn new(member: Member, loopback: bool) -> Arc<Link> {
-        Arc::new(Link { member, loopback, outbox: Mutex::default(), waker: AtomicWaker::new() })
+        Arc::new(Link {
+            member,
+            loopback,
+            dialled_back: AtomicBool::new(false),
+            outbox: Mutex::default(),
+            waker: AtomicWaker::new(),
+        })
     }
 
     pub fn send(&self, frame: &Frame) {
@@ -116,8 +127,7 @@ impl Links {
         let Some(Linked { links, introduced }) = self.up.get_mut(&to) else {
             return self.hold(directory, to, message, now);
         };
-        let (link, bulk) =
-            (links.last().expect("a linked peer has a link"), message.size() > LARGE);
+        let (link, bulk) = (links.last().expect("a linked peer has a link"), message.is_bulk());
         let mut outbox = link.outbox.lock();
         let buffer = if bulk { &mut outbox.bulk } else { &mut outbox.small };
         if buffer.len() >= MAX_QUEUED_BYTES {

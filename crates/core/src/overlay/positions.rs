@@ -77,9 +77,9 @@ mod tests {
             for (high, low, present) in changes {
                 let position = Position { id: id(high, low), peer: Peer::new(0, Zone::NONE) };
                 if present {
-                    (set.insert(position), model.insert(position));
+                    set.insert(position); model.insert(position);
                 } else {
-                    (set.remove(position), model.remove(&position));
+                    set.remove(position); model.remove(&position);
                 }
             }
             let (start, mut expected) = (id(start.0, start.1), Vec::from_iter(model));

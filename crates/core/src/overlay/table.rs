@@ -205,7 +205,8 @@ impl Table {
         let mut beyond = Vec::new();
         if successors.iter().any(|position| self.is_zoned(position.peer)) {
             let mut listed: Vec<Peer> = successors.iter().map(|position| position.peer).collect();
-            let mut zones: Vec<Zone> = self.zones.keys().copied().collect();
+            let mut zones: Vec<Zone> =
+                self.zones.iter().filter(|(_, count)| **count > 0).map(|(&zone, _)| zone).collect();
             zones.retain(|&zone| placement::in_zone(&listed, zone) < self.per_zone());
             while !zones.is_empty()
                 && beyond.len() < MAX_BEYOND
@@ -314,7 +315,6 @@ impl Table {
             self.positions.remove(Position { id, peer });
         }
         self.zones.entry(peer.zone()).and_modify(|count| *count -= 1);
-        self.zones.retain(|_, count| *count > 0);
         if let Some(replaced) = profile.replaces {
             self.replaced.remove(&replaced);
         }

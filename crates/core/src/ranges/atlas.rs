@@ -8,7 +8,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use rangemap::{RangeInclusiveMap, RangeInclusiveSet};
 
 use super::{
-    Crew, Cx, Roster, View,
+    Crew, Cx, Provenance, Roster, View,
     holding::{Durable, Holding},
     lease::Grants,
     owner::{Estate, Phase},
@@ -16,6 +16,9 @@ use super::{
     succession,
 };
 use crate::{DiskError, Epoch, Id, Peer, Range, Rows, Slot, Time, version::Lineage};
+
+/// Past this many, a peer takes in only the views that name it.
+const MAX_HOLDINGS: usize = 1 << 16;
 
 #[derive(Default)]
 pub(super) struct Atlas {
@@ -94,6 +97,10 @@ impl Atlas {
         if self.exactly(view).is_some() {
             return;
         }
+        let takes_part = view.peers().any(|peer| peer == cx.io.me);
+        if self.holdings.len() >= MAX_HOLDINGS && !takes_part {
+            return;
+        }
         for end in [view.range.first().minus(1), view.range.last()] {
             if self.at(end).is_some_and(|holding| holding.view().epoch == view.epoch) {
                 self.cut_after(cx, end);
@@ -111,7 +118,7 @@ impl Atlas {
             self.cut_around(cx, news);
             // A copy that must still be merged keeps its own bounds, or we would lose track of it.
             let unmerged = |holding: &&Holding| {
-                holding.durable.copy.as_ref().is_some_and(|copy| !view.includes(copy.epoch))
+                holding.durable.copy.as_ref().is_some_and(|copy| !view.includes(copy.roster.epoch))
             };
             let apart: Vec<Range> =
                 self.overlapping(news).filter(unmerged).map(|h| h.view().range).collect();
@@ -130,20 +137,24 @@ impl Atlas {
         let (mut estate, mut granted_until, mut copies) =
             (Estate::default(), Time::ZERO, Vec::new());
         for last in lasts {
-            let old = self.holdings.remove(&last).expect("just listed");
+            let mut old = self.holdings.remove(&last).expect("just listed");
+            old.note_progress();
+            let is_first = old.view().range.first() == view.range.first();
             cx.store.erase(Slot::Holding(last));
             granted_until = granted_until.max(old.grants.until);
             copies.push(old.durable.copy.clone());
             let Estate { legacy, held } = old.into_estate(view.owner() == cx.io.me);
-            estate.legacy.append(legacy);
+            estate.legacy.append(legacy, is_first);
             estate.held.extend(held);
         }
-        let copy = if view.replicas.contains(&cx.io.me) {
-            Some(view.roster.clone())
-        } else {
-            let oldest = copies.into_iter().min_by_key(|copy| copy.as_ref().map(|copy| copy.epoch));
-            oldest.flatten().filter(|_| whole)
-        };
+        let oldest = copies.into_iter().min_by_key(|copy| copy.as_ref().map(|copy| copy.seen));
+        let mut copy = oldest.flatten().filter(|_| whole);
+        if view.replicas.contains(&cx.io.me) {
+            copy = Some(Provenance {
+                roster: view.roster.clone(),
+                seen: copy.map(|copy| copy.seen).unwrap_or_default(),
+            });
+        }
         let grants = Grants::inherit(granted_until, &view);
         let durable = Durable { view, vote: Vote::default(), copy };
         self.insert(Holding::new(cx, durable, grants, Phase::Fresh, estate));
@@ -163,6 +174,7 @@ impl Atlas {
     /// `witnesses` become its voters, so that it takes no write before it has a second copy.
     pub fn restart(&mut self, cx: &mut Cx, range: Range, above: u32, witnesses: &[Peer]) {
         self.cut_around(cx, range);
+        self.holdings.range_mut(range.ids()).for_each(|(_, holding)| holding.note_progress());
         let held = self
             .overlapping(range)
             .map(|holding| (holding.view().range, Some(holding.durable.clone())));

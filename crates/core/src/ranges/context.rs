@@ -1,21 +1,19 @@
 //! What the code for one range works with.
 
-use std::{
-    collections::{BTreeMap, VecDeque},
-    time::Duration,
-};
+use std::collections::{BTreeMap, VecDeque};
 
-use super::{Message, Note, View, hot::HotKeys};
+use super::{
+    Message, Note, View,
+    hot::HotKeys,
+    pacing::{Backlogs, Throttle},
+};
 use crate::{
     Id, Peer, Placement, Range, Time,
     io::Io,
     liveness::Liveness,
     store::{Mark, Store},
-    time::{Alarm, ms},
+    time::Alarm,
 };
-
-/// The default limit on the bytes a second that one peer sends to new replicas.
-pub const DEFAULT_TRANSFER_RATE: u64 = 8 << 20;
 
 /// The parts of a peer that the ranges layer uses and does not own.
 pub(crate) struct Env<'a> {
@@ -51,6 +49,7 @@ pub(super) struct Shared {
     /// The sectors that the overlay gives this peer, cut at zero and keyed by their last id.
     pub placements: BTreeMap<Id, (Range, Placement)>,
     pub throttle: Throttle,
+    pub backlogs: Backlogs,
     pub hot: HotKeys,
 }
 
@@ -101,30 +100,5 @@ impl<'a> Cx<'a> {
 
     pub fn note_after_sync(&mut self, to: Peer, at: Id, note: Note) {
         self.send_after_sync(to, Message::About(at, note));
-    }
-}
-
-/// Spreads a peer's transfers over time.
-pub(super) struct Throttle {
-    /// Bytes a second.
-    pub rate: Option<u64>,
-    pub free_at: Time,
-    pub sent: u64,
-}
-
-impl Default for Throttle {
-    fn default() -> Throttle {
-        Throttle { rate: Some(DEFAULT_TRANSFER_RATE), free_at: Time::ZERO, sent: 0 }
-    }
-}
-
-impl Throttle {
-    pub fn spend(&mut self, bytes: u64, now: Time) {
-        self.sent += bytes;
-        if let Some(rate) = self.rate {
-            // Timers fire late. A little credit for that keeps the rate true.
-            let start = self.free_at.max(now - ms(5));
-            self.free_at = start + Duration::from_secs_f64(bytes as f64 / rate.max(1) as f64);
-        }
     }
 }

@@ -5,7 +5,7 @@
 //! being opened: it compares summaries and descends only into the parts that differ. Nothing is
 //! resent; a feed that stalls is opened again.
 
-use std::time::Duration;
+use std::{collections::VecDeque, time::Duration};
 
 use super::{
     Cx, Message, Note, View,
@@ -13,13 +13,16 @@ use super::{
 };
 use crate::{Peer, Range, Summary, Time, report::Transfer, time::ms};
 
-const FANOUT: u128 = 16;
+pub(super) const FANOUT: usize = 16;
 /// A part this small is copied rather than compared further.
 const SMALL_KEYS: u64 = 4;
 const SMALL_BYTES: u64 = 64 << 10;
 const CHUNK_BYTES: usize = 128 << 10;
 /// The most bulk entries that may be on their way.
 const WINDOW: usize = 8;
+/// An entry with more bytes than this takes noticeable time on a slow link.
+const LARGE: usize = 8 << 10;
+const ASK_IF_FULL: Duration = ms(1000);
 const PROBE_AFTER: Duration = ms(300);
 const FIRST_PATIENCE: Duration = ms(700);
 const MAX_PATIENCE: Duration = ms(8000);
@@ -60,6 +63,10 @@ pub(super) struct Feed {
     /// When the follower last made progress, or first had something to make progress with.
     progressed: Time,
     opened: Time,
+    /// The same for comparisons, which can be lost while writes get through.
+    compared: Time,
+    /// Unacknowledged large entries: index, bytes, and when the slowest link would have carried it.
+    large: VecDeque<(u64, usize, Time)>,
     patience: Duration,
     transfer: Transfer,
 }
@@ -76,6 +83,8 @@ impl Feed {
             full: false,
             progressed: cx.io.now,
             opened: cx.io.now,
+            compared: cx.io.now,
+            large: VecDeque::new(),
             patience: FIRST_PATIENCE,
             transfer: Transfer { to: peer, sent: 0, total: 0 },
         };
@@ -88,6 +97,7 @@ impl Feed {
             self.progressed = cx.io.now;
         }
         let nonce = cx.io.nonce();
+        self.large.clear();
         self.phase = Phase::Opening { nonce };
         (self.sent, self.stored, self.seal, self.opened) = (0, 0, None, cx.io.now);
         cx.alarm.set(cx.io.now + PROBE_AFTER);
@@ -106,6 +116,10 @@ impl Feed {
         matches!(self.phase, Phase::Live { .. })
     }
 
+    pub fn is_unused(&self) -> bool {
+        self.is_live() && self.sent == 0
+    }
+
     /// Whether the follower's disk holds exactly what the owner has.
     pub fn is_drained(&self) -> bool {
         self.is_live() && self.stored == self.sent
@@ -116,8 +130,15 @@ impl Feed {
         self.seal.is_some_and(|index| self.stored >= index)
     }
 
-    pub fn is_stuck(&self, now: Time) -> bool {
-        self.is_waiting() && now - self.progressed > STUCK_AFTER
+    pub fn is_stuck(&self, cx: &Cx) -> bool {
+        self.is_waiting() && cx.io.now - self.progressed.max(self.carried(cx)) > STUCK_AFTER
+    }
+
+    /// Until then, silence may only mean that the link is slow.
+    fn carried(&self, cx: &Cx) -> Time {
+        self.large
+            .front()
+            .map_or(Time::ZERO, |&(_, _, by)| by.min(cx.shared.backlogs.clear_by(self.peer)))
     }
 
     pub fn transfer(&self) -> Option<Transfer> {
@@ -140,6 +161,13 @@ impl Feed {
             cx.alarm.set(cx.io.now + PROBE_AFTER);
         }
         self.sent += 1;
+        if item.size() > LARGE {
+            self.large.push_back((
+                self.sent,
+                item.size(),
+                cx.shared.backlogs.add(self.peer, item.size(), cx.io.now),
+            ));
+        }
         if matches!(item, Item::Seal) {
             self.seal = Some(self.sent);
         }
@@ -175,9 +203,8 @@ impl Feed {
 
     pub fn on_differs(&mut self, cx: &mut Cx, view: &View, parts: Vec<(Range, u64)>) {
         let Phase::Syncing { tasks, comparing, .. } = &mut self.phase else { return };
-        *comparing = comparing.saturating_sub(1);
-        let parts =
-            parts.into_iter().take(FANOUT as usize).filter(|part| view.range.covers(part.0));
+        (*comparing, self.compared) = (comparing.saturating_sub(1), cx.io.now);
+        let parts = parts.into_iter().take(FANOUT).filter(|part| view.range.covers(part.0));
         tasks
             .extend(parts.map(|(part, their_keys)| task(part, cx.store.summary(part), their_keys)));
         cx.wake_now();
@@ -188,6 +215,10 @@ impl Feed {
             return;
         }
         (self.stored, self.progressed, self.patience) = (index, cx.io.now, FIRST_PATIENCE);
+        while let Some((_, bytes, _)) = self.large.pop_front_if(|entry| entry.0 <= index) {
+            cx.shared.backlogs.remove(self.peer, bytes, cx.io.now);
+            self.compared = cx.io.now;
+        }
         match &mut self.phase {
             Phase::Live { .. } => self.confirmed = Some(seq),
             Phase::Syncing { bulk, .. } if bulk.first().is_some_and(|&first| first <= index) => {
@@ -201,9 +232,16 @@ impl Feed {
     /// Keeps the sync going, and the feed from stalling. Only `urgent` copies ignore the throttle.
     pub fn advance(&mut self, cx: &mut Cx, view: &View, progress: Progress, urgent: bool) {
         self.sync(cx, view, progress, urgent);
-        if self.is_waiting() && cx.reached(self.progressed.max(self.opened) + PROBE_AFTER) {
+        let comparing = matches!(self.phase, Phase::Syncing { comparing: 1.., .. });
+        let since = self
+            .progressed
+            .min(if comparing { self.compared } else { Time::NEVER })
+            .max(self.opened);
+        if self.is_waiting() && cx.reached(since + PROBE_AFTER) {
             cx.liveness.probe(cx.io, self.peer);
-            if cx.reached(self.progressed.max(self.opened) + self.patience) {
+            // Other feeds' acknowledgements bring that time forward without waking us.
+            cx.alarm.set(cx.io.now + self.patience);
+            if cx.reached(since.max(self.carried(cx)) + self.patience) {
                 self.patience = (self.patience * 2).min(MAX_PATIENCE);
                 self.reopen(cx, view);
             }
@@ -222,12 +260,28 @@ impl Feed {
             {
                 return;
             }
+            if !tasks.is_empty() && cx.shared.backlogs.is_long(self.peer, cx.io.now) {
+                return cx.alarm.set(cx.io.now + ms(5));
+            }
+            // A copy must not fill the disk that the learner's other ranges need.
+            if self.full && !view.replicas.contains(&self.peer) {
+                if self.stored == self.sent && cx.reached(self.progressed + ASK_IF_FULL) {
+                    self.send(cx, view, progress, Item::Poll);
+                }
+                return;
+            }
             let item = match tasks.pop() {
                 None => return,
                 Some(Task::Compare(range)) => {
+                    if *comparing == 0 {
+                        self.compared = cx.io.now;
+                    }
                     *comparing += 1;
                     Item::Compare(
-                        range.parts(FANOUT).map(|part| (part, cx.store.summary(part))).collect(),
+                        range
+                            .parts(FANOUT as u128)
+                            .map(|part| (part, cx.store.summary(part)))
+                            .collect(),
                     )
                 }
                 Some(Task::Copy(range)) => {

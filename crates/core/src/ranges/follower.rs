@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use super::{
     Cx, Note, View,
+    feed::FANOUT,
     lease::Lease,
     message::{Entry, Item},
     watchers::Watchers,
@@ -16,16 +17,18 @@ use crate::{Id, Peer, Range, Stored};
 
 /// The most entries that wait for an earlier one. Past it the feed stalls, and is opened again.
 const MAX_EARLY: usize = 8192;
+const MAX_EARLY_BYTES: usize = 32 << 20;
 
 pub(super) struct Follower {
     pub token: u64,
     applied: u64,
     early: BTreeMap<u64, Entry>,
+    early_bytes: usize,
     /// Writes that may not be on every replica yet.
     in_flight: VecDeque<(u64, Id)>,
     /// Until this write is committed, any record may be in flight.
     copied_at: Option<u64>,
-    committed: u64,
+    pub committed: Option<u64>,
     /// Nothing once the owner has sealed the view.
     lease: Option<Lease>,
     pub watchers: Watchers,
@@ -40,9 +43,10 @@ impl Follower {
             token,
             applied: 0,
             early: BTreeMap::new(),
+            early_bytes: 0,
             in_flight: VecDeque::new(),
             copied_at: None,
-            committed: 0,
+            committed: None,
             lease: Some(Lease::default()),
             watchers: Watchers::default(),
         }
@@ -50,13 +54,18 @@ impl Follower {
 
     pub fn on_entry(&mut self, cx: &mut Cx, view: &View, entry: Entry) {
         if entry.index != self.applied + 1 {
-            if entry.index > self.applied && self.early.len() < MAX_EARLY {
+            if entry.index > self.applied
+                && self.early.len() < MAX_EARLY
+                && self.early_bytes < MAX_EARLY_BYTES
+            {
+                self.early_bytes += entry.item.size();
                 self.early.insert(entry.index, entry);
             }
             return;
         }
         let mut seq = self.apply(cx, view, entry);
         while let Some(entry) = self.early.remove(&(self.applied + 1)) {
+            self.early_bytes -= entry.item.size();
             seq = self.apply(cx, view, entry);
         }
         let (token, index, full) = (self.token, self.applied, cx.store.is_full());
@@ -81,8 +90,9 @@ impl Follower {
                 self.copied_at = Some(progress.seq);
             }
             Item::Compare(parts) => {
-                let summaries =
-                    parts.into_iter().map(|(part, theirs)| (part, theirs, cx.store.summary(part)));
+                let parts =
+                    parts.into_iter().take(FANOUT).filter(|(part, _)| view.range.covers(*part));
+                let summaries = parts.map(|(part, theirs)| (part, theirs, cx.store.summary(part)));
                 let parts = summaries.filter(|(_, theirs, ours)| theirs != ours);
                 let parts = parts.map(|(part, _, ours)| (part, ours.keys)).collect();
                 cx.note(
@@ -96,7 +106,7 @@ impl Follower {
             Item::Seal => self.lease = None,
             Item::Write(..) | Item::Replace(..) | Item::Poll => {}
         }
-        while self.in_flight.pop_front_if(|&mut (seq, _)| seq <= self.committed).is_some() {}
+        while self.in_flight.pop_front_if(|&mut (seq, _)| Some(seq) <= self.committed).is_some() {}
         progress.seq
     }
 
@@ -109,7 +119,7 @@ impl Follower {
         let Some(lease) = self.lease.as_mut().filter(|_| view.replicas.contains(&cx.io.me)) else {
             return false;
         };
-        let settled = self.copied_at.is_some_and(|seq| seq <= self.committed)
+        let settled = self.copied_at.is_some_and(|seq| Some(seq) <= self.committed)
             && self.in_flight.iter().all(|&(_, written)| written != id);
         if !settled {
             // The owner's grant brings news of what is committed.

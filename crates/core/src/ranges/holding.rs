@@ -1,16 +1,16 @@
 //! One peer's part in one view: owner, follower, voter, or a bystander that is waiting to let go.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Action, Cx, Message, Note, Roster, View,
+    Action, Cx, Message, Note, Provenance, View,
     follower::Follower,
     inquiry::Inquiry,
     lease::Grants,
     merge::Merging,
-    message::Merge,
+    message::{Item, Merge},
     owner::{Estate, Owner, Phase},
     paxos::Vote,
     plan,
@@ -18,7 +18,7 @@ use super::{
     succession::Succession,
 };
 use crate::{
-    Epoch, Id, Op, Outcome, Peer, Placement, Range, Slot, Time,
+    Epoch, Id, Op, Outcome, Peer, Placement, Range, Slot, Time, Version,
     report::{RangeReport, Serving},
     requests::Reply,
     time::{Alarm, Backoff, ms},
@@ -33,8 +33,8 @@ const FORGET_STAGGER: Duration = ms(400);
 pub(super) struct Durable {
     pub view: View,
     pub vote: Vote,
-    /// The last roster that named us a replica, while we still have those records.
-    pub copy: Option<Arc<Roster>>,
+    /// Nothing unless we have been a replica, and still have those records.
+    pub copy: Option<Provenance>,
 }
 
 enum Role {
@@ -79,7 +79,7 @@ impl Holding {
             estate.held.iter().for_each(|arrival| arrival.reply(cx, Reply::Moved(view.clone())));
             Role::Idle
         };
-        let unmerged = durable.copy.as_ref().is_some_and(|copy| !view.includes(copy.epoch));
+        let unmerged = durable.copy.as_ref().is_some_and(|copy| !view.includes(copy.roster.epoch));
         let mut alarm = Alarm::default();
         alarm.set(cx.io.now);
         let holding = Holding {
@@ -104,6 +104,20 @@ impl Holding {
 
     pub fn save(&self, cx: &mut Cx) {
         cx.store.save(Slot::Holding(self.view().range.last()), &self.durable);
+    }
+
+    /// Brings our copy's provenance up to date. It may lag, which only makes a merge send more.
+    pub fn note_progress(&mut self) {
+        let (epoch, committed) = match &self.role {
+            Role::Owner(owner) => (self.view().epoch, owner.committed()),
+            Role::Follower(follower) => (self.view().epoch, follower.committed),
+            _ => return,
+        };
+        if let (Some(copy), Some(seq)) =
+            (self.durable.copy.as_mut().filter(|copy| copy.roster.epoch == epoch), committed)
+        {
+            copy.seen = Version { epoch, seq };
+        }
     }
 
     pub fn owner(&self) -> Option<&Owner> {
@@ -150,7 +164,8 @@ impl Holding {
     }
 
     /// The holding as two that meet after `id`, with the same epoch and the same vote.
-    pub fn cut(self, cx: &mut Cx, lower: Range, upper: Range) -> [Holding; 2] {
+    pub fn cut(mut self, cx: &mut Cx, lower: Range, upper: Range) -> [Holding; 2] {
+        self.note_progress();
         let retired = self.owner().is_some_and(|owner| owner.phase == Phase::Retired);
         let phase = if retired { Phase::Retired } else { Phase::Fresh };
         let (durable, grants) = (self.durable.clone(), self.grants);
@@ -213,6 +228,7 @@ impl Holding {
             if !is_replica {
                 self.inquiry.hurry(cx);
             }
+            self.note_progress();
             self.role = Role::Opening(nonce);
             cx.wake_now();
         }
@@ -248,7 +264,12 @@ impl Holding {
         let view = &self.durable.view;
         match (note, &mut self.role) {
             (Note::Entry { token, entry }, Role::Follower(follower)) if follower.token == token => {
+                let idle = matches!(entry.item, Item::Poll);
                 follower.on_entry(cx, view, entry);
+                if idle {
+                    self.note_progress();
+                    self.save(cx);
+                }
             }
             (Note::Entry { token, .. }, _) => cx.note(from, at, Note::Closed { token }),
             (Note::AskLease { range, epoch, nonce }, _) => {
@@ -403,7 +424,7 @@ impl Holding {
         let view = self.view().clone();
         RangeReport {
             summary: with_summary.then(|| cx.store.summary(view.range)),
-            copy: self.durable.copy.as_ref().map(|copy| copy.epoch),
+            copy: self.durable.copy.as_ref().map(|copy| copy.roster.epoch),
             serving: self.owner().map_or(Serving::No, |owner| owner.state(&view)),
             blocked: self.blocked_since.is_some(),
             released: matches!(self.role, Role::Released),

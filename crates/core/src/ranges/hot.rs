@@ -48,6 +48,7 @@ impl HotKeys {
         #[expect(clippy::disallowed_methods, reason = "sorted below")]
         let mut counts: Vec<_> =
             self.counts.iter().map(|(&id, &count)| (Reverse(count), id)).collect();
+        counts.retain(|&(Reverse(count), _)| count > 1);
         counts.sort_unstable();
         let hottest =
             counts.into_iter().take(limit).map(|(count, id)| (id, count.0 as f64 / seconds));

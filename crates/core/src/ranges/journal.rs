@@ -14,7 +14,7 @@ use super::{
     watchers::Watchers,
 };
 use crate::{
-    Id, Message, Peer, RequestId, Stored, Version,
+    Epoch, Id, Message, Peer, RequestId, Stored, Version,
     requests::{self, Change, Cursor, Reply},
 };
 
@@ -46,19 +46,30 @@ pub(super) struct Legacy {
     /// Each with the write that it waits for.
     waiting: VecDeque<(u64, Answer)>,
     pub watchers: Watchers,
+    /// For each copy that is being merged in, the last id that has come.
+    pub merged: Vec<(Epoch, Id)>,
 }
 
 impl Legacy {
     pub fn split_off(&mut self, first: Id) -> Legacy {
         let (lower, upper) = self.waiting.drain(..).partition(|(_, answer)| answer.id < first);
         self.waiting = lower;
-        Legacy { seq: self.seq, waiting: upper, watchers: self.watchers.split_off(first) }
+        Legacy {
+            seq: self.seq,
+            waiting: upper,
+            watchers: self.watchers.split_off(first),
+            merged: self.merged.clone(),
+        }
     }
 
-    pub fn append(&mut self, mut other: Legacy) {
+    pub fn append(&mut self, mut other: Legacy, is_first: bool) {
         self.seq = self.seq.max(other.seq);
         self.waiting.append(&mut other.waiting);
         self.watchers.append(other.watchers);
+        // They count from the start of the range, so only the lowest part's still hold.
+        if is_first {
+            self.merged = other.merged;
+        }
     }
 
     /// Another peer is the owner now.
@@ -112,7 +123,7 @@ impl Journal {
     }
 
     pub fn progress(&self) -> Progress {
-        Progress { seq: self.legacy.seq, committed: self.committed.unwrap_or(0) }
+        Progress { seq: self.legacy.seq, committed: self.committed }
     }
 
     pub fn position(&self, view: &View) -> Version {

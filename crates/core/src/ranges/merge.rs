@@ -4,9 +4,9 @@
 //! of the winner says that it includes that copy. Whatever the winner saw before the two parted is
 //! left out, so a key that it deleted does not come back.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
-use super::{Cx, Message, Roster, View, message::Merge};
+use super::{Cx, Message, Provenance, Roster, View, message::Merge};
 use crate::{Id, Range, Stored, Time, time::ms};
 
 const CHUNK_BYTES: usize = 128 << 10;
@@ -26,7 +26,7 @@ impl Merging {
         Merging { rest: Some(view.range), sent: None, due: Time::ZERO }
     }
 
-    pub fn advance(&mut self, cx: &mut Cx, view: &View, source: &Arc<Roster>) {
+    pub fn advance(&mut self, cx: &mut Cx, view: &View, source: &Provenance) {
         if !cx.reached(self.due) {
             return;
         }
@@ -37,13 +37,14 @@ impl Merging {
             let rest = self.sent.and_then(|(_, last)| rest.upto(last)).unwrap_or(rest);
             let (page, covered) = cx.store.page(rest, CHUNK_BYTES, cx.io.now);
             records = page;
-            records.retain(|stored| !view.includes(stored.record.version().epoch));
+            records.retain(|stored| !view.has_seen(stored.record.version()));
             self.sent = Some((nonce, covered.last()));
             if records.is_empty() {
                 return self.on_merged(cx, nonce);
             }
         }
-        let merge = Box::new(Merge { nonce, source: source.clone(), records });
+        let upto = self.sent.map_or(view.range.last(), |(_, last)| last);
+        let merge = Box::new(Merge { nonce, source: source.clone(), upto, records });
         cx.io.send(view.owner(), Message::Merge(view.clone(), merge));
         self.due = cx.io.now + SEND_AGAIN;
         cx.alarm.set(self.due);
@@ -61,7 +62,7 @@ impl Merging {
 pub(super) fn resolve(cx: &Cx, id: Id, theirs: Stored, source: &Roster) -> Option<Stored> {
     match cx.store.get(id) {
         // If they saw our record, theirs came after it.
-        Some(ours) if !source.includes(ours.version().epoch) => {
+        Some(ours) if !source.has_seen(ours.version()) => {
             let record = ours.with_conflicts_from(&theirs.record)?;
             let ours = cx.store.expiry(id).map(|expiry| expiry - cx.io.now);
             Some(Stored {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Roster, View,
+    Provenance, Roster, View,
     paxos::{Ballot, Proposal},
     watchers::Watcher,
 };
@@ -96,8 +96,8 @@ pub(crate) struct Entry {
 pub(crate) struct Progress {
     /// Its last write.
     pub seq: u64,
-    /// Its last write that is on every replica.
-    pub committed: u64,
+    /// Its last write that is on every replica, once the view has started to serve.
+    pub committed: Option<u64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -122,8 +122,25 @@ pub(crate) enum Item {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Merge {
     pub nonce: u64,
-    pub source: Arc<Roster>,
+    pub source: Provenance,
+    /// With this, all up to here has been sent.
+    pub upto: Id,
     pub records: Vec<Stored>,
+}
+
+fn size(records: &[Stored]) -> usize {
+    records.iter().map(|stored| stored.record.as_ref().len()).sum()
+}
+
+impl Item {
+    /// Roughly the bytes of user data in it.
+    pub fn size(&self) -> usize {
+        match self {
+            Item::Write(_, stored) => size(stored.as_slice()),
+            Item::Replace(_, records) => size(records),
+            _ => 0,
+        }
+    }
 }
 
 impl Message {
@@ -146,15 +163,10 @@ impl Message {
 
     /// Roughly the bytes of user data in it.
     pub fn size(&self) -> usize {
-        let records = match self {
-            Message::About(_, Note::Entry { entry, .. }) => match &entry.item {
-                Item::Write(_, stored) => stored.as_slice(),
-                Item::Replace(_, records) => records,
-                _ => &[],
-            },
-            Message::Merge(_, merge) => &merge.records,
-            _ => &[],
-        };
-        records.iter().map(|stored| stored.record.as_ref().len()).sum()
+        match self {
+            Message::About(_, Note::Entry { entry, .. }) => entry.item.size(),
+            Message::Merge(_, merge) => size(&merge.records),
+            _ => 0,
+        }
     }
 }

@@ -19,6 +19,7 @@ mod lease;
 mod merge;
 mod message;
 mod owner;
+mod pacing;
 mod paxos;
 mod plan;
 mod service;
@@ -38,12 +39,13 @@ use self::{
     owner::Phase,
     paxos::Ballot,
     service::Arrival,
-};
-pub use self::{
-    context::DEFAULT_TRANSFER_RATE,
-    view::{Crew, Roster, View},
+    view::Provenance,
 };
 pub(crate) use self::{context::Env, message::Message};
+pub use self::{
+    pacing::DEFAULT_TRANSFER_RATE,
+    view::{Crew, Roster, View},
+};
 use crate::{
     DiskError, Id, Output, Peer, Placement, Range, Rows, Time,
     report::{Detail, HotKey, RangesReport},
@@ -269,6 +271,11 @@ impl Ranges {
         self.shared.actions.extend(Action::cuts(sector, holding.view().range));
         self.act(env);
         self.with(env, id, |holding, cx| holding.on_placement(cx, placement));
+    }
+
+    pub fn on_link_lost(&mut self, env: &mut Env, peer: Peer) {
+        self.shared.backlogs.forget(peer);
+        self.on_peer_changed(env, peer);
     }
 
     pub fn on_peer_changed(&mut self, env: &mut Env, peer: Peer) {

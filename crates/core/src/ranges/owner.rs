@@ -7,10 +7,10 @@
 //! - Only the owner adds replicas. It stops writing for good, waits until the learners have
 //!   everything, and then proposes. Anyone else may only propose some of the old replicas.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use super::{
-    Crew, Cx, Message, Note, Roster, View,
+    Crew, Cx, Message, Note, Provenance, Roster, View,
     feed::Feed,
     journal::{Answer, Journal, Kind, Legacy},
     lease::Grants,
@@ -27,6 +27,7 @@ use crate::{
 
 /// How long a drain waits for a follower that neither answers nor is suspected.
 const LONGEST_DRAIN: Duration = ms(1000);
+const QUIET_AFTER: Duration = ms(2000);
 const SCRUB_PERIOD: Duration = ms(300_000);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -52,7 +53,7 @@ pub(super) struct Owner {
     uninformed: Vec<Peer>,
     inform: Backoff,
     /// Lineages that have been merged in full, for the next roster to record.
-    absorbed: Vec<Arc<Roster>>,
+    absorbed: Vec<Provenance>,
     next_scrub: Time,
 }
 
@@ -64,8 +65,10 @@ pub(super) struct Estate {
 }
 
 impl Owner {
-    pub fn new(cx: &mut Cx, view: &View, phase: Phase, estate: Estate) -> Owner {
+    pub fn new(cx: &mut Cx, view: &View, phase: Phase, mut estate: Estate) -> Owner {
         let mut service = Service::default();
+        // Those of several coalesced views come one view after another.
+        estate.held.sort_by_key(|arrival| arrival.at);
         service.held = estate.held.into();
         Owner {
             phase,
@@ -160,18 +163,25 @@ impl Owner {
     pub fn on_merge(&mut self, cx: &mut Cx, view: &View, from: Peer, merge: Merge) {
         if self.phase != Phase::Serving
             || !self.journal.has_room()
-            || view.includes(merge.source.epoch)
+            || view.includes(merge.source.roster.epoch)
         {
             return;
         }
         if merge.records.is_empty() {
-            self.absorbed.retain(|roster| roster.epoch != merge.source.epoch);
+            self.absorbed.retain(|copy| copy.roster.epoch != merge.source.roster.epoch);
             return self.absorbed.push(merge.source);
         }
+        // A key that has been merged once may have been written or deleted since.
+        let (source, marks) = (merge.source.roster.epoch, &mut self.journal.legacy.merged);
+        let merged =
+            marks.iter().filter(|(epoch, _)| epoch.follows(source)).map(|&(_, upto)| upto).max();
+        marks.retain(|&(epoch, _)| epoch != source && !view.includes(epoch));
+        marks.push((source, merge.upto.max(merged.unwrap_or(merge.upto))));
         for theirs in merge.records {
             let id = theirs.record.id();
             if view.range.contains(id)
-                && let Some(merged) = merge::resolve(cx, id, theirs, &merge.source)
+                && Some(id) > merged
+                && let Some(merged) = merge::resolve(cx, id, theirs, &merge.source.roster)
             {
                 self.service.write(cx, view, &mut self.journal, id, Some(merged));
             }
@@ -257,6 +267,13 @@ impl Owner {
             );
         }
         self.journal.legacy.watchers.next_sweep().inspect(|&due| cx.alarm.set(due));
+        // Followers of a quiet view would otherwise never hear that it has started.
+        let progress = self.journal.progress();
+        for feed in self.journal.feeds.iter_mut().filter(|feed| feed.is_unused()) {
+            if cx.reached(self.since + QUIET_AFTER) {
+                feed.send(cx, view, progress, Item::Poll);
+            }
+        }
         if cx.reached(self.next_scrub) {
             self.next_scrub = cx.io.about(SCRUB_PERIOD);
             let idle = self.journal.feeds.iter_mut().filter(|feed| feed.is_drained());
@@ -293,7 +310,7 @@ impl Owner {
     }
 
     fn is_lost(&self, cx: &Cx, peer: Peer) -> bool {
-        let stuck = |feed: &Feed| feed.peer == peer && feed.is_stuck(cx.io.now);
+        let stuck = |feed: &Feed| feed.peer == peer && feed.is_stuck(cx);
         cx.liveness.is_down(peer) || self.journal.feeds.iter().any(stuck)
     }
 
@@ -352,6 +369,10 @@ impl Owner {
             Phase::Serving => Serving::Adjusting,
             _ => Serving::Paused,
         }
+    }
+
+    pub fn committed(&self) -> Option<u64> {
+        self.journal.progress().committed
     }
 
     pub fn since(&self) -> Time {

@@ -111,9 +111,16 @@ impl Service {
             Op::Write(_) => Outcome::Unmet { current: current_version(cx) },
             Op::Locate => Outcome::Located { view: view.clone(), route: Vec::new() },
             Op::List(list) => page(cx, view, id, list),
-            Op::Watch(watch) => match journal.watch(cx, view, id, from, *watch) {
+            Op::Watch(watch, seen) => match journal.watch(cx, view, id, from, *watch) {
                 Some(cursor) => {
-                    let (at, record) = (journal.position(view), cx.store.get(id));
+                    let unless_seen = |record: Record| {
+                        if *seen == Some(record.version()) {
+                            record.without_value()
+                        } else {
+                            record
+                        }
+                    };
+                    let (at, record) = (journal.position(view), cx.store.get(id).map(unless_seen));
                     Outcome::Watching(Box::new(Change { cursor, at, record }))
                 }
                 None => return arrival.reply(cx, Reply::Retry),
@@ -199,7 +206,7 @@ fn page(cx: &Cx, view: &View, first: Id, list: &crate::List) -> Outcome {
     records.retain(|stored| stored.record.key().starts_with(&list.prefix));
     if !list.values {
         for Stored { record, .. } in &mut records {
-            *record = Record::new(record.key(), &[]).with_version(record.version());
+            *record = record.without_value();
         }
     }
     Outcome::Page { records, next: (covered.last() < list.last).then(|| covered.last().plus(1)) }

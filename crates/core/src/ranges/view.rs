@@ -4,27 +4,33 @@ use std::{fmt, ops::Deref, sync::Arc};
 
 use serde::{Deserialize, Deserializer, Serialize, de};
 
-use crate::{Epoch, Peer, Range, liveness::Liveness, version::Lineage};
+use crate::{Epoch, Peer, Range, Version, liveness::Liveness, version::Lineage};
 
 /// A roster remembers this many earlier lineages.
 const MAX_ANCESTORS: usize = 64;
+
+const MAX_CREW: usize = 32;
 
 /// The peers of a view.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Crew {
     /// Each of them holds every acknowledged write. The first is the owner.
-    #[serde(deserialize_with = "at_least_one")]
+    #[serde(deserialize_with = "a_few::<_, 1>")]
     pub replicas: Vec<Peer>,
     /// A majority of them decides the next view. They include the replicas.
+    #[serde(deserialize_with = "a_few::<_, 1>")]
     pub voters: Vec<Peer>,
     /// Replicas that were dropped, and whose return is awaited before a new copy is made.
+    #[serde(deserialize_with = "a_few::<_, 0>")]
     pub away: Vec<Peer>,
 }
 
-fn at_least_one<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Peer>, D::Error> {
+fn a_few<'de, D: Deserializer<'de>, const LEAST: usize>(
+    deserializer: D,
+) -> Result<Vec<Peer>, D::Error> {
     Some(Vec::deserialize(deserializer)?)
-        .filter(|replicas| !replicas.is_empty())
-        .ok_or_else(|| de::Error::custom("a view with no replica"))
+        .filter(|peers| (LEAST..=MAX_CREW).contains(&peers.len()))
+        .ok_or_else(|| de::Error::custom("a view with too few or too many peers"))
 }
 
 impl Crew {
@@ -66,10 +72,27 @@ pub struct Roster {
     pub epoch: Epoch,
     /// The peers.
     pub crew: Crew,
-    /// For each other lineage, the last epoch whose writes this one has seen.
-    pub(crate) ancestors: Vec<Epoch>,
+    /// The copies from other lineages that went into this one.
+    pub(crate) ancestors: Vec<Ancestor>,
     /// No read lease of an earlier epoch is still running.
     pub(crate) leases_ended: bool,
+}
+
+/// How far one lineage had got when a copy of it went into another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct Ancestor {
+    epoch: Epoch,
+    seen: Version,
+}
+
+/// Where a replica's records come from.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Provenance {
+    /// The last roster that named it a replica.
+    pub roster: Arc<Roster>,
+    /// It has every write up to this one. A later write of the same epoch may have missed it, and
+    /// been acknowledged in a later view.
+    pub seen: Version,
 }
 
 impl Roster {
@@ -83,24 +106,35 @@ impl Roster {
         Roster { epoch: self.epoch.next(), crew, ancestors: self.ancestors.clone(), leases_ended }
     }
 
-    /// Whether this roster's replicas have seen what was acknowledged in `epoch`.
-    pub fn includes(&self, epoch: Epoch) -> bool {
-        self.history().any(|seen| seen.follows(epoch))
+    /// Whether this roster's replicas have all that was acknowledged in `epoch`.
+    pub(crate) fn includes(&self, epoch: Epoch) -> bool {
+        self.epoch.follows(epoch)
+            || self.ancestors.iter().any(|ancestor| ancestor.epoch.follows(epoch))
     }
 
-    /// Records that our replicas have seen all that `other`'s had.
-    pub(crate) fn absorb(&mut self, other: &Roster) {
-        for epoch in other.history() {
-            if !self.includes(epoch) && epoch.lineage != self.epoch.lineage {
-                self.ancestors.retain(|ancestor| ancestor.lineage != epoch.lineage);
-                self.ancestors.push(epoch);
+    /// Whether they are known to have had this write.
+    pub(crate) fn has_seen(&self, write: Version) -> bool {
+        let covers = |ancestor: &Ancestor| {
+            ancestor.seen.epoch.follows(write.epoch) && ancestor.seen >= write
+        };
+        self.epoch.follows(write.epoch) || self.ancestors.iter().any(covers)
+    }
+
+    /// Records that our replicas have all that `copy` had.
+    pub(crate) fn absorb(&mut self, copy: &Provenance) {
+        let latest = Ancestor { epoch: copy.roster.epoch, seen: copy.seen };
+        for &ancestor in copy.roster.ancestors.iter().chain([&latest]) {
+            let lineage = ancestor.epoch.lineage;
+            match self.ancestors.iter_mut().find(|known| known.epoch.lineage == lineage) {
+                Some(known) => {
+                    (known.epoch, known.seen) =
+                        (known.epoch.max(ancestor.epoch), known.seen.max(ancestor.seen))
+                }
+                None if lineage != self.epoch.lineage => self.ancestors.push(ancestor),
+                None => {}
             }
         }
         self.ancestors.drain(..self.ancestors.len().saturating_sub(MAX_ANCESTORS));
-    }
-
-    fn history(&self) -> impl Iterator<Item = Epoch> {
-        self.ancestors.iter().copied().chain([self.epoch])
     }
 }
 

@@ -75,13 +75,11 @@ impl Message {
         }
     }
 
-    /// Roughly the bytes of user data in it. Changes count as none, to keep them in order.
+    /// Roughly the bytes of user data in it.
     pub fn size(&self) -> usize {
-        let Message::Reply(_, Reply::Done { outcome, .. }) = self else { return 0 };
-        match outcome {
-            Outcome::Value(Some(record)) => record.as_ref().len(),
-            Outcome::Page { records, .. } => records.iter().map(|s| s.record.as_ref().len()).sum(),
-            Outcome::Answer(answer) => answer.len(),
+        match self {
+            Message::Reply(_, Reply::Done { outcome, .. }) => outcome.size(),
+            Message::Changed(_, change) => change.size(),
             _ => 0,
         }
     }

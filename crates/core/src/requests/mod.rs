@@ -308,7 +308,7 @@ impl Requests {
         result: Result<Outcome, Failure>,
     ) {
         let Some(Pending { target, op, .. }) = self.pending.remove(&id) else { return };
-        if let Op::Watch(watch) = op {
+        if let Op::Watch(watch, _) = op {
             let change = if let Ok(Outcome::Watching(change)) = &result {
                 Some((**change).clone())
             } else {
@@ -333,8 +333,8 @@ impl Requests {
     }
 
     pub fn on_timeout(&mut self, io: &mut Io, liveness: &mut Liveness) {
-        for (watch, target) in self.watches.due(io.now) {
-            self.submit(io, liveness, target, Op::Watch(watch), WATCH_TIMEOUT);
+        for (target, renewal) in self.watches.due(io.now) {
+            self.submit(io, liveness, target, renewal, WATCH_TIMEOUT);
         }
         while let Some(&(due, id)) = self.paused.first()
             && due <= io.now

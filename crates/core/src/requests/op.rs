@@ -37,8 +37,8 @@ pub enum Op {
     Locate,
     /// Read a page of records, from the id on.
     List(Box<List>),
-    /// Start or renew this watch. Use [`Core::watch`](crate::Core::watch).
-    Watch(RequestId),
+    /// Start or renew this watch, which has seen this version. Use [`Core::watch`](crate::Core::watch).
+    Watch(RequestId, Option<Version>),
     /// Hand this key and payload to the application on the owner.
     Call(Box<(Bytes, Bytes)>),
 }
@@ -139,6 +139,21 @@ pub enum Outcome {
     Watching(Box<Change>),
     /// What the application on the owner said.
     Answer(Bytes),
+}
+
+impl Outcome {
+    /// Roughly the bytes of user data in it.
+    pub(crate) fn size(&self) -> usize {
+        match self {
+            Outcome::Value(Some(record)) => record.as_ref().len(),
+            Outcome::Page { records, .. } => {
+                records.iter().map(|stored| stored.record.as_ref().len()).sum()
+            }
+            Outcome::Watching(change) => change.size(),
+            Outcome::Answer(answer) => answer.len(),
+            _ => 0,
+        }
+    }
 }
 
 /// One sending of a request.

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::RequestId;
+use super::{Op, RequestId};
 use crate::{
     Id, Output, Record, Time, Version,
     io::Io,
@@ -39,6 +39,12 @@ pub struct Change {
     /// The owner's last write to the range at the time.
     pub(crate) at: Version,
     pub(crate) record: Option<Record>,
+}
+
+impl Change {
+    pub(crate) fn size(&self) -> usize {
+        self.record.as_ref().map_or(0, Record::size)
+    }
 }
 
 /// A state of a watched key.
@@ -87,14 +93,17 @@ impl Watches {
         Some(watch.target)
     }
 
-    /// The watches to renew now.
-    pub fn due(&mut self, now: Time) -> Vec<(RequestId, Id)> {
+    /// The renewals to make now.
+    pub fn due(&mut self, now: Time) -> Vec<(Id, Op)> {
         let mut due = Vec::new();
         if self.alarm.rings(now) {
             for (&id, watch) in &mut self.watches {
                 if self.alarm.reached(watch.renew_at, now) {
                     watch.renew_at = Time::NEVER;
-                    due.push((id, watch.target));
+                    due.push((
+                        watch.target,
+                        Op::Watch(id, watch.seen.as_ref().and_then(|seen| seen.version)),
+                    ));
                 }
             }
         }

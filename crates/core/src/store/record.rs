@@ -94,6 +94,10 @@ impl Record {
         self
     }
 
+    pub(crate) fn without_value(&self) -> Record {
+        Record::new(self.key(), &[]).with_version(self.version())
+    }
+
     /// This record with the values of `other` as conflicts, unless it has them all.
     pub(crate) fn with_conflicts_from(&self, other: &Record) -> Option<Record> {
         let mut fields: Vec<_> = self.fields().collect();

@@ -26,7 +26,7 @@ impl ops::AddAssign for Summary {
     fn add_assign(&mut self, other: Summary) {
         self.keys += other.keys;
         self.bytes += other.bytes;
-        self.digest ^= other.digest;
+        self.digest = self.digest.wrapping_add(other.digest);
     }
 }
 
@@ -34,7 +34,7 @@ impl ops::SubAssign for Summary {
     fn sub_assign(&mut self, other: Summary) {
         self.keys = self.keys.saturating_sub(other.keys);
         self.bytes = self.bytes.saturating_sub(other.bytes);
-        self.digest ^= other.digest;
+        self.digest = self.digest.wrapping_sub(other.digest);
     }
 }
 

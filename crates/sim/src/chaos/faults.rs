@@ -151,7 +151,7 @@ impl Faults {
         let Some(victim) = hosts.iter().copied().find(awake) else { return };
         let staying = !self.leaving.contains(&victim) && !self.stopping.contains(&victim);
         let (these, those) = hosts.split_at(world.rng.random_range(1..=hosts.len()));
-        let one_way: Vec<_> = itertools::iproduct!(these.to_vec(), those.to_vec()).collect();
+        let one_way: Vec<_> = itertools::iproduct!(these, those).map(|(&a, &b)| (a, b)).collect();
         let both_ways: Vec<_> = one_way.iter().flat_map(|&(a, b)| [(a, b), (b, a)]).collect();
         tracing::info!(at = ?world.now(), ?kind, ?victim, ?these, "fault");
         match kind {

@@ -120,3 +120,28 @@ fn a_whole_zone_may_die() {
     assert!((0..200).all(|number| ring.read(Host(1), &key(number)) == Some(value(number))));
     ring.verify();
 }
+
+#[test]
+fn large_values_are_handed_over_on_a_slow_link() {
+    let mut ring = Ring::of(1, 0);
+    (0..12)
+        .for_each(|number| _ = ring.write(Host(0), &key(number), Some(&vec![1; 4 << 20])).unwrap());
+    ring.network.bandwidth = Some(1 << 20);
+    let joiner = ring.grow(with_disk());
+    assert_eq!(ring.settled().reports[&ring.peer(joiner)].stored.keys, 12);
+    assert!(ring.transferred() < 13 * (4 << 20));
+}
+
+#[test]
+fn a_copy_waits_for_room_on_a_full_joiner() {
+    let mut ring = Ring::of(1, 0);
+    (0..300).for_each(|number| {
+        _ = ring.write(Host(0), &key(number), Some(&vec![1; 200 << 10])).unwrap()
+    });
+    let joiner = ring.grow(with_disk());
+    ring.world.with(joiner, |core, _| core.set_capacity(1));
+    ring.run_for(seconds(60));
+    assert!(ring.transferred() < 30 << 20);
+    ring.world.with(joiner, |core, _| core.set_capacity(u64::MAX));
+    assert_eq!(ring.settled().reports[&ring.peer(joiner)].stored.keys, 300);
+}

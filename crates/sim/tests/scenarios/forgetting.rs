@@ -153,3 +153,17 @@ fn a_ring_that_forgets_serves_again_even_where_every_holder_died() {
     assert!(ring.settled().viewless.is_empty());
     assert!((0..100).all(|number| ring.write(Host(0), &key(number), Some(b"back")) == Ok(2)));
 }
+
+#[test]
+fn a_write_that_spans_the_start_of_a_split_survives_the_merge() {
+    let mut ring = Ring::of(3, 1);
+    let [owner, second, third] = ring.voters(&key(0))[..] else { panic!("three voters") };
+    ring.network.split(&[third], &[owner, second]);
+    // It is numbered in the view that still has the third, and acknowledged in the next.
+    assert_eq!(ring.write(owner, &key(0), Some(b"new")), Ok(2));
+    ring.run_for(seconds(5));
+    ring.forget_missing(&[third]);
+    ring.network.heal();
+    ring.settled();
+    assert_eq!(ring.read(third, &key(0)).unwrap(), b"new");
+}
