@@ -21,11 +21,11 @@ pub enum Error {
     #[error("{name} is {state}")]
     WrongState { name: String, state: &'static str },
     #[error(
-        "no peer of the testnet is running; use `chordial testnet restart` or `chordial testnet down`"
+        "no peer of the testnet is running; use `chordial testnet restart` if they have data folders, or `chordial testnet down`"
     )]
     NoneRunning,
     #[error("{name} did not start: {log}")]
-    Start { name: String, log: String },
+    Start { name: String, code: Option<i32>, log: String },
     #[error("{0} does not exit")]
     Lingers(String),
     #[error(transparent)]

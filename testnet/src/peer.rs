@@ -52,6 +52,8 @@ pub struct Card {
     pub ticket: String,
     /// Whether it has taken its place.
     pub joined: bool,
+    /// Whether it has since given that up.
+    pub left: bool,
 }
 
 impl Card {
@@ -147,6 +149,7 @@ impl Peer {
             (false, Mark::Stopped) => "stopped",
             (false, Mark::Killed) => "killed",
             (false, Mark::Left) => "left",
+            (false, _) if self.card().is_some_and(|card| card.left) => "left",
             (false, Mark::Started | Mark::Paused) => "exited",
         }
     }
@@ -215,7 +218,8 @@ impl Peer {
     pub async fn joined(&self, child: &mut Child) -> Result<()> {
         let start = Instant::now();
         while !self.card().is_some_and(|card| card.joined && Some(card.pid) == child.id()) {
-            if child.try_wait()?.is_some() || start.elapsed() > START_TIMEOUT {
+            let status = child.try_wait()?;
+            if status.is_some() || start.elapsed() > START_TIMEOUT {
                 let log = fs::read_to_string(self.file("log"))?;
                 let log = log
                     .lines()
@@ -223,7 +227,11 @@ impl Peer {
                     .unwrap_or("its log is empty")
                     .trim_start_matches("error: ")
                     .to_owned();
-                return Err(Error::Start { name: self.name.clone(), log });
+                return Err(Error::Start {
+                    name: self.name.clone(),
+                    code: status.and_then(|status| status.code()),
+                    log,
+                });
             }
             tokio::time::sleep(POLL.max(start.elapsed() / 32)).await;
         }

@@ -26,6 +26,7 @@ use crate::{
 
 /// Locked while the testnet is coming up, and written once it has.
 const MANIFEST: &str = "testnet.json";
+const SPLIT: &str = "split";
 const PEERS_IN_TICKET: usize = 5;
 const EXIT_TIMEOUT: Duration = Duration::from_secs(30);
 const UP_TIMEOUT: Duration = Duration::from_secs(120);
@@ -308,7 +309,15 @@ impl Testnet {
         }
         let peers: Vec<Peer> =
             (0..count).map(|_| self.reserve(spec.clone())).collect::<Result<_>>()?;
-        self.adopt(self.join(&peers).await?).await?;
+        let children = self.join(&peers).await.inspect_err(|_| {
+            // Names have no gaps, so they can be given back only while they are the last.
+            if self.peers().last().map(|last| last.name)
+                == peers.last().map(|last| last.name.clone())
+            {
+                peers.iter().rev().for_each(Peer::remove_files);
+            }
+        })?;
+        self.adopt(children).await?;
         Ok(peers.into_iter().map(|peer| peer.name).collect())
     }
 
@@ -394,6 +403,11 @@ impl Testnet {
             self.peers().filter(|peer| peer.is_answering() && !is_inside(peer)).collect();
         let ring = client.ring().await?;
         let (inside, outside) = (self.members(&ring, &inside)?, self.members(&ring, &outside)?);
+        // Peers take a while to notice, and until then the ring would pass for settled.
+        fs::write(
+            self.folder.join(SPLIT),
+            if inside.is_empty() || outside.is_empty() { "" } else { "split" },
+        )?;
         let orders = inside
             .iter()
             .map(|peer| (peer, &outside))
@@ -414,11 +428,19 @@ impl Testnet {
             .collect()
     }
 
+    /// Whether it was split and has not been healed.
+    pub fn is_split(&self) -> bool {
+        fs::read(self.folder.join(SPLIT)).is_ok_and(|text| !text.is_empty())
+    }
+
     /// Whether `ring` is settled, with every peer in it that should be.
     pub fn is_settled(&self, ring: &Ring) -> bool {
-        ring.is_settled() && {
-            let ids: Vec<String> =
-                ring.peers().iter().map(|peer| peer.member.id.to_string()).collect();
+        ring.is_settled() && !self.is_split() && {
+            let answering = ring
+                .peers()
+                .into_iter()
+                .filter(|peer| peer.state != chordial::ring::State::Missing);
+            let ids: Vec<String> = answering.map(|peer| peer.member.id.to_string()).collect();
             self.peers()
                 .filter(Peer::is_answering)
                 .all(|peer| peer.card().is_some_and(|card| ids.contains(&card.id)))
@@ -427,7 +449,13 @@ impl Testnet {
 
     /// Waits until the testnet has settled, for at most `patience`.
     pub async fn wait(&self, patience: Duration) -> Result<Ring> {
-        Ok(self.client().await?.wait_until(patience, |ring| self.is_settled(ring)).await?)
+        match self.client().await?.wait_until(patience, |ring| self.is_settled(ring)).await {
+            Err(chordial::Error::Unsettled(_)) if self.is_split() => {
+                Err(chordial::Error::Unsettled("it is split; run `chordial testnet heal`".into())
+                    .into())
+            }
+            waited => Ok(waited?),
+        }
     }
 
     /// How the testnet stands.
@@ -471,7 +499,7 @@ impl Testnet {
     /// Kills all peers, and deletes their data and the testnet's other files.
     pub async fn down(self) -> Result<()> {
         self.clear().await?;
-        ["ticket", "token", "dashboard.html", MANIFEST]
+        ["ticket", "token", "dashboard.html", SPLIT, MANIFEST]
             .into_iter()
             .for_each(|file| _ = fs::remove_file(self.folder.join(file)));
         // Anything else in there is not ours to delete.

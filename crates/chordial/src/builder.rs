@@ -14,6 +14,7 @@ use crate::{
     net::OwnSwarm,
 };
 
+const SLOW_JOIN: Duration = Duration::from_secs(3);
 const MAX_WEIGHT: f64 = 64.0;
 
 /// Sets up a [`Node`]. With no ticket and no stored ring, the node founds a new one.
@@ -209,6 +210,11 @@ impl Builder {
             .select(|slot| (slot == Slot::Transport(IDENTITY_ROW)).then_some(()))
             .map_err(damaged)?;
         let founds = stored.is_empty() && self.ticket.is_none();
+        if founds && self.replace.is_some() {
+            return Err(Error::Usage(
+                "replacing a peer needs the ticket of its ring; give `--join`",
+            ));
+        }
         let mut identity = match (stored.into_iter().next(), &self.ticket) {
             (Some(((), stored)), _) => self.resume(stored)?,
             (None, Some(ticket)) => Identity::new(ticket.clone(), self.zone.clone()),
@@ -264,6 +270,7 @@ impl Builder {
         let mut core = Core::new(config, now).map_err(damaged)?;
         core.set_capacity(self.capacity);
         if opened.founds {
+            tracing::info!("founding a new ring");
             core.found(now, self.weight.unwrap_or(1.0));
         }
         let role = match core.has_place() {
@@ -326,7 +333,16 @@ impl Builder {
                 engine.core.join(now, self.weight.unwrap_or(weight), positions)
             });
         }
-        node.reached(Status::Joined).await?;
+        if let Ok(joined) = tokio::time::timeout(SLOW_JOIN, node.reached(Status::Joined)).await {
+            joined?;
+        } else {
+            if !shared.with(|engine, _| engine.core.has_met_the_ring()) {
+                tracing::warn!(
+                    "no member of the ring has answered yet; if the ring is new, found it with `chordial init`"
+                );
+            }
+            node.reached(Status::Joined).await?;
+        }
         if self.weight.is_some() && !self.client {
             // A stored or inherited set of positions may have been made for another weight.
             node.ask(&node.member(), Query::Reposition(self.weight, 0)).await?;

@@ -49,6 +49,10 @@ pub enum Error {
     Busy,
     #[error("no peer of the ring answers at {}; check that one is running, or use a newer ticket", addresses.iter().join(", "))]
     NoRing { addresses: Vec<Multiaddr> },
+    #[error(
+        "not applied: peers answer, but none has a place in a ring; if the ring is new, found it with `chordial init`"
+    )]
+    NotFounded,
     #[error("the peer at {address} {reason}")]
     Refused { address: Multiaddr, reason: Refusal },
     #[error(
@@ -77,14 +81,16 @@ pub enum Error {
     )]
     Damaged(String),
     #[error(
-        "this is the ring's last peer, so it keeps the data; add another peer first, or stop it"
+        "the ring's last peer cannot leave, since it has the data; keep one, add another first, or stop it"
     )]
     LastPeer,
     #[error("no peer is called {0:?} or has it in its id; `chordial ring` lists them")]
     NoSuchPeer(String),
     #[error("{name:?} could be any of {}; give more of the id", candidates.iter().map(|member| member.id).join(", "))]
     AmbiguousPeer { name: String, candidates: Vec<Member> },
-    #[error("{0} does not answer; `chordial ring` shows who is missing")]
+    #[error(
+        "{0} does not answer; bring it back, or if it is gone for good run `chordial forget {0}`"
+    )]
     Unreachable(Member),
     #[error("{0} still answers, so it cannot be forgotten; use `chordial leave {0}`")]
     StillAlive(Member),

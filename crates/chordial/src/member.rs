@@ -46,6 +46,14 @@ impl Contact {
     }
 }
 
+/// The port of an address on TCP or QUIC.
+pub(crate) fn port(address: &Multiaddr) -> Option<u16> {
+    match address.iter().skip(1).collect::<Vec<_>>()[..] {
+        [Protocol::Tcp(port), ..] | [Protocol::Udp(port), Protocol::QuicV1, ..] => Some(port),
+        _ => None,
+    }
+}
+
 pub(crate) fn is_loopback(address: &Multiaddr) -> bool {
     match address.iter().next() {
         Some(Protocol::Ip4(ip)) => ip.is_loopback(),

@@ -76,9 +76,10 @@ impl Inner {
             if self.is_client || !engine.core.has_place() && !engine.is_joined() {
                 engine.end(Ok(()));
             } else if self.has_folder {
+                engine.stopping = true;
                 engine.core.stop(now);
             } else {
-                engine.ends_if_last = true;
+                engine.stopping = true;
                 engine.core.leave(now);
             }
         });
@@ -262,7 +263,13 @@ impl Node {
 
     pub(crate) fn explain(&self, failure: Failure) -> Error {
         match failure {
-            Failure::NoRing => self.shared().with(|engine, _| engine.no_ring()),
+            Failure::NoRing => self.shared().with(|engine, _| {
+                if engine.links.members().any(|member| !member.addresses.is_empty()) {
+                    Error::NotFounded
+                } else {
+                    engine.no_ring()
+                }
+            }),
             Failure::Blocked(missing) => Error::Blocked { missing: self.members(missing) },
             Failure::NoView => Error::RangeLost,
             Failure::Full => Error::Full,

@@ -75,7 +75,9 @@ impl TestRing {
 
     /// Waits until the running nodes form one settled ring.
     pub async fn settle(&self) -> Result<Ring> {
-        let whole = |ring: &Ring| ring.is_settled() && ring.peers().len() == self.nodes().count();
+        let whole = |ring: &Ring| {
+            ring.is_settled() && ring.peers().len() - ring.missing().len() == self.nodes().count()
+        };
         self.any()?.wait_until(PATIENCE, whole).await
     }
 

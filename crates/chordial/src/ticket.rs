@@ -7,7 +7,7 @@ use data_encoding::BASE32_NOPAD_NOCASE;
 use libp2p::{Multiaddr, PeerId};
 use serde::{Deserialize, Serialize};
 
-use crate::{BadSetting, Settings};
+use crate::Settings;
 
 const PREFIX: &str = "chordial1";
 const CHECKSUM_BYTES: usize = 4;
@@ -39,8 +39,14 @@ pub enum BadTicket {
 
 impl Ticket {
     /// A ticket for a new ring, whose peers will listen at `addresses`.
-    pub fn new(settings: Settings, addresses: Vec<Multiaddr>) -> Result<Ticket, BadSetting> {
+    pub fn new(settings: Settings, addresses: Vec<Multiaddr>) -> crate::Result<Ticket> {
         settings.validate()?;
+        if addresses.iter().any(|address| crate::member::port(address).is_none_or(|port| port == 0))
+        {
+            return Err(crate::Error::Usage(
+                "each address needs a host and a port, as in /dns/HOST/tcp/4000 or /ip4/IP/udp/4000/quic-v1",
+            ));
+        }
         Ok(Ticket { ring: rand::random(), secret: rand::random(), settings, addresses })
     }
 

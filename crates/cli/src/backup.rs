@@ -70,6 +70,7 @@ fn parse(line: &[u8]) -> Result<Item> {
         line.starts_with(b"{"),
         r#"expected one object a line, such as {{"key": "k", "value": "v"}}"#
     );
+    ensure!(!line.contains(&b'\r'), "lines must end in LF or CRLF, and this one has a bare CR");
     let line: Line = serde_json::from_slice(line)
         .map_err(|error| anyhow!(error.to_string().replace(" at line 1 ", " at ")))?;
     let ttl = line.ttl.map(|ttl| match &ttl {
@@ -78,10 +79,15 @@ fn parse(line: &[u8]) -> Result<Item> {
             ttl.as_f64().context(r#"expected seconds, or a duration such as "30s""#)?,
         )?),
     });
+    let ttl = ttl.transpose().context("ttl")?;
+    ensure!(
+        ttl != Some(Duration::ZERO),
+        "a ttl must be above zero; leave it out for a key that never expires"
+    );
     Ok(Item {
         key: field("key", line.key, line.key_base64, MAX_KEY)?,
         value: field("value", line.value, line.value_base64, MAX_VALUE)?,
-        ttl: ttl.transpose().context("ttl")?,
+        ttl,
     })
 }
 
@@ -172,11 +178,9 @@ async fn export(node: &Node) -> Result<()> {
         let mut line = Map::new();
         insert_bytes(&mut line, "key", &entry.key);
         insert_bytes(&mut line, "value", &entry.value);
-        line.extend(
-            entry
-                .ttl
-                .map(|ttl| ("ttl".into(), format!("{}ms", ttl.as_micros().div_ceil(1000)).into())),
-        );
+        line.extend(entry.ttl.map(|ttl| {
+            ("ttl".into(), format!("{}ms", ttl.as_micros().div_ceil(1000).max(1)).into())
+        }));
         serde_json::to_writer(&mut stdout, &line).map_err(io::Error::from)?;
         stdout.write_all(b"\n")?;
         conflicts += usize::from(!entry.conflicts.is_empty());

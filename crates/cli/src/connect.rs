@@ -74,7 +74,7 @@ impl Global {
     }
 
     pub fn source(&self) -> Result<Source> {
-        if let Some(ticket) = self.join.as_deref().filter(|ticket| !ticket.is_empty()) {
+        if let Some(ticket) = &self.join {
             return parse_ticket(ticket).map(Source::Ticket);
         }
         if self.testnet.is_some() {

@@ -47,6 +47,9 @@ fn code(error: &anyhow::Error) -> u8 {
     match (error.downcast_ref::<Error>(), error.downcast_ref::<Testnet>()) {
         _ if error.is::<No>() => NEGATIVE,
         (Some(error), _) | (_, Some(Testnet::Ring(error))) => code_of_ring(error),
+        (_, Some(Testnet::Start { code: Some(code), .. })) if *code == i32::from(USAGE) => USAGE,
+        // With no context to name an input, it was our output that failed.
+        _ if error.chain().count() == 1 && error.is::<io::Error>() => NOT_APPLIED,
         (
             _,
             Some(

@@ -82,10 +82,19 @@ impl Command {
             }
             Command::Watch { key } => {
                 let mut watch = node.watch(key.as_bytes()).await?;
-                while let Some(change) = watch.next().await {
-                    out.print(&change, || describe(&change))?;
+                let (mut checks, mut linked) =
+                    (tokio::time::interval(Duration::from_secs(2)), true);
+                loop {
+                    tokio::select! {
+                        change = watch.next() => {
+                            let change = change.ok_or(chordial::Error::Stopped)?;
+                            out.print(&change, || describe(&change))?;
+                        }
+                        _ = checks.tick() => if std::mem::replace(&mut linked, node.metrics().links > 0) != linked {
+                            output::note(if linked { "in touch with the ring again" } else { "lost touch with the ring; still trying" });
+                        },
+                    }
                 }
-                Ok(())
             }
             Command::Keys { prefix } => {
                 let (mut keys, mut stdout) = (

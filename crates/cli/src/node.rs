@@ -137,7 +137,7 @@ impl NodeArgs {
             http: self.http.or(file.http),
             token_file: self.token_file.or(file.token_file),
             log_json: self.log_json || file.log_json,
-            join: join.filter(|ticket| !ticket.is_empty()).or(file.join),
+            join: join.or(file.join),
             ring: if self.ring.is_given() { self.ring } else { file.ring },
             ..self
         };
@@ -231,7 +231,7 @@ pub async fn run(args: NodeArgs, global: &Global, out: Out) -> Result<()> {
         tokio::spawn(Gateway::new(node.clone(), &token).serve(listener));
     }
 
-    let report = |joined| {
+    let report = |joined, left| {
         let (me, ticket) = (node.member(), node.ticket().to_string());
         let card = Card {
             pid: std::process::id(),
@@ -240,11 +240,12 @@ pub async fn run(args: NodeArgs, global: &Global, out: Out) -> Result<()> {
             http,
             ticket,
             joined,
+            left,
         };
         card_file.iter().try_for_each(|file| card.write_to(file))
     };
     let serve = async {
-        report(false)?;
+        report(false, false)?;
         tracing::info!(
             "{} ({}) listens at {}",
             node.member(),
@@ -255,10 +256,11 @@ pub async fn run(args: NodeArgs, global: &Global, out: Out) -> Result<()> {
         if let Some(Rate(rate)) = args.throttle {
             node.limit_transfers(&node.member(), rate).await?;
         }
-        report(true)?;
+        report(true, false)?;
         tracing::info!("joined the ring");
         announce(&node, &args, http, out)?;
-        Ok::<_, anyhow::Error>(node.ended().await?)
+        node.ended().await?;
+        Ok::<_, anyhow::Error>(report(true, true)?)
     };
     tokio::select! {
         ended = serve => return ended.inspect(|()| tracing::info!("left the ring")),
@@ -327,8 +329,7 @@ impl SecretCommand {
                 return out.print(&json!({ "token": token }), || &token);
             }
             SecretCommand::Ticket { new: Some(NewTicket::New { addresses, ring }), .. } => {
-                Ticket::new(ring.over(Settings::default()), addresses)
-                    .map_err(chordial::Error::from)?
+                Ticket::new(ring.over(Settings::default()), addresses)?
             }
             SecretCommand::Ticket { data: Some(folder), .. } => connect::ticket_in(&folder)?,
             SecretCommand::Ticket { .. } => match global.source()? {

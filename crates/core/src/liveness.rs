@@ -155,9 +155,9 @@ impl Liveness {
         self.alarm.time()
     }
 
-    /// Tells everyone that we know of a change in our plans.
+    /// Tells `audience`, and everyone that we track, of a change in our plans.
     #[expect(clippy::disallowed_methods, reason = "the peers are put in order")]
-    pub fn announce(&mut self, io: &mut Io, presence: Presence) {
+    pub fn announce(&mut self, io: &mut Io, presence: Presence, mut audience: BTreeSet<Peer>) {
         self.own = Standing { serial: self.own.serial + 1, presence };
         // To itself a peer is never down.
         if !matches!(presence, Presence::Left | Presence::Stopped) {
@@ -166,21 +166,30 @@ impl Liveness {
         if presence != Presence::Present {
             io.emit(Output::Departing);
         }
-        self.uninformed = self.peers.keys().copied().filter(|&peer| peer != io.me).collect();
+        audience.extend(self.peers.keys());
+        audience.remove(&io.me);
+        self.uninformed = audience;
         for peer in self.uninformed.clone() {
             self.ping(io, peer);
         }
     }
 
+    /// Only peers that we have had reason to ask about are tracked, until we are on our way out.
     pub fn on_heard(&mut self, io: &mut Io, peer: Peer) {
-        let health = self.peers.entry(peer).or_default();
-        let missed_our_news = health.heard == Time::ZERO || health.suspected;
+        let departing = self.own.presence != Presence::Present;
+        let health = if departing {
+            Some(self.peers.entry(peer).or_default())
+        } else {
+            self.peers.get_mut(&peer)
+        };
+        let Some(health) = health else { return };
+        let missed_our_news = health.pinged == Time::ZERO || health.suspected;
         health.heard = io.now;
         if health.suspected {
             self.update(peer, io.now, |health| health.suspected = false);
         }
         self.probing.remove(&peer);
-        if missed_our_news && self.own.presence != Presence::Present {
+        if missed_our_news && departing {
             self.uninformed.insert(peer);
             self.ping(io, peer);
         }

@@ -125,6 +125,11 @@ impl Core {
         self.overlay.has_place(&self.io)
     }
 
+    /// Whether this peer is past looking for a first member of its ring.
+    pub fn has_met_the_ring(&self) -> bool {
+        self.overlay.awaited_weight(&self.io).is_none()
+    }
+
     /// Founds a ring, with this peer as its only member.
     pub fn found(&mut self, now: Time, weight: f64) {
         self.io.now = now;
@@ -165,7 +170,7 @@ impl Core {
         ) {
             self.save_contacts();
             self.overlay.withdraw(&self.io);
-            self.liveness.announce(&mut self.io, Presence::Stopping);
+            self.announce(Presence::Stopping);
             self.membership.stop(now);
         }
         self.settle();
@@ -563,6 +568,11 @@ impl Core {
         self.save_contacts();
     }
 
+    fn announce(&mut self, presence: Presence) {
+        let audience = self.overlay.known_peers().chain(self.ranges.peers()).collect();
+        self.liveness.announce(&mut self.io, presence, audience);
+    }
+
     fn dismiss(&mut self, peer: Peer) {
         if peer != self.io.me {
             self.liveness.dismiss(peer, self.io.now);
@@ -579,7 +589,7 @@ impl Core {
         }
         self.membership.leave(self.overlay.profile(&self.io).cloned(), self.io.now);
         self.overlay.withdraw(&self.io);
-        self.liveness.announce(&mut self.io, Presence::Leaving);
+        self.announce(Presence::Leaving);
         true
     }
 
@@ -602,10 +612,10 @@ impl Core {
                 if presence == Presence::Left {
                     self.store.erase(Slot::Profile);
                 }
-                self.liveness.announce(&mut self.io, presence);
+                self.announce(presence);
             }
             Some(Step::Return(profile)) => {
-                self.liveness.announce(&mut self.io, Presence::Present);
+                self.announce(Presence::Present);
                 self.overlay.remember(&mut self.io, &mut self.liveness, self.ranges.peers());
                 self.overlay.rejoin(&mut self.io, &mut self.liveness, (*profile).clone());
                 self.io.emit(Output::LastPeer);

@@ -1,6 +1,5 @@
 //! Which peers should hold and vote for a sector, given the peers that follow it clockwise.
 
-use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use crate::{Peer, Sector, Zone};
@@ -30,7 +29,9 @@ pub fn replicas(peers: &[Peer], count: usize) -> Vec<Peer> {
 /// any one of them leaves a majority.
 pub fn voters(replicas: &[Peer], peers: &[Peer], count: usize) -> Vec<Peer> {
     let mut chosen = replicas.to_vec();
-    let zones = peers.iter().map(|peer| peer.zone()).sorted().dedup().count();
+    let zones = (0..peers.len())
+        .filter(|&index| in_zone(&peers[..index], peers[index].zone()) == 0)
+        .count();
     if zones < 3 || count < 3 {
         fill(&mut chosen, peers, count, usize::MAX);
         return chosen;
@@ -47,12 +48,13 @@ pub fn voters(replicas: &[Peer], peers: &[Peer], count: usize) -> Vec<Peer> {
 
 /// The replicas of a sector, from the peers of all positions clockwise from it.
 pub fn replicas_along(clockwise: impl Iterator<Item = Peer>, count: usize) -> Vec<Peer> {
-    let mut peers = Vec::with_capacity(count);
+    let (mut peers, mut zones) = (Vec::with_capacity(count), 0);
     for peer in clockwise.take(16 * ZONED_LOOKAHEAD) {
         if !peers.contains(&peer) {
+            zones += usize::from(in_zone(&peers, peer.zone()) == 0);
             peers.push(peer);
         }
-        if peer.zone() == Zone::NONE && peers.len() >= count || peers.len() >= ZONED_LOOKAHEAD {
+        if zones >= count || peers.len() >= ZONED_LOOKAHEAD {
             break;
         }
     }
@@ -70,12 +72,14 @@ fn fill(chosen: &mut Vec<Peer>, peers: &[Peer], count: usize, per_zone: usize) {
     }
 }
 
-pub(crate) fn in_zone(peers: &[Peer], zone: Zone) -> usize {
-    peers.iter().filter(|peer| peer.zone() == zone).count()
+/// A peer that names no zone shares it with nobody.
+fn in_zone(peers: &[Peer], zone: Zone) -> usize {
+    peers.iter().filter(|peer| peer.zone() == zone && zone != Zone::NONE).count()
 }
 
 #[cfg(test)]
 mod tests {
+    use itertools::Itertools;
     use proptest::prelude::*;
 
     use super::*;

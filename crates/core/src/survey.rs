@@ -112,13 +112,20 @@ impl Survey {
         pairs.map(|(before, &position)| (position, Sector { after: before.id, upto: position.id }))
     }
 
-    /// Peers that views name and that did not answer.
+    /// Peers that did not answer, and have neither left nor been forgotten.
     pub fn missing(&self) -> BTreeSet<Peer> {
-        self.views
-            .iter()
-            .flat_map(|view| view.peers())
-            .filter(|peer| !self.reports.contains_key(peer))
-            .collect()
+        let named = self.views.iter().flat_map(|view| view.peers());
+        named.chain(self.lost()).filter(|peer| !self.reports.contains_key(peer)).collect()
+    }
+
+    /// Peers that answered us, but do not answer all their neighbours.
+    pub fn cut_off(&self) -> BTreeSet<Peer> {
+        self.lost().filter(|peer| self.reports.contains_key(peer)).collect()
+    }
+
+    fn lost(&self) -> impl Iterator<Item = Peer> {
+        let lost = self.reports.values().flat_map(|report| &report.routing.lost);
+        lost.filter(|(_, profile)| profile.is_some()).map(|&(peer, _)| peer)
     }
 
     /// The share of the ring of which each peer is a replica.
@@ -207,7 +214,7 @@ impl Survey {
             ));
         }
         let peers = self.clockwise(view.range.last()).map(|position| position.peer).unique();
-        let zoned = view.owner().zone() != crate::Zone::NONE;
+        let zoned = view.voters.iter().any(|voter| voter.zone() != crate::Zone::NONE);
         let peers: Vec<Peer> =
             peers.take(if zoned { 256 } else { self.settings.voters() }).collect();
         let replicas = placement::replicas(&peers, self.settings.replicas);

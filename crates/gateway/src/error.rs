@@ -29,6 +29,7 @@ impl From<Error> for Problem {
                 StatusCode::PAYLOAD_TOO_LARGE
             }
             Error::NoSuchPeer(_) | Error::AmbiguousPeer { .. } => StatusCode::NOT_FOUND,
+            Error::Usage(_) => StatusCode::BAD_REQUEST,
             Error::OutcomeUnknown => StatusCode::GATEWAY_TIMEOUT,
             _ => StatusCode::SERVICE_UNAVAILABLE,
         };

@@ -84,6 +84,12 @@ impl Gateway {
             .merge(site::routes())
             .route("/healthz", get("ok\n"))
             .route("/readyz", get(ready))
+            .fallback(async || {
+                Problem::new(StatusCode::NOT_FOUND, "no such path; /openapi.json lists them")
+            })
+            .method_not_allowed_fallback(async || {
+                Problem::new(StatusCode::METHOD_NOT_ALLOWED, "this path does not take that method")
+            })
             .with_state(gateway);
         axum::serve(listener.tap_io(|stream| _ = stream.set_nodelay(true)), router).await
     }

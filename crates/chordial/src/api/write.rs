@@ -65,6 +65,11 @@ impl Write<'_> {
 
     pub(super) fn into_op(self) -> Result<(Id, Op)> {
         let (id, record) = self.change?;
+        if self.ttl == Some(Duration::ZERO) {
+            return Err(Error::Usage(
+                "a TTL must be above zero; leave it out for a key that never expires",
+            ));
+        }
         let stored = record.map(|record| Stored { record, ttl: self.ttl });
         Ok((id, Op::Write(chordial_core::Write { stored, condition: self.condition })))
     }

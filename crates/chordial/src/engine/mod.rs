@@ -57,8 +57,8 @@ pub(crate) struct Engine {
     pub waiters: Waiters,
     /// Why the node ended, until somebody asks.
     pub failure: Option<Error>,
-    /// We are leaving only in order to stop, so being the last peer does not keep us.
-    pub ends_if_last: bool,
+    /// We were told to stop, so being the last peer does not keep us.
+    pub stopping: bool,
     role: Role,
     seeds: Seeds,
     status: watch::Sender<Status>,
@@ -95,7 +95,7 @@ impl Engine {
             links: Links::default(),
             waiters: Waiters::default(),
             failure: None,
-            ends_if_last: false,
+            stopping: false,
             role,
             status: watch::Sender::new(Status::Starting),
             asked_for_dial: None,
@@ -356,12 +356,17 @@ impl Engine {
                 }
                 Output::Suspected(peer) => self.on_suspected(peer),
                 Output::Joined => self.reach(Status::Joined),
-                Output::LastPeer if self.ends_if_last => self.end(Ok(())),
+                Output::LastPeer if self.stopping => self.end(Ok(())),
                 Output::LastPeer => {
                     self.waiters.leavers.drain(..).for_each(|leaver| _ = leaver.send(()))
                 }
                 Output::Departing => {
                     self.links.members().for_each(|member| self.core.on_link(now, member.peer))
+                }
+                Output::Departed
+                    if !self.is_joined() && !self.stopping && self.waiters.leavers.is_empty() =>
+                {
+                    self.end(Err(Error::Usage("another peer has replaced this one; to join again, start with a new data folder")));
                 }
                 Output::Departed => self.end(Ok(())),
             }

@@ -67,13 +67,16 @@ impl OwnSwarm {
     /// Listens on `address`, and returns it with the port that it got.
     pub async fn listen(&mut self, address: &Multiaddr) -> Result<Multiaddr> {
         let failed = |source| Error::Listen { address: address.clone(), source };
+        if !is_supported(address) {
+            return Err(Error::Usage(
+                "a node listens on /ip4/IP/tcp/PORT or /ip4/IP/udp/PORT/quic-v1, or the same with /ip6",
+            ));
+        }
         let claimed = claim_tcp_port(address).map_err(failed)?;
         let listener = self.0.listen_on(claimed.clone()).map_err(|error| {
             failed(match error {
                 libp2p::TransportError::Other(error) => error,
-                _ => io::Error::other(
-                    "expected /ip4/IP/tcp/PORT or /ip4/IP/udp/PORT/quic-v1, or the same with /ip6",
-                ),
+                unsupported => io::Error::other(unsupported),
             })
         })?;
         let bound = loop {
@@ -117,6 +120,10 @@ fn ip(address: &Multiaddr) -> Option<IpAddr> {
         Protocol::Ip6(ip) => Some(ip.into()),
         _ => None,
     }
+}
+
+fn is_supported(address: &Multiaddr) -> bool {
+    ip(address).is_some() && crate::member::port(address).is_some()
 }
 
 fn udp_socket(address: &Multiaddr) -> Option<(IpAddr, u16)> {

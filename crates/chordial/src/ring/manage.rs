@@ -218,17 +218,16 @@ impl Node {
     /// Founds the ring of a ticket that was [made ahead](crate::Ticket::new), whose nodes are
     /// waiting. Returns the founder.
     pub async fn init(&self) -> Result<Member> {
-        let has_begun = |ring: &Ring| !ring.survey.ring.is_empty() || !ring.survey.views.is_empty();
         let is_waiting =
             |ring: &Ring| ring.survey.reports.values().any(|report| report.routing.placing);
         let ring =
-            self.wait_until(self.timeout, |ring| has_begun(ring) || is_waiting(ring)).await?;
+            self.wait_until(self.timeout, |ring| ring.is_founded() || is_waiting(ring)).await?;
         let founder = ring
             .survey
             .reports
             .values()
             .find(|report| report.routing.placing)
-            .filter(|_| !has_begun(&ring));
+            .filter(|_| !ring.is_founded());
         let founder = &ring.members[&founder.ok_or(Error::AlreadyFounded)?.peer];
         match self.ask(founder, Query::Found).await? {
             Answer::Refused => Err(Error::AlreadyFounded),

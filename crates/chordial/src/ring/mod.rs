@@ -97,6 +97,11 @@ impl Ring {
 
     /// Why the ring is not settled, one line for each kind of cause.
     pub fn problems(&self) -> Vec<String> {
+        if !self.is_founded() {
+            return vec![
+                "no peer has a place yet; if the ring is new, found it with `chordial init`".into(),
+            ];
+        }
         let (mut ranges, mut peers) =
             (BTreeMap::<String, usize>::new(), BTreeMap::<&str, BTreeSet<Peer>>::new());
         for fault in self.survey.faults() {
@@ -113,7 +118,13 @@ impl Ring {
                     format!("only {copies} of the copies can be reached")
                 }
                 Fault::Moving(_) => "moving to other peers, or short of a voter".into(),
-                Fault::Leftover(..) => "an old copy or view is yet to be dropped".into(),
+                Fault::Leftover(_, peer) => {
+                    peers
+                        .entry("old copies or views are yet to be dropped")
+                        .or_default()
+                        .insert(peer);
+                    continue;
+                }
                 Fault::InMotion(peer) => {
                     peers.entry("joining, moving, stopping or leaving").or_default().insert(peer);
                     continue;
@@ -128,6 +139,12 @@ impl Ring {
             };
             *ranges.entry(of_a_range).or_default() += 1;
         }
+        if !self.is_settled() && !self.survey.cut_off().is_empty() {
+            peers.insert(
+                "not reachable from all other peers; the network may be split",
+                self.survey.cut_off(),
+            );
+        }
         let ranges = ranges
             .into_iter()
             .map(|(problem, count)| format!("{count} of {} ranges: {problem}", self.range_count()));
@@ -139,12 +156,16 @@ impl Ring {
             .collect()
     }
 
+    fn is_founded(&self) -> bool {
+        !self.survey.ring.is_empty() || !self.survey.views.is_empty()
+    }
+
     /// How many ranges the ring is cut into.
     pub fn range_count(&self) -> usize {
         self.survey.views.len() + self.survey.viewless.len()
     }
 
-    /// The peers that some range still names, and that do not answer.
+    /// The peers that do not answer, and have neither left nor been forgotten.
     pub fn missing(&self) -> Vec<Member> {
         self.survey.missing().iter().map(|peer| self.members[peer].clone()).collect()
     }

@@ -23,7 +23,7 @@ pub enum State {
     Leaving,
     /// It is stepping out, to be back soon.
     Stopping,
-    /// Ranges name it, and it does not answer.
+    /// It does not answer, and has neither left nor been forgotten.
     Missing,
 }
 

@@ -308,7 +308,7 @@ fn run_chaos(common: &Common, runs: u64, gentle: bool, out: Out) -> Result<()> {
         None
     };
     let outcomes: Vec<Option<Tally>> =
-        (common.seed..common.seed.saturating_add(runs)).into_par_iter().map(run).collect();
+        (0..runs).into_par_iter().map(|run| common.seed.wrapping_add(run)).map(run).collect();
     drop(bar);
     let sum =
         |count: fn(&Tally) -> u64| outcomes.iter().flatten().map(count).fold(0, u64::wrapping_add);

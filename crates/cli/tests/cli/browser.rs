@@ -119,7 +119,7 @@ fn the_dashboard_traces_a_key_and_shows_the_ring_heal() {
     browser.shows("#hot td", &key);
 
     browser.enter("[data-action=kill]", "");
-    browser.shows("#peers td", "gone");
+    browser.shows("#peers td", "missing");
     browser.shows("#status", "Settled");
     assert!(browser.texts("img").is_empty());
     assert_eq!(user.json("testnet status")["peers"][2]["state"], "killed");

@@ -91,9 +91,11 @@ async fn five_hosts_stay_right_through_a_partition_loss_and_a_rolling_restart() 
     wait_for("init", || (user.run("init --join ticket").code == 0).then_some(()));
     let node = Node::builder().client(ticket).start().await.unwrap();
     let whole = async || {
-        node.wait_until(PATIENCE, |ring| ring.is_settled() && ring.peers().len() == HOSTS)
-            .await
-            .unwrap()
+        node.wait_until(PATIENCE, |ring| {
+            ring.is_settled() && ring.peers().len() == HOSTS && ring.missing().is_empty()
+        })
+        .await
+        .unwrap()
     };
     // Only concrete addresses are shared, and no other host's loopback.
     for (number, peer) in (1..).zip(whole().await.peers()) {

@@ -174,7 +174,7 @@ impl Table {
                 other.peer.zone() == position.peer.zone()
                     && home.id.clockwise_to(other.id) < distance
             });
-            nearer.count() < self.per_zone()
+            nearer.count() < self.quota(position.peer.zone())
         };
         self.home_reaches(home, position.id)
             || self.is_zoned(position.peer) && wanted_for_its_zone()
@@ -192,8 +192,13 @@ impl Table {
         self.me.zone() != Zone::NONE || peer.zone() != Zone::NONE
     }
 
-    fn per_zone(&self) -> usize {
-        (self.settings.voters() / 2).max(1)
+    /// The most voters of one view that can be in `zone`.
+    fn quota(&self, zone: Zone) -> usize {
+        if zone == Zone::NONE {
+            self.settings.voters()
+        } else {
+            (self.settings.voters() / 2).max(1)
+        }
     }
 
     /// The neighbourhood of `asker`'s position at `id`, as far as this table knows it.
@@ -205,9 +210,12 @@ impl Table {
         let mut beyond = Vec::new();
         if successors.iter().any(|position| self.is_zoned(position.peer)) {
             let mut listed: Vec<Peer> = successors.iter().map(|position| position.peer).collect();
+            let lacks = |listed: &[Peer], zone| {
+                listed.iter().filter(|peer| peer.zone() == zone).count() < self.quota(zone)
+            };
             let mut zones: Vec<Zone> =
                 self.zones.iter().filter(|(_, count)| **count > 0).map(|(&zone, _)| zone).collect();
-            zones.retain(|&zone| placement::in_zone(&listed, zone) < self.per_zone());
+            zones.retain(|&zone| lacks(&listed, zone));
             while !zones.is_empty()
                 && beyond.len() < MAX_BEYOND
                 && let Some(position) = ahead.next()
@@ -215,7 +223,7 @@ impl Table {
                 if zones.contains(&position.peer.zone()) && !listed.contains(&position.peer) {
                     listed.push(position.peer);
                     beyond.push(position);
-                    zones.retain(|&zone| placement::in_zone(&listed, zone) < self.per_zone());
+                    zones.retain(|&zone| lacks(&listed, zone));
                 }
             }
         }

@@ -65,8 +65,8 @@ pub(super) struct Feed {
     opened: Time,
     /// The same for comparisons, which can be lost while writes get through.
     compared: Time,
-    /// Unacknowledged large entries: index, bytes, and when the slowest link would have carried it.
-    large: VecDeque<(u64, usize, Time)>,
+    /// Unacknowledged large entries: index, and when the slowest link would have carried it.
+    large: VecDeque<(u64, Time)>,
     patience: Duration,
     transfer: Transfer,
 }
@@ -97,7 +97,9 @@ impl Feed {
             self.progressed = cx.io.now;
         }
         let nonce = cx.io.nonce();
-        self.large.clear();
+        self.large
+            .drain(..)
+            .for_each(|(_, by)| cx.shared.backlogs.remove(self.peer, by, cx.io.now));
         self.phase = Phase::Opening { nonce };
         (self.sent, self.stored, self.seal, self.opened) = (0, 0, None, cx.io.now);
         cx.alarm.set(cx.io.now + PROBE_AFTER);
@@ -138,7 +140,7 @@ impl Feed {
     fn carried(&self, cx: &Cx) -> Time {
         self.large
             .front()
-            .map_or(Time::ZERO, |&(_, _, by)| by.min(cx.shared.backlogs.clear_by(self.peer)))
+            .map_or(Time::ZERO, |&(_, by)| by.min(cx.shared.backlogs.clear_by(self.peer)))
     }
 
     pub fn transfer(&self) -> Option<Transfer> {
@@ -162,11 +164,8 @@ impl Feed {
         }
         self.sent += 1;
         if item.size() > LARGE {
-            self.large.push_back((
-                self.sent,
-                item.size(),
-                cx.shared.backlogs.add(self.peer, item.size(), cx.io.now),
-            ));
+            self.large
+                .push_back((self.sent, cx.shared.backlogs.add(self.peer, item.size(), cx.io.now)));
         }
         if matches!(item, Item::Seal) {
             self.seal = Some(self.sent);
@@ -215,8 +214,8 @@ impl Feed {
             return;
         }
         (self.stored, self.progressed, self.patience) = (index, cx.io.now, FIRST_PATIENCE);
-        while let Some((_, bytes, _)) = self.large.pop_front_if(|entry| entry.0 <= index) {
-            cx.shared.backlogs.remove(self.peer, bytes, cx.io.now);
+        while let Some((_, by)) = self.large.pop_front_if(|entry| entry.0 <= index) {
+            cx.shared.backlogs.remove(self.peer, by, cx.io.now);
             self.compared = cx.io.now;
         }
         match &mut self.phase {

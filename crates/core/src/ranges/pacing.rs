@@ -39,36 +39,67 @@ impl Throttle {
     }
 }
 
-/// The unacknowledged bytes of all feeds to each peer, as the time by which even the slowest link
-/// will have carried them. What is never acknowledged thus drops out by itself.
+/// The large entries of all feeds that each peer has yet to acknowledge.
 #[derive(Default)]
-pub(super) struct Backlogs(BTreeMap<Peer, Time>);
+pub(super) struct Backlogs(BTreeMap<Peer, Backlog>);
+
+#[derive(Default)]
+struct Backlog {
+    /// Their sizes, by when even the slowest link will have carried them. No two have one time.
+    entries: BTreeMap<Time, u64>,
+    bytes: u64,
+    progressed: Time,
+}
+
+impl Backlog {
+    fn clear_by(&self) -> Time {
+        self.progressed + time_for(self.bytes, SLOWEST_LINK)
+    }
+}
 
 impl Backlogs {
+    /// When even the slowest link will have carried all that is on its way to `peer`.
     pub fn clear_by(&self, peer: Peer) -> Time {
-        self.0.get(&peer).copied().unwrap_or(Time::ZERO)
+        self.0.get(&peer).map_or(Time::ZERO, Backlog::clear_by)
     }
 
-    pub fn is_long(&self, peer: Peer, now: Time) -> bool {
-        self.clear_by(peer) - now > time_for(LONG_BACKLOG, SLOWEST_LINK)
+    pub fn is_long(&mut self, peer: Peer, now: Time) -> bool {
+        self.expire(now);
+        self.0.get(&peer).is_some_and(|backlog| backlog.bytes > LONG_BACKLOG)
     }
 
-    /// Returns the time by which these bytes will have been carried.
+    /// Returns the time by which this entry will have been carried, which also names it.
     pub fn add(&mut self, peer: Peer, bytes: usize, now: Time) -> Time {
-        self.0.retain(|_, by| *by > now);
-        let by = self.0.entry(peer).or_insert(now);
-        *by = *by + time_for(bytes as u64, SLOWEST_LINK);
-        *by
+        self.expire(now);
+        let backlog =
+            self.0.entry(peer).or_insert(Backlog { progressed: now, ..Backlog::default() });
+        backlog.bytes += bytes as u64;
+        let mut by = backlog.clear_by().max(now + ms(1));
+        while backlog.entries.contains_key(&by) {
+            by = by + Duration::from_micros(1);
+        }
+        backlog.entries.insert(by, bytes as u64);
+        by
     }
 
-    pub fn remove(&mut self, peer: Peer, bytes: usize, now: Time) {
-        self.0
-            .entry(peer)
-            .and_modify(|by| *by = now.max(*by - time_for(bytes as u64, SLOWEST_LINK)));
+    pub fn remove(&mut self, peer: Peer, by: Time, now: Time) {
+        if let Some(backlog) = self.0.get_mut(&peer) {
+            backlog.bytes -= backlog.entries.remove(&by).unwrap_or(0);
+            backlog.progressed = now;
+        }
     }
 
     /// The link broke, so nothing is on its way any more.
     pub fn forget(&mut self, peer: Peer) {
         self.0.remove(&peer);
+    }
+
+    /// Entries that were lost, or whose feed has ended, are never acknowledged.
+    fn expire(&mut self, now: Time) {
+        self.0.retain(|_, backlog| {
+            backlog.bytes -=
+                backlog.entries.extract_if(..now, |_, _| true).map(|(_, bytes)| bytes).sum::<u64>();
+            !backlog.entries.is_empty()
+        });
     }
 }

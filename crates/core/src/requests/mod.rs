@@ -250,7 +250,21 @@ impl Requests {
                 pending.obstacle = None;
                 self.pause(io, id, None);
             }
-            Reply::Blocked(missing) => self.pause(io, id, Some(Failure::Blocked(missing))),
+            Reply::Blocked(mut missing) => {
+                // In a split we may have asked the small side, and be able to reach the other.
+                let all = missing.clone();
+                let redirected =
+                    matches!(pending.stage, Stage::Sent { by: Some(By::Redirect), .. });
+                missing
+                    .retain(|&peer| liveness.has_spoken_since(io, peer, io.now - FIRST_PATIENCE));
+                match missing.choose(&mut io.rng).filter(|_| !redirected) {
+                    Some(&peer) => {
+                        pending.setbacks += 1;
+                        pending.send(io, id, peer, Epoch::default(), Some(By::Redirect));
+                    }
+                    None => self.pause(io, id, Some(Failure::Blocked(all))),
+                }
+            }
             Reply::NoView => self.pause(io, id, Some(Failure::NoView)),
             Reply::Full => self.finish(io, liveness, id, Err(Failure::Full)),
             Reply::NoHandler => self.finish(io, liveness, id, Err(Failure::NoHandler)),

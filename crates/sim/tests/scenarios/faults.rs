@@ -145,3 +145,13 @@ fn a_copy_waits_for_room_on_a_full_joiner() {
     ring.world.with(joiner, |core, _| core.set_capacity(u64::MAX));
     assert_eq!(ring.settled().reports[&ring.peer(joiner)].stored.keys, 300);
 }
+
+#[test]
+fn a_client_that_reaches_both_sides_of_a_split_is_served_by_the_larger() {
+    let mut ring = Ring::of(5, 100);
+    let client = ring.add(HostSpec::default());
+    ring.introduce(client, &[Host(0)]);
+    ring.network.split(&[Host(0)], &[1, 2, 3, 4].map(Host));
+    ring.run_for(seconds(10));
+    assert!((0..100).all(|number| ring.read(client, &key(number)) == Some(value(number))));
+}

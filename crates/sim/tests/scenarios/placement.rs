@@ -97,3 +97,9 @@ fn no_peer_serves_more_than_two_fifths_of_a_hot_key() {
         ring.survey(Detail::Totals).reports.values().map(|report| report.data.requests).collect();
     assert!(served.iter().all(|&count| count <= 2400), "{served:?}");
 }
+
+#[test]
+fn one_peer_with_a_zone_among_peers_with_none_gets_an_ordinary_share() {
+    let mut ring = Ring::with(settings(), (0..8).map(|_| with_disk()).chain([in_zone(0)]), 0);
+    assert!(ring.settled().loads().values().all(|&load| load <= 1.1));
+}
