@@ -84,10 +84,10 @@ int main(int, char** arguments) {
     config.threaded = true;
     config.dht_config.node_config.max_req_per_sec = -1;
     config.dht_config.node_config.max_peer_req_per_sec = -1;
-    config.bind4 = dht::SockAddr::parse(AF_INET, "127.0.0.1");
+    config.bind4 = dht::SockAddr::resolve("127.0.0.1", "0").front();
     for (size_t index = 0; index < peers; index++) {
         nodes.push_back(std::make_unique<dht::DhtRunner>());
-        nodes.back()->run(config);
+        nodes.back()->run(config, dht::DhtRunner::Context{});
         for (size_t earlier = 0; earlier < index; earlier++) nodes.back()->bootstrap(nodes[earlier]->getBound(AF_INET));
     }
     std::this_thread::sleep_for(std::chrono::seconds(2));

@@ -12,8 +12,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::member::Contact;
 
-/// Buffers start this small, since most links are quiet, and return to it after a large frame.
-const SMALL: usize = 1 << 10;
+/// A peer has a link to most others and most links are quiet, so buffers start this small and
+/// shrink again when a burst is over.
+const SMALL: usize = 512;
 const ROOMY: usize = 64 << 10;
 const HEADER: usize = 4;
 
@@ -59,7 +60,8 @@ impl Reader {
             return Poll::Ready(Err(io::ErrorKind::UnexpectedEof.into()));
         }
         self.filled += read;
-        let was_full = self.filled == self.buffer.len();
+        let (was_full, was_sparse) =
+            (self.filled == self.buffer.len(), 8 * self.filled < self.buffer.len());
 
         let mut rest = &self.buffer[..self.filled];
         while let Some((header, body)) = rest.split_first_chunk::<HEADER>() {
@@ -79,7 +81,7 @@ impl Reader {
         // It grows with the bytes that have come, never with the length that was claimed.
         if self.filled == self.buffer.len() || was_full && self.buffer.len() < ROOMY {
             self.buffer.resize(2 * self.buffer.len(), 0);
-        } else if self.filled == 0 && self.buffer.len() > ROOMY {
+        } else if self.filled == 0 && self.buffer.len() > if was_sparse { SMALL } else { ROOMY } {
             self.buffer = Vec::new();
         }
         Poll::Ready(Ok(()))
@@ -104,7 +106,9 @@ impl Writer {
         loop {
             if self.written == self.buffer.len() {
                 self.buffer.clear();
-                self.buffer.shrink_to(ROOMY);
+                if self.buffer.capacity() > SMALL {
+                    self.buffer = Vec::new();
+                }
                 self.written = 0;
                 refill(&mut self.buffer);
             }

@@ -139,7 +139,7 @@ impl Linked {
             shared.with(|engine, now| {
                 self.frames.drain(..).for_each(|frame| engine.on_frame(now, &self.link, frame))
             });
-            self.frames.shrink_to(16);
+            self.frames.shrink_to(4);
         }
         result?;
 

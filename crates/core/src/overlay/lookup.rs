@@ -225,20 +225,26 @@ impl Lookups {
         let mut lookup = pending.lookup;
         lookup.timeouts = lookup.timeouts.saturating_add(pending.skipped.len() as u8);
         let to = if lookup.start.is_some() {
-            let Lookup { target, closing, .. } = lookup;
-            let position =
-                match route::next_hop(cx, routes.fingers, target, closing, &pending.skipped) {
-                    None => return self.finish(cx, pending, None),
-                    Some(Step::Arrived(home)) => {
-                        self.by_hops[usize::from(lookup.hops).min(self.by_hops.len() - 1)] += 1;
-                        return self.finish(cx, pending, answer(cx, lookup, home));
-                    }
-                    Some(Step::Approach(position)) => position,
-                    Some(Step::Close(position)) => {
-                        lookup.closing = true;
-                        position
-                    }
-                };
+            let Lookup { target, closing, hops, .. } = lookup;
+            let position = match route::next_hop(
+                cx,
+                routes.fingers,
+                target,
+                closing,
+                hops,
+                &pending.skipped,
+            ) {
+                None => return self.finish(cx, pending, None),
+                Some(Step::Arrived(home)) => {
+                    self.by_hops[usize::from(lookup.hops).min(self.by_hops.len() - 1)] += 1;
+                    return self.finish(cx, pending, answer(cx, lookup, home));
+                }
+                Some(Step::Approach(position)) => position,
+                Some(Step::Close(position)) => {
+                    lookup.closing = true;
+                    position
+                }
+            };
             (lookup.hops, lookup.aimed_at) = (lookup.hops + 1, Some(position.id));
             position
         } else {

@@ -29,6 +29,7 @@ pub(super) fn next_hop(
     fingers: &Fingers,
     target: Id,
     closing: bool,
+    hops: u8,
     skipped: &[Peer],
 ) -> Option<Step> {
     let successor = cx.table.clockwise(target).find(|p| !skipped.contains(&p.peer))?;
@@ -42,7 +43,7 @@ pub(super) fn next_hop(
         _ if closing => None,
         Routing::Textbook => closest_preceding(cx, fingers, target, usable),
         Routing::Tuned if cx.table.reaches(target) => None,
-        Routing::Tuned => quickest(cx, target, usable),
+        Routing::Tuned => quickest(cx, target, hops, usable),
     };
     Some(approach.map_or(Step::Close(successor), Step::Approach))
 }
@@ -63,7 +64,12 @@ fn closest_preceding(
 }
 
 /// Of the known positions around `target`, the one that promises the quickest answer.
-fn quickest(cx: &Cx, target: Id, usable: impl Fn(&Position) -> bool + Copy) -> Option<Position> {
+fn quickest(
+    cx: &Cx,
+    target: Id,
+    hops: u8,
+    usable: impl Fn(&Position) -> bool + Copy,
+) -> Option<Position> {
     let table = &*cx.table;
     let list = table.list_turns()?;
     let gap = list / cx.io.settings.successors as f64;
@@ -72,6 +78,8 @@ fn quickest(cx: &Cx, target: Id, usable: impl Fn(&Position) -> bool + Copy) -> O
     let ahead = table.clockwise(target).take_while(nearer).filter(usable).take(CANDIDATES);
     let behind = table.counterclockwise(target).take_while(nearer).filter(usable).take(CANDIDATES);
     let mean = table.mean_round_trip();
+    // A lookup that has come far makes for its target, which keeps the longest ones short.
+    let thrift = 1.0 / f64::from(1 + hops).powi(2);
 
     // The cost is in hops of mean latency: this one, and those that will probably follow.
     let cost = |position: Position, may_own: bool| {
@@ -82,7 +90,7 @@ fn quickest(cx: &Cx, target: Id, usable: impl Fn(&Position) -> bool + Copy) -> O
         let out_of_its_reach = 1.0 - 1.0 / (1.0 + lists.powi(5));
         let round_trip = table.round_trip(position.peer).unwrap_or(mean);
         let this_hop = (round_trip + NOISE).div_duration_f64(mean + NOISE);
-        this_hop + (1.0 - owns) + out_of_its_reach + 0.15 * lists.sqrt()
+        thrift * this_hop + (1.0 - owns) + out_of_its_reach + 0.25 * lists.sqrt()
     };
     let ahead = ahead.enumerate().map(|(rank, position)| (cost(position, rank == 0), position));
     let behind = behind.map(|position| (cost(position, false), position));
