@@ -24,7 +24,7 @@ use tokio::process::{Child, Command};
 use crate::{Error, Result, write_private};
 
 const POLL: Duration = Duration::from_millis(5);
-const START_TIMEOUT: Duration = Duration::from_secs(120);
+const START_TIMEOUT: Duration = Duration::from_secs(300);
 
 /// What sets one peer apart from the others.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -52,7 +52,7 @@ impl Default for Builder {
             replace: None,
             capacity: u64::MAX,
             cache: 32 << 20,
-            join_timeout: Duration::from_secs(60),
+            join_timeout: Duration::from_secs(120),
         }
     }
 }
@@ -134,7 +134,7 @@ impl Builder {
         Builder { capacity: bytes, ..self }
     }
 
-    /// How long to wait for the ring before giving up. The default is a minute.
+    /// How long to wait for the ring before giving up. The default is two minutes.
     pub fn join_timeout(self, timeout: Duration) -> Builder {
         Builder { join_timeout: timeout, ..self }
     }

@@ -147,7 +147,8 @@ export class RingView {
     if (this.#magnify) {
       const x = this.#magnify(at);
       const y = 32 + 22 * this.#stops.filter((other) => Math.abs(this.#magnify(other) - x) < 50).length;
-      this.#layers.trace.append(path(tick(at), "hop", 1.5), path(`M${x} -4V${y - 12}`, "hop", 1), element("text", { x, y, class: "hop" }, name));
+      this.#layers.trace.prepend(path(tick(at), "hop", 1.5), path(`M${x} -4V${y - 12}`, "hop", 1));
+      this.#layers.trace.append(element("text", { x, y, class: "hop" }, name));
     } else {
       const taken = [...this.#layers.trace.querySelectorAll("text")].map((text) => Number(text.dataset.at ?? this.#stops[0]));
       const away = Math.sign(Math.sin(2 * Math.PI * (at - this.#stops[0]))) || 1;

@@ -105,6 +105,8 @@ pub struct World {
     pub messages: u64,
     /// If set, every message goes through its encoding, and into this hash of the whole run.
     pub trace: Option<u64>,
+    /// If set, every message is added to this.
+    pub recording: Option<Vec<Message>>,
     /// Without this a dead process is noticed only by its silence, which saves much memory.
     pub tracks_links: bool,
     now: Duration,
@@ -125,6 +127,7 @@ impl World {
             outputs: VecDeque::new(),
             messages: 0,
             trace: None,
+            recording: None,
             tracks_links: true,
             now: Duration::ZERO,
             machines: Vec::new(),
@@ -306,6 +309,10 @@ impl World {
                 codec::decode::<(Duration, usize, usize, Message)>(&bytes).expect("it round-trips");
         }
         tracing::trace!(to = to.0, ?message);
+        self.recording.iter_mut().for_each(|recording| recording.push(message.clone()));
+        if to.0 >= self.machines.len() {
+            return;
+        }
         let Some(mut delay) = self.network.carry(&mut self.rng, from, to) else { return };
         if message.is_bulk() {
             delay += self.network.queue(self.now, (from, to), message.size());

@@ -204,3 +204,17 @@ fn the_snippets_of_the_http_manual_run_as_written() {
         .unwrap();
     assert!(output.status.success() && output.stdout.ends_with(b"visits: 2\n"), "{output:?}");
 }
+
+#[test]
+fn a_replacement_of_another_weight_takes_its_own_share() {
+    let user = User::with_testnet("--peers 6 --memory");
+    user.fails("testnet add --replace nobody", 2, "no peer is called");
+    user.ok("testnet add --replace p0 --weight 2");
+    let p6 = wait_for("more positions", || {
+        Some(user.json("ring")).filter(|last| last["positions"].as_array().unwrap().len() == 32)
+    });
+    assert_eq!(p6["name"], "p6");
+    wait_for("p0 to leave", || {
+        (user.json("testnet status")["peers"][0]["state"] == "left").then_some(())
+    });
+}

@@ -195,13 +195,18 @@ impl Overlay {
         weight: Option<f64>,
         moves: usize,
     ) -> bool {
-        let own = self.profile(io).filter(|_| self.parts.placing.is_none()).map(|own| own.weight);
-        let Some(weight) = own.map(|own| weight.unwrap_or(own)) else { return false };
-        if own != Some(weight) || moves > 0 {
-            self.run(io, liveness, |parts, cx| {
+        let Some(own) = self.profile(io).filter(|_| self.parts.placing.is_none()).cloned() else {
+            return false;
+        };
+        let weight = weight.unwrap_or(own.weight);
+        self.run(io, liveness, |parts, cx| {
+            if moves > 0
+                || weight != own.weight
+                || own.positions.len() != placing::position_count(cx, weight)
+            {
                 parts.placing = Some(Placing::choose(cx.io.now, weight, moves));
-            });
-        }
+            }
+        });
         true
     }
 

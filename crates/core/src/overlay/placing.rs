@@ -21,7 +21,7 @@ use crate::{
 };
 
 const CANDIDATES: usize = 256;
-const LONGEST_QUEUE: Duration = ms(30_000);
+const LONGEST_QUEUE: Duration = ms(100_000);
 /// How long to wait for the stragglers of a sample.
 const SAMPLE_TIMEOUT: Duration = ms(1500);
 const LOOK_AGAIN: Duration = ms(200);

@@ -49,6 +49,7 @@ pub(super) struct Shared {
     /// The sectors that the overlay gives this peer, cut at zero and keyed by their last id.
     pub placements: BTreeMap<Id, (Range, Placement)>,
     pub throttle: Throttle,
+    pub next_discard: Time,
     pub backlogs: Backlogs,
     pub hot: HotKeys,
 }

@@ -17,9 +17,9 @@ pub(super) const FANOUT: usize = 16;
 /// A part this small is copied rather than compared further.
 const SMALL_KEYS: u64 = 4;
 const SMALL_BYTES: u64 = 64 << 10;
-const CHUNK_BYTES: usize = 128 << 10;
+const CHUNK_BYTES: usize = 64 << 10;
 /// The most bulk entries that may be on their way.
-const WINDOW: usize = 8;
+const WINDOW: usize = 16;
 /// An entry with more bytes than this takes noticeable time on a slow link.
 const LARGE: usize = 8 << 10;
 const ASK_IF_FULL: Duration = ms(1000);

@@ -24,8 +24,9 @@ use crate::{
     time::{Alarm, Backoff, ms},
 };
 
-/// The most records discarded in one step, so that a large range does not hold the peer up.
-const DISCARD_STEP: usize = 1024;
+/// The bytes discarded in one step, so that a large range does not hold the peer up.
+const DISCARD_STEP: usize = 64 << 10;
+const DISCARD_PAUSE: Duration = ms(2);
 const FORGET_STAGGER: Duration = ms(400);
 
 /// The part of a holding that is on disk.
@@ -43,8 +44,8 @@ enum Role {
     Opening(u64),
     Follower(Box<Follower>),
     Idle,
-    /// The owner has said that it does not need our copy.
-    Discarding,
+    /// The owner has said that it does not need our copy, of which this much is left.
+    Discarding(Range),
     Released,
 }
 
@@ -321,7 +322,9 @@ impl Holding {
         let is_voter = self.view().voters.contains(&cx.io.me);
         self.inquiry.confirm(cx, is_replica || release && is_voter);
         if release {
-            self.role = Role::Discarding;
+            if !matches!(self.role, Role::Discarding(_)) {
+                self.role = Role::Discarding(self.view().range);
+            }
             if self.durable.copy.take().is_some() {
                 self.save(cx);
             }
@@ -336,7 +339,7 @@ impl Holding {
             Role::Opening(nonce) if cx.reached(self.grants.inherited_until) => {
                 self.role = Role::Follower(Box::new(Follower::open(cx, view, nonce)));
             }
-            Role::Discarding => self.discard(cx),
+            Role::Discarding(rest) if cx.reached(cx.shared.next_discard) => self.discard(cx, rest),
             _ => {}
         }
         let view = &self.durable.view;
@@ -384,10 +387,12 @@ impl Holding {
         }
     }
 
-    fn discard(&mut self, cx: &mut Cx) {
+    fn discard(&mut self, cx: &mut Cx, rest: Range) {
         let view = &self.durable.view;
-        if !cx.store.clear(view.range, DISCARD_STEP, cx.io.now) {
-            return cx.alarm.set(cx.io.now + ms(1));
+        if let Some(rest) = cx.store.clear(rest, DISCARD_STEP, cx.io.now) {
+            (self.role, cx.shared.next_discard) =
+                (Role::Discarding(rest), cx.io.now + DISCARD_PAUSE);
+            return cx.alarm.set(cx.shared.next_discard);
         }
         self.role = Role::Released;
         // Lookups for our own sector end here, so we keep its view even with no part in it.

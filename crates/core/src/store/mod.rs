@@ -26,7 +26,7 @@ pub use self::{
 use crate::{Id, Range, Time, codec};
 
 const SEGMENT_KEYS: u64 = 256;
-const SEGMENT_BYTES: u64 = 1 << 20;
+const SEGMENT_BYTES: u64 = 512 << 10;
 
 /// A record on its way between peers, with the time that it has left to live.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -157,11 +157,11 @@ impl Store {
         self.account(id, added.unwrap_or_default(), removed.unwrap_or_default());
     }
 
-    /// Deletes up to `limit` records of `range`, and says whether that was all of them.
-    pub fn clear(&mut self, range: Range, limit: usize, now: Time) -> bool {
-        let ids: Vec<Id> = self.scan(range).map(|(id, _)| id).take(limit).collect();
-        ids.iter().for_each(|&id| self.set(id, None, now));
-        ids.len() < limit
+    /// Deletes the first records of `range`, about `budget` bytes of them, and returns the rest.
+    pub fn clear(&mut self, range: Range, budget: usize, now: Time) -> Option<Range> {
+        let (page, covered) = self.page(range, budget, now);
+        page.into_iter().for_each(|stored| self.set(stored.record.id(), None, now));
+        range.after(covered.last())
     }
 
     fn account(&mut self, id: Id, added: Summary, removed: Summary) {

@@ -3,6 +3,7 @@
 mod chaos;
 mod faults;
 mod forgetting;
+mod hostile;
 mod membership;
 mod placement;
 mod routing;
