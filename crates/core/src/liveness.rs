@@ -54,6 +54,8 @@ pub(crate) enum Message {
 struct Health {
     heard: Time,
     pinged: Time,
+    /// When we sent the last ping that it has answered.
+    answered: Time,
     standing: Standing,
     suspected: bool,
     absent_since: Option<Time>,
@@ -118,14 +120,21 @@ impl Liveness {
         self.peers.get(&peer)?.absent_since
     }
 
-    /// Whether `peer` has shown a sign of life after `time`. If not, it is asked for one.
+    /// Whether a message from `peer` has come after `time`. If not, it is asked for one.
     pub fn has_spoken_since(&mut self, io: &mut Io, peer: Peer, time: Time) -> bool {
-        let Health { heard, pinged, .. } = *self.peers.entry(peer).or_default();
-        let spoke = peer == io.me || heard > time;
-        if !spoke && (pinged < time || io.now - pinged >= PING_AGAIN) {
+        self.peers.get(&peer).is_some_and(|health| health.heard > time)
+            || self.was_alive_at(io, peer, time)
+    }
+
+    /// Whether `peer` has answered a ping sent at `time` or later. If not, it is sent one. Any other
+    /// message may have been on its way since before its sender died.
+    pub fn was_alive_at(&mut self, io: &mut Io, peer: Peer, time: Time) -> bool {
+        let Health { answered, pinged, .. } = *self.peers.entry(peer).or_default();
+        let alive = peer == io.me || answered >= time;
+        if !alive && (pinged < time || io.now - pinged >= PING_AGAIN) {
             self.ping(io, peer);
         }
-        spoke
+        alive
     }
 
     pub fn changed_at(&self, peer: Peer) -> Time {
@@ -246,6 +255,9 @@ impl Liveness {
             }
         };
         self.update(from, io.now, |health| {
+            if let Some(round_trip) = round_trip {
+                health.answered = health.answered.max(io.now - round_trip);
+            }
             if standing.serial >= health.standing.serial {
                 health.standing = standing;
             }

@@ -33,6 +33,7 @@ pub(crate) enum Phase {
         until: Time,
     },
     SayingGoodbye {
+        for_good: bool,
         until: Time,
         quiet_since: Option<Time>,
     },
@@ -77,11 +78,15 @@ impl Membership {
     }
 
     pub fn advance(&mut self, now: Time, ties: &Ties) -> Option<Step> {
-        let goodbye = Phase::SayingGoodbye { until: now + LONGEST_GOODBYE, quiet_since: None };
+        let goodbye = |for_good| Phase::SayingGoodbye {
+            for_good,
+            until: now + LONGEST_GOODBYE,
+            quiet_since: None,
+        };
         let (phase, step) = match &mut self.phase {
             Phase::Outside | Phase::Member | Phase::Departed => return None,
             Phase::Leaving { .. } if !ties.holds_a_range => {
-                (goodbye, Step::Announce(Presence::Left))
+                (goodbye(true), Step::Announce(Presence::Left))
             }
             Phase::Leaving { profile, alone_since } => {
                 *alone_since = (!ties.has_neighbours).then(|| alone_since.unwrap_or(now));
@@ -92,10 +97,15 @@ impl Membership {
             Phase::Stopping { until }
                 if !ties.is_needed || !ties.has_neighbours || now >= *until =>
             {
-                (goodbye, Step::Announce(Presence::Stopped))
+                (goodbye(false), Step::Announce(Presence::Stopped))
             }
             Phase::Stopping { .. } => return self.wait(now),
-            Phase::SayingGoodbye { until, quiet_since } => {
+            // Someone who had not heard that we are leaving has given us a part after all.
+            Phase::SayingGoodbye { for_good: true, .. } if ties.holds_a_range => (
+                Phase::Leaving { profile: None, alone_since: None },
+                Step::Announce(Presence::Leaving),
+            ),
+            Phase::SayingGoodbye { until, quiet_since, .. } => {
                 *quiet_since = ties.all_is_answered.then(|| quiet_since.unwrap_or(now));
                 if now < *until && quiet_since.is_none_or(|since| now - since < LINGER) {
                     return self.wait(now);

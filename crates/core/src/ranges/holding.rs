@@ -251,13 +251,15 @@ impl Holding {
         }
     }
 
-    /// The overlay has named the peers of a sector that holds this whole range.
+    /// The overlay has named the peers of the sector that this range is in.
     pub fn on_placement(&mut self, cx: &mut Cx, placement: Placement) {
         // Lookups end at the sector's owner, so that is where the view must be known.
         if let Some(&owner) = placement.peers.first().filter(|&&owner| owner != cx.io.me) {
             cx.io.send(owner, Message::Tell(self.view().clone()));
         }
-        self.elsewhere = Some(placement.peers);
+        if placement.sector.ranges().any(|sector| sector.covers(self.view().range)) {
+            self.elsewhere = Some(placement.peers);
+        }
         cx.wake_now();
     }
 

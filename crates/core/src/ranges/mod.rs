@@ -261,15 +261,13 @@ impl Ranges {
         };
         let Some(holding) = self.atlas.at(id) else { return };
         // A cut would undo a drain or a vote, and the next view can be cut just as well.
-        if holding
+        let ending = holding
             .owner()
-            .is_some_and(|owner| matches!(owner.phase, Phase::Draining { .. } | Phase::Retired))
-            && holding.view().blockers(env.liveness).is_none()
-        {
-            return;
+            .is_some_and(|owner| matches!(owner.phase, Phase::Draining { .. } | Phase::Retired));
+        if !ending || holding.view().blockers(env.liveness).is_some() {
+            self.shared.actions.extend(Action::cuts(sector, holding.view().range));
+            self.act(env);
         }
-        self.shared.actions.extend(Action::cuts(sector, holding.view().range));
-        self.act(env);
         self.with(env, id, |holding, cx| holding.on_placement(cx, placement));
     }
 

@@ -52,6 +52,8 @@ pub(super) struct Owner {
     /// Voters that have not confirmed that they have the view on disk.
     uninformed: Vec<Peer>,
     inform: Backoff,
+    /// Other peers that are known to hold the view, and that we have not released.
+    enlisted: Vec<Peer>,
     /// Lineages that have been merged in full, for the next roster to record.
     absorbed: Vec<Provenance>,
     next_scrub: Time,
@@ -78,6 +80,7 @@ impl Owner {
             wanted: None,
             uninformed: view.voters.iter().copied().filter(|&voter| voter != cx.io.me).collect(),
             inform: Backoff::new(cx.io.now + ms(200), ms(400)),
+            enlisted: Vec::new(),
             absorbed: Vec::new(),
             next_scrub: cx.io.about(SCRUB_PERIOD),
         }
@@ -131,7 +134,7 @@ impl Owner {
     }
 
     fn on_feed_opened(&mut self, cx: &mut Cx, view: &View, peer: Peer) {
-        self.uninformed.retain(|&voter| voter != peer);
+        self.on_has_view(peer);
         let progress = self.journal.progress();
         let watchers = self.journal.legacy.watchers.iter();
         let items: Vec<_> =
@@ -150,14 +153,23 @@ impl Owner {
 
     /// Notes that `peer` has the view, and says whether it may discard its copy.
     pub fn on_check(&mut self, cx: &Cx, view: &View, peer: Peer) -> bool {
-        self.uninformed.retain(|&voter| voter != peer);
+        self.on_has_view(peer);
         let Some(wanted) = &self.wanted else { return false };
-        self.phase == Phase::Serving
+        let release = self.phase == Phase::Serving
             && 2 * self.uninformed.len() < view.voters.len()
             && self.uninformed.iter().all(|&voter| cx.liveness.is_down(voter))
             && view.replicas.len() >= wanted.replicas.len()
             && !wanted.replicas.iter().chain(&wanted.away).any(|&needed| needed == peer)
-            && self.journal.feed(peer).is_none()
+            && self.journal.feed(peer).is_none();
+        self.enlisted.retain(|&enlisted| enlisted != peer || !release);
+        release
+    }
+
+    fn on_has_view(&mut self, peer: Peer) {
+        self.uninformed.retain(|&voter| voter != peer);
+        if !self.enlisted.contains(&peer) {
+            self.enlisted.push(peer);
+        }
     }
 
     pub fn on_merge(&mut self, cx: &mut Cx, view: &View, from: Peer, merge: Merge) {
@@ -211,6 +223,8 @@ impl Owner {
         if self.phase != Phase::Retired {
             self.wanted = peers.and_then(|peers| plan::wanted(cx, view, self.since, peers));
             self.tend_feeds(cx, view);
+        }
+        if matches!(self.phase, Phase::Starting | Phase::Serving) {
             self.inform_voters(cx, view);
         }
         self.service.lacks_a_replica = view.replicas.iter().any(|&peer| self.is_lost(cx, peer));
@@ -228,12 +242,17 @@ impl Owner {
             if view.blockers(cx.liveness).is_none() && self.has_cause_to_change(cx, view) {
                 self.journal.broadcast(cx, view, &Item::Seal);
                 self.phase = Phase::Draining { until: cx.io.now + LONGEST_DRAIN };
+                self.inform = Backoff::new(cx.io.now + ms(20), ms(200));
             }
         }
         self.service.return_overdue(cx, view);
         let Phase::Draining { until } = self.phase else { return None };
         let mut crew = self.next_crew(cx, view, Feed::is_drained);
-        let viable = plan::is_viable(cx, view, &crew, until - LONGEST_DRAIN);
+        let viable = plan::is_viable(cx, view, &crew, &self.enlisted, until - LONGEST_DRAIN);
+        if !viable && self.inform.fires(cx.io.now, ms(200), &mut cx.alarm) {
+            let newcomers = crew.voters.iter().filter(|voter| !view.voters.contains(voter));
+            newcomers.for_each(|&voter| cx.io.send(voter, Message::Tell(view.clone())));
+        }
         if !self.has_drained(cx, view, grants, until) || !viable && !cx.reached(until) {
             return None;
         }

@@ -64,12 +64,23 @@ fn is_awaited(cx: &mut Cx, peer: Peer, since: Time) -> bool {
 
 /// Whether enough of `crew` has just been heard from to keep the range going. Not being suspected
 /// is too little: a view handed to peers that died a moment ago would be blocked for good.
-pub(super) fn is_viable(cx: &mut Cx, old: &Crew, crew: &Crew, drain_began: Time) -> bool {
+/// A new voter counts only once it is `enlisted`: it then holds the old view, and cannot leave the
+/// ring before the next is decided.
+pub(super) fn is_viable(
+    cx: &mut Cx,
+    old: &Crew,
+    crew: &Crew,
+    enlisted: &[Peer],
+    drain_began: Time,
+) -> bool {
     // Without us, or with fewer voters, there is less to spare, so only fresh evidence will do.
     let risky = crew.voters.len() < old.voters.len() || !crew.replicas.contains(&cx.io.me);
-    let since = if risky { drain_began } else { drain_began - ms(400) };
     let mut spoke = crew.voters.clone();
-    spoke.retain(|&voter| cx.liveness.has_spoken_since(cx.io, voter, since));
+    spoke.retain(|voter| old.voters.contains(voter) || enlisted.contains(voter));
+    spoke.retain(|&voter| match risky {
+        true => cx.liveness.was_alive_at(cx.io, voter, drain_began),
+        false => cx.liveness.has_spoken_since(cx.io, voter, drain_began - ms(400)),
+    });
     let viable = !crew.is_blocked(|peer| !spoke.contains(&peer));
     if !viable {
         cx.alarm.set(cx.io.now + ms(2));

@@ -155,3 +155,13 @@ fn a_client_that_reaches_both_sides_of_a_split_is_served_by_the_larger() {
     ring.run_for(seconds(10));
     assert!((0..100).all(|number| ring.read(client, &key(number)) == Some(value(number))));
 }
+
+#[test]
+fn an_owner_that_was_away_until_its_voters_had_let_go_finds_out() {
+    let mut ring = Ring::of(5, 30);
+    ring.crash(Host(0), Crash::Process);
+    (0..20).for_each(|_| _ = ring.grow(with_disk()));
+    ring.settled();
+    ring.restart(Host(0));
+    ring.verify();
+}
