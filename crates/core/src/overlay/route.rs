@@ -34,7 +34,10 @@ pub(super) fn next_hop(
 ) -> Option<Step> {
     let successor = cx.table.clockwise(target).find(|p| !skipped.contains(&p.peer))?;
     if successor.peer == cx.io.me {
-        return Some(Step::Arrived(successor.id));
+        // If nobody before us has tried the true owner, one slow answer is too little to pass it by.
+        let tried_once = |p: &Position| skipped.iter().filter(|&&peer| peer == p.peer).count() == 1;
+        let owner = cx.table.clockwise(target).next().filter(|p| !closing && tried_once(p));
+        return Some(owner.map_or(Step::Arrived(successor.id), Step::Close));
     }
     // A late peer may still be the owner, so only the approach avoids it.
     let usable =

@@ -79,3 +79,15 @@ fn a_warm_request_takes_one_hop() {
         ));
     }
 }
+
+#[test]
+fn one_slow_answer_does_not_make_the_owners_successor_claim_the_key() {
+    let mut ring = Ring::of(4, 0);
+    let [owner, successor, ..] = ring.voters(&key(0))[..] else { panic!("four voters") };
+    ring.pause(owner, Duration::from_millis(700));
+    ring.world.with(successor, |core, now| core.look_up(now, Id::of(&key(0)), None, false));
+    let found = ring.wait_for(PATIENCE, |_, output| {
+        if let Output::Found(_, found) = output { found.clone() } else { None }
+    });
+    assert_eq!(Host::from(found.unwrap().owner.peer), owner);
+}
