@@ -202,9 +202,10 @@ impl Builder {
             .map(|path| crate::folder::Folder::open(path, self.cache))
             .transpose()?
             .unzip();
+        #[cfg(feature = "disk")]
+        let rows = rows.unwrap_or_default();
         #[cfg(not(feature = "disk"))]
-        let rows = None;
-        let rows: Rows = rows.unwrap_or_default();
+        let rows = Rows::default();
 
         let stored: Vec<((), Identity)> = rows
             .select(|slot| (slot == Slot::Transport(IDENTITY_ROW)).then_some(()))
