@@ -42,11 +42,11 @@ fn an_owner_that_wakes_from_a_pause_gives_no_stale_answer() {
     ring.read(owner, &key(0));
     ring.pause(owner, seconds(10));
     let woken = ring.now() + seconds(10);
-    ring.read(other, &key(0));
-    ring.write(other, &key(0), Some(b"new")).unwrap();
-    // The request reaches its core before any news does.
+    // No news may queue up for it, so that only its lapsed lease stands in the way.
     let others: Vec<Host> = ring.running().filter(|&host| host != owner).collect();
     ring.network.split(&[owner], &others);
+    ring.read(other, &key(0));
+    ring.write(other, &key(0), Some(b"new")).unwrap();
     let wait = woken - ring.now();
     ring.run_for(wait);
     assert!(ring.get(owner, &key(0)).is_err());
