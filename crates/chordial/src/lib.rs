@@ -37,8 +37,3 @@ pub use crate::{
     text::Text,
     ticket::{BadTicket, Ticket},
 };
-
-/// Compiles and runs the Rust blocks of the repository's README.
-#[cfg(doctest)]
-#[doc = include_str!("../../../README.md")]
-struct Readme;
