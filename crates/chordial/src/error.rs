@@ -106,6 +106,12 @@ pub enum Error {
     Stopped,
 }
 
+impl Error {
+    pub(crate) fn damaged(cause: impl std::fmt::Display) -> Error {
+        Error::Damaged(cause.to_string())
+    }
+}
+
 fn names_with_verb(members: &[Member]) -> String {
     format!("{} {}", members.iter().join(", "), if members.len() == 1 { "is" } else { "are" })
 }

@@ -37,7 +37,7 @@ impl Identity {
     }
 
     pub fn keypair(&self) -> Result<Keypair> {
-        Keypair::ed25519_from_bytes(self.seed).map_err(|error| Error::Damaged(error.to_string()))
+        Keypair::ed25519_from_bytes(self.seed).map_err(Error::damaged)
     }
 
     /// How others are to know us under `id`, before we have any address.

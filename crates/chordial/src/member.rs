@@ -31,6 +31,11 @@ pub(crate) const MAX_NAME: usize = 64;
 const MAX_ADDRESS_BYTES: usize = 4096;
 
 impl Contact {
+    /// Whether it takes connections. A client does not.
+    pub(crate) fn is_dialable(&self) -> bool {
+        !self.addresses.is_empty()
+    }
+
     /// Whether it is fit to keep.
     pub(crate) fn is_plausible(&self) -> bool {
         self.peer.incarnation() != crate::identity::IDENTITY_ROW

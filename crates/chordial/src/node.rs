@@ -2,21 +2,18 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
-use chordial_core::{Answer, Failure, Id, Op, Outcome, Query};
 use tokio::{
-    sync::{OwnedSemaphorePermit, Semaphore, oneshot, watch},
+    sync::{oneshot, watch},
     task::JoinSet,
 };
 
 use crate::{
     Builder, Error, Member, Result, Ticket,
-    engine::{Ended, Engine, Shared, Status, Waiter},
+    api::Window,
+    engine::{Shared, Status},
 };
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
-/// Each request in flight takes one permit, and one more for each `PERMIT_BYTES` that it sends.
-const PERMITS: usize = 4096;
-const PERMIT_BYTES: usize = 8 << 10;
 
 /// A handle to a peer or a client of a ring. Clones are cheap and share the node.
 ///
@@ -42,7 +39,7 @@ pub struct Node {
 
 struct Inner {
     shared: Arc<Shared>,
-    permits: Arc<Semaphore>,
+    window: Window,
     is_client: bool,
     has_folder: bool,
     /// Whether its ports, threads and folder have been let go.
@@ -75,11 +72,12 @@ impl Inner {
         self.shared.with(|engine, now| {
             if self.is_client || !engine.core.has_place() && !engine.is_joined() {
                 engine.end(Ok(()));
-            } else if self.has_folder {
-                engine.stopping = true;
+                return;
+            }
+            engine.stopping = true;
+            if self.has_folder {
                 engine.core.stop(now);
             } else {
-                engine.stopping = true;
                 engine.core.leave(now);
             }
         });
@@ -93,8 +91,13 @@ impl Node {
     }
 
     pub(crate) fn new(shared: Arc<Shared>, is_client: bool, has_folder: bool) -> Node {
-        let (permits, released) = (Arc::new(Semaphore::new(PERMITS)), watch::Sender::new(false));
-        let inner = Arc::new(Inner { shared, permits, is_client, has_folder, released });
+        let inner = Arc::new(Inner {
+            shared,
+            window: Window::new(),
+            is_client,
+            has_folder,
+            released: watch::Sender::new(false),
+        });
         Node {
             _owner: Some(Arc::new(StopOnDrop(inner.clone()))),
             inner,
@@ -123,6 +126,10 @@ impl Node {
 
     pub(crate) fn shared(&self) -> &Arc<Shared> {
         &self.inner.shared
+    }
+
+    pub(crate) fn window(&self) -> &Window {
+        &self.inner.window
     }
 
     /// A handle whose calls give up after `timeout`, not after 10 seconds.
@@ -156,10 +163,12 @@ impl Node {
 
     /// Waits until this node has its place in the ring. Requests made earlier wait too.
     pub async fn joined(&self) -> Result<()> {
-        match self.reached(Status::Joined).await {
-            Ok(()) => Ok(()),
-            Err(stopped) => self.ended().await.and(Err(stopped)),
+        let reached = self.reached(Status::Joined).await;
+        if reached.is_err() {
+            // The failure that ended it says more.
+            self.ended().await?;
         }
+        reached
     }
 
     pub(crate) async fn reached(&self, wanted: Status) -> Result<()> {
@@ -201,106 +210,12 @@ impl Node {
         self.shared().with(|engine, _| engine.failure.take()).map_or(Ok(()), Err)
     }
 
-    /// Waits for room for a request that sends `bytes`.
-    pub(crate) async fn permit(&self, count: usize, bytes: usize) -> Result<OwnedSemaphorePermit> {
-        let (permits, count) =
-            (&self.inner.permits, (count + bytes / PERMIT_BYTES).min(PERMITS) as u32);
-        match permits.clone().try_acquire_many_owned(count) {
-            Ok(permit) => Ok(permit),
-            Err(_) => {
-                let queued = Box::pin(tokio::time::timeout(
-                    self.timeout,
-                    permits.clone().acquire_many_owned(count),
-                ));
-                Ok(queued.await.map_err(|_| Error::Busy)?.expect("it is never closed"))
-            }
-        }
-    }
-
-    /// Hands a request to the core. It fails if the node has ended.
-    pub(crate) fn submit(
-        &self,
-        engine: &mut Engine,
-        now: chordial_core::Time,
-        target: Id,
-        op: Op,
-        permit: OwnedSemaphorePermit,
-    ) -> Result<oneshot::Receiver<Ended>> {
-        if engine.has_ended() {
-            return Err(Error::Stopped);
-        }
-        let (caller, ended) = oneshot::channel();
-        let id = engine.core.request(now, target, op, self.timeout);
-        tracing::debug_span!("request", %id).in_scope(|| tracing::debug!(key = ?target, "started"));
-        engine.waiters.by_id.insert(id, Waiter::Request(caller, permit));
-        Ok(ended)
-    }
-
-    pub(crate) async fn request(&self, target: Id, op: Op) -> Result<Outcome> {
-        let has_effect = op.has_effect();
-        let permit = self.permit(1, op.size()).await?;
-        if let Some(via) = &self.via {
-            return match Box::pin(self.ask(via, Query::Run(target, op, self.timeout))).await {
-                Ok(Answer::Ran(ended)) => self.conclude(Some(*ended), has_effect),
-                Ok(_) => Err(Error::Busy),
-                Err(_) if has_effect => Err(Error::OutcomeUnknown),
-                Err(error) => Err(error),
-            };
-        }
-        let ended =
-            self.shared().with(|engine, now| self.submit(engine, now, target, op, permit))?;
-        self.conclude(ended.await.ok(), has_effect)
-    }
-
-    /// `ended` is nothing if the node ended first.
-    pub(crate) fn conclude(&self, ended: Option<Ended>, has_effect: bool) -> Result<Outcome> {
-        match ended {
-            Some(ended) => ended.map_err(|failure| self.explain(failure)),
-            None if has_effect => Err(Error::OutcomeUnknown),
-            None => Err(Error::Stopped),
-        }
-    }
-
-    pub(crate) fn explain(&self, failure: Failure) -> Error {
-        match failure {
-            Failure::NoRing => self.shared().with(|engine, _| {
-                if engine.links.members().any(|member| !member.addresses.is_empty()) {
-                    Error::NotFounded
-                } else {
-                    engine.no_ring()
-                }
-            }),
-            Failure::Blocked(missing) => Error::Blocked { missing: self.members(missing) },
-            Failure::NoView => Error::RangeLost,
-            Failure::Full => Error::Full,
-            Failure::NoHandler => Error::NoHandler,
-            Failure::TimedOut => Error::TimedOut,
-            Failure::Unknown => Error::OutcomeUnknown,
-        }
-    }
-
     pub(crate) fn members(
         &self,
         peers: impl IntoIterator<Item = chordial_core::Peer>,
     ) -> Vec<Member> {
         self.shared()
             .with(|engine, _| peers.into_iter().map(|peer| engine.directory.member(peer)).collect())
-    }
-
-    pub(crate) async fn ask(&self, member: &Member, query: Query) -> Result<Answer> {
-        let (caller, answered) = oneshot::channel();
-        // A request that is run for us may take all of our timeout before it is answered.
-        let timeout = self.timeout.saturating_add(Duration::from_secs(2));
-        self.shared().with(|engine, now| {
-            if !engine.has_ended() {
-                let id = engine.core.query(now, member.peer, query, timeout);
-                engine.waiters.by_id.insert(id, Waiter::Query(caller));
-            }
-        });
-        answered
-            .await
-            .map_err(|_| Error::Stopped)?
-            .ok_or_else(|| Error::Unreachable(member.clone()))
     }
 }
 

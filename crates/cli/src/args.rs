@@ -7,7 +7,7 @@ use chordial::Settings;
 use clap::{Args, Parser, Subcommand};
 use serde::Deserialize;
 
-use crate::{admin, backup, demo, keys, load, node, output::Out, sim, testnet, trace};
+use crate::{admin, backup, demo, keys, load, node, output::Out, secrets, sim, testnet, trace};
 
 /// A Chord-style distributed hash table. Try `chordial demo`.
 #[derive(Parser)]
@@ -78,7 +78,7 @@ pub enum RingCommand {
     #[command(flatten)]
     Admin(admin::Command),
     #[command(flatten)]
-    Secrets(node::SecretCommand),
+    Secrets(secrets::SecretCommand),
     /// Run and disturb real peers on this machine
     #[command(subcommand)]
     Testnet(testnet::Command),

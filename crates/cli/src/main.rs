@@ -10,6 +10,7 @@ mod keys;
 mod load;
 mod node;
 mod output;
+mod secrets;
 mod sim;
 mod svg;
 mod testnet;

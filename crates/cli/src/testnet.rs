@@ -124,8 +124,9 @@ impl Command {
             Command::Up { .. } => unreachable!("handled above"),
             Command::Add { count, weight, zone, replace } => {
                 let added = testnet.add(count.into(), &PeerSpec { weight, zone, replace }).await?;
-                output::transfers(&testnet.client().await?.ring().await?)
-                    .inspect(|text| output::note(text));
+                if let Some(transfers) = output::transfers(&testnet.client().await?.ring().await?) {
+                    output::note(&transfers);
+                }
                 done("added", &added)
             }
             Command::Leave(Peers { peers }) => {
@@ -133,25 +134,32 @@ impl Command {
                 done("left", &peers)
             }
             Command::Stop(Peers { peers }) => {
-                testnet.stop(&peers).await.map(|()| done("stopped", &peers))?
+                testnet.stop(&peers).await?;
+                done("stopped", &peers)
             }
             Command::Kill(Peers { peers }) => {
-                testnet.kill(&peers).await.map(|()| done("killed", &peers))?
+                testnet.kill(&peers).await?;
+                done("killed", &peers)
             }
             Command::Pause(Peers { peers }) => {
-                testnet.pause(&peers).map(|()| done("paused", &peers))?
+                testnet.pause(&peers)?;
+                done("paused", &peers)
             }
             Command::Resume(Peers { peers }) => {
-                testnet.resume(&peers).map(|()| done("resumed", &peers))?
+                testnet.resume(&peers)?;
+                done("resumed", &peers)
             }
             Command::Restart(Peers { peers }) => {
-                testnet.restart(&peers).await.map(|()| done("restarted", &peers))?
+                testnet.restart(&peers).await?;
+                done("restarted", &peers)
             }
             Command::Split(Peers { peers }) => {
-                testnet.split(&peers).await.map(|()| done("split", &peers))?
+                testnet.split(&peers).await?;
+                done("split", &peers)
             }
             Command::Heal => {
-                testnet.heal().await.map(|()| out.print(&json!({ "healed": true }), || "healed"))?
+                testnet.heal().await?;
+                out.print(&json!({ "healed": true }), || "healed")
             }
             Command::Wait => {
                 output::with_transfers(
@@ -166,10 +174,10 @@ impl Command {
                 logs(&testnet, &peers, request.as_deref().unwrap_or(""), out)
             }
             Command::Ui { port } => ui(testnet, port, out).await,
-            Command::Down => testnet
-                .down()
-                .await
-                .map(|()| out.print(&json!({ "down": true }), || "the testnet is gone"))?,
+            Command::Down => {
+                testnet.down().await?;
+                out.print(&json!({ "down": true }), || "the testnet is gone")
+            }
         }
     }
 }
@@ -230,10 +238,20 @@ async fn ui(testnet: Testnet, port: u16, out: Out) -> Result<()> {
         open_privately(&testnet, &url)
             .unwrap_or_else(|_| output::note("open that address in a browser"));
     }
+    let folder = testnet.folder().to_owned();
     let controls = Box::new(move |action, peers| {
         control(testnet.clone(), action, peers).map(|done| done.map_err(|e| e.to_string())).boxed()
     });
-    Ok(Gateway::new(node, &token).with_controls(controls).serve(listener).await?)
+    let gone = async {
+        while Testnet::exists(&folder) {
+            tokio::time::sleep(Duration::from_millis(200)).await;
+        }
+    };
+    tokio::select! {
+        () = Gateway::new(node, &token).with_controls(controls).serve(listener) => {}
+        () = gone => output::note("the testnet is gone"),
+    }
+    Ok(())
 }
 
 /// Through a private file, because any user can read the browser's arguments.

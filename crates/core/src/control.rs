@@ -13,6 +13,7 @@ use crate::{
 };
 
 const PROBE_PERIOD: Duration = ms(400);
+const MAX_ERRANDS: usize = 4096;
 
 /// A question or an order for one peer.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -131,5 +132,29 @@ impl Queries {
 
     pub fn deadline(&self) -> Time {
         self.alarm.time()
+    }
+}
+
+/// The requests that we make on behalf of others, each with the query to answer.
+#[derive(Default)]
+pub(crate) struct Errands(BTreeMap<RequestId, (Peer, RequestId)>);
+
+impl Errands {
+    pub fn is_full(&self) -> bool {
+        self.0.len() >= MAX_ERRANDS
+    }
+
+    pub fn add(&mut self, request: RequestId, asker: Peer, query: RequestId) {
+        self.0.insert(request, (asker, query));
+    }
+
+    /// Gives a request's result to whoever it was made for: another peer, or our own caller.
+    pub fn deliver(&mut self, io: &mut Io, request: RequestId, result: Result<Outcome, Failure>) {
+        match self.0.remove(&request) {
+            Some((asker, query)) => {
+                io.send(asker, Message::Answer(query, Answer::Ran(result.into())))
+            }
+            None => io.emit(Output::Done(request, result)),
+        }
     }
 }

@@ -43,7 +43,6 @@ pub(crate) enum Phase {
 /// What the rest of the core has to say about whether it can go.
 pub(crate) struct Ties {
     pub holds_a_range: bool,
-    /// It is a replica, or a voter without which some view is blocked.
     pub is_needed: bool,
     pub has_neighbours: bool,
     pub all_is_answered: bool,

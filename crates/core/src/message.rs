@@ -77,12 +77,19 @@ impl Message {
         matches!(&self.0, Body::Overlay(overlay::Message::Lookup(_, lookup)) if lookup.traced)
     }
 
-    pub(crate) fn into_retry(self) -> Option<Message> {
-        let Body::Requests(requests::Message::Reply(id, Reply::Done { outcome, .. })) = self.0
-        else {
-            return None;
-        };
-        matches!(outcome, Outcome::Value(_) | Outcome::Page { .. }).then(|| Reply::Retry.to(id))
+    /// Whether the message is a request or a read's answer, which a congested link sheds first:
+    /// the request is then simply made again. All others keep the ring and its copies in order.
+    pub fn is_sheddable(&self) -> bool {
+        matches!(self.0, Body::Request(_)) || self.answered_read().is_some()
+    }
+
+    pub(crate) fn answered_read(&self) -> Option<RequestId> {
+        match &self.0 {
+            Body::Requests(requests::Message::Reply(id, Reply::Done { outcome, .. })) => {
+                matches!(outcome, Outcome::Value(_) | Outcome::Page { .. }).then_some(*id)
+            }
+            _ => None,
+        }
     }
 
     /// The request that the message carries or answers, and what the message is, for logs.

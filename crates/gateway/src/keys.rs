@@ -1,6 +1,6 @@
 //! Reading, writing, listing and watching keys.
 
-use std::convert::Infallible;
+use std::{convert::Infallible, time::Duration};
 
 use axum::{
     Json,
@@ -16,8 +16,11 @@ use chordial::{Condition, Error, MAX_VALUE, Version, Write, json};
 use futures::{StreamExt, TryStreamExt};
 use percent_encoding::percent_decode_str;
 use serde::Deserialize;
+use tokio::time::timeout;
 
 use crate::{Problem, Shared};
+
+const UPLOAD_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// All of the path after its first two segments, percent-decoded to bytes that need not be UTF-8.
 pub(crate) struct Key(pub Vec<u8>);
@@ -75,7 +78,14 @@ pub(crate) async fn put(
 ) -> Result<Response, Problem> {
     let ttl = options?.ttl.as_deref().map(humantime::parse_duration).transpose();
     let ttl = ttl.map_err(|error| Problem::bad_request(format!("ttl: {error}")))?;
-    let _permit = gateway.uploads.acquire().await;
+    let turn = timeout(UPLOAD_TIMEOUT, gateway.uploads.acquire());
+    let _permit = turn.await.map_err(|_| Error::Busy)?;
+    let too_slow = |_| Problem::new(StatusCode::REQUEST_TIMEOUT, "the value took over a minute");
+    let value = timeout(UPLOAD_TIMEOUT, read_value(body)).await.map_err(too_slow)??;
+    finish(gateway.node.put(key, value).ttl(ttl), &headers).await
+}
+
+async fn read_value(body: Body) -> Result<Vec<u8>, Problem> {
     let (mut chunks, mut value, mut size) = (body.into_data_stream(), Vec::new(), 0);
     // A client that is still sending would see a reset in place of the refusal, so a body that is
     // somewhat too large is read to its end.
@@ -90,7 +100,7 @@ pub(crate) async fn put(
     if size > MAX_VALUE {
         return Err(Error::ValueTooLarge { size, limit: MAX_VALUE }.into());
     }
-    finish(gateway.node.put(key, value).ttl(ttl), &headers).await
+    Ok(value)
 }
 
 pub(crate) async fn delete(

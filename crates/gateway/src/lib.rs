@@ -3,13 +3,14 @@
 //! Every request but those for health and for the dashboard's own files needs the token, in a
 //! header. There are no cookies and no CORS headers, so no other web page can use the API.
 
+mod connections;
 mod error;
 mod keys;
 mod metrics;
 mod ring;
 mod site;
 
-use std::{io, sync::Arc};
+use std::sync::Arc;
 
 use axum::{
     Router,
@@ -18,7 +19,6 @@ use axum::{
     middleware::{self, Next},
     response::Response,
     routing::{get, post},
-    serve::ListenerExt,
 };
 use chordial::Node;
 use tokio::{net::TcpListener, sync::Semaphore};
@@ -64,7 +64,7 @@ impl Gateway {
     }
 
     /// Serves until the future is dropped.
-    pub async fn serve(self, listener: TcpListener) -> io::Result<()> {
+    pub async fn serve(self, listener: TcpListener) {
         let gateway = Arc::new(self);
         let key = get(keys::get).put(keys::put).delete(keys::delete);
         let mut api = Router::new()
@@ -91,7 +91,7 @@ impl Gateway {
                 Problem::new(StatusCode::METHOD_NOT_ALLOWED, "this path does not take that method")
             })
             .with_state(gateway);
-        axum::serve(listener.tap_io(|stream| _ = stream.set_nodelay(true)), router).await
+        connections::serve(listener, router).await;
     }
 }
 

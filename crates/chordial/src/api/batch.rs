@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 
 use chordial_core::{Id, Op, Outcome};
 
-use super::{id_of, read, write};
-use crate::{Entry, Node, Result, Write, Written};
+use super::{id_of, read, request::Submitted, write};
+use crate::{Entry, Error, Node, Result, Write, Written};
 
 /// The most requests handed to the core at one time, and their most bytes.
 const CHUNK: usize = 256;
@@ -44,50 +44,55 @@ impl Node {
         ops: Vec<Result<(Id, Op)>>,
         convert: fn(Outcome) -> Result<T>,
     ) -> Vec<Result<T>> {
+        let mut results = Vec::with_capacity(ops.len());
         if self.via.is_some() {
-            let mut results = Vec::with_capacity(ops.len());
             for op in ops {
-                results.push(
-                    async { op.map(|(id, op)| self.request(id, op))?.await.and_then(convert) }
-                        .await,
-                );
+                results.push(match op {
+                    Ok((id, op)) => self.request(id, op).await.and_then(convert),
+                    Err(error) => Err(error),
+                });
             }
             return results;
         }
-        let (mut ops, mut sent) = (VecDeque::from(ops), Vec::new());
+        let mut ops = VecDeque::from(ops);
+        let mut submitted = Vec::with_capacity(ops.len());
         while !ops.is_empty() {
-            let (mut count, mut bytes) = (0, 0);
-            while count < ops.len().min(CHUNK) && bytes < CHUNK_BYTES {
-                bytes += ops[count].as_ref().map_or(0, |(_, op)| op.size());
-                count += 1;
-            }
-            let mut permits = self.permit(count, bytes).await.ok();
-            self.shared().with(|engine, now| {
-                for (place, op) in ops.drain(..count).enumerate() {
-                    // The last takes the permits that the bytes needed.
-                    let permit = if place + 1 == count {
-                        permits.take()
-                    } else {
-                        permits.as_mut().and_then(|p| p.split(1))
-                    };
-                    sent.push(op.and_then(|(id, op)| {
-                        Ok((
-                            op.has_effect(),
-                            self.submit(engine, now, id, op, permit.ok_or(crate::Error::Busy)?)?,
-                        ))
-                    }));
-                }
-            });
+            self.submit_chunk(&mut ops, &mut submitted).await;
         }
-        let mut results = Vec::with_capacity(sent.len());
-        for request in sent {
+        for request in submitted {
             results.push(match request {
-                Ok((has_effect, ended)) => {
-                    self.conclude(ended.await.ok(), has_effect).and_then(convert)
-                }
+                Ok(request) => self.conclude(request).await.and_then(convert),
                 Err(error) => Err(error),
             });
         }
         results
+    }
+
+    /// Hands the first of `ops` to the core under one lock.
+    async fn submit_chunk(
+        &self,
+        ops: &mut VecDeque<Result<(Id, Op)>>,
+        submitted: &mut Vec<Result<Submitted>>,
+    ) {
+        let mut count = 0;
+        let mut bytes = 0;
+        while count < ops.len().min(CHUNK) && bytes < CHUNK_BYTES {
+            bytes += ops[count].as_ref().map_or(0, |(_, op)| op.size());
+            count += 1;
+        }
+        let mut permits = self.window().admit(count, bytes, self.timeout).await.ok();
+        self.shared().with(|engine, now| {
+            for (place, op) in ops.drain(..count).enumerate() {
+                // The last takes the permits that the bytes needed.
+                let permit = if place + 1 == count {
+                    permits.take()
+                } else {
+                    permits.as_mut().and_then(|permits| permits.split(1))
+                };
+                let submit =
+                    |(id, op)| self.submit(engine, now, id, op, permit.ok_or(Error::Busy)?);
+                submitted.push(op.and_then(submit));
+            }
+        });
     }
 }

@@ -3,14 +3,15 @@
 mod batch;
 mod listing;
 mod read;
+mod request;
 mod routed;
 mod trace;
 mod watch;
+mod window;
 mod write;
 
 use chordial_core::{Id, MAX_KEY, MAX_VALUE, Outcome};
 
-pub(crate) use self::watch::WatchQueue;
 pub use self::{
     read::Entry,
     routed::{Call, Calls, Ownership, OwnershipEvents},
@@ -18,6 +19,7 @@ pub use self::{
     watch::{Change, Watch},
     write::{Write, Written},
 };
+pub(crate) use self::{watch::WatchQueue, window::Window};
 use crate::{Error, Result};
 
 fn id_of(key: &[u8]) -> Result<Id> {

@@ -91,18 +91,20 @@ impl Node {
 
     /// Looks the key up without the cache, and records each hop.
     pub async fn trace(&self, key: impl AsRef<[u8]>) -> Result<Trace> {
-        let (key_id, (caller, found)) = (id_of(key.as_ref())?, oneshot::channel());
+        let key_id = id_of(key.as_ref())?;
+        let permit = self.window().admit(1, 0, self.timeout).await?;
+        let (caller, found) = oneshot::channel();
         let request = self.shared().with(|engine, now| {
             let id = engine.core.look_up(now, key_id, self.via.as_ref().map(|via| via.peer), true);
-            engine
-                .waiters
-                .by_id
-                .extend((!engine.has_ended()).then_some((id, Waiter::Lookup(caller))));
+            if !engine.has_ended() {
+                engine.waiters.by_id.insert(id, Waiter::Lookup(caller));
+            }
             id
         });
         let unanswered = || self.via.clone().map_or(Error::TimedOut, Error::Unreachable);
         let found = tokio::time::timeout(self.timeout, found).await.map_err(|_| Error::TimedOut)?;
         let found = found.map_err(|_| Error::Stopped)?.ok_or_else(unanswered)?;
+        drop(permit);
 
         let hop = |hop: &chordial_core::Hop| {
             self.hop(key_id, hop.to.peer, hop.to.id, hop.by, hop.time, &hop.timed_out)

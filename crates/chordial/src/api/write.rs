@@ -1,6 +1,6 @@
 //! Writing one key.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use chordial_core::{Id, Op, Outcome, Record, Stored};
 use futures::future::BoxFuture;
@@ -143,25 +143,20 @@ impl Node {
         key: impl AsRef<[u8]>,
         mut change: impl FnMut(Option<&Entry>) -> V,
     ) -> Result<V> {
-        let (key, start) = (key.as_ref(), std::time::Instant::now());
+        let (key, start) = (key.as_ref(), Instant::now());
         loop {
-            let attempt = std::time::Instant::now();
+            let attempt = Instant::now();
             let old = self.get(key).await?;
             let new = change(old.as_ref());
-            match self
-                .put(key, &new)
-                .condition(old.map_or(Condition::Absent, |old| Condition::Version(old.version)))
-                .await
-            {
+            let unchanged = old.map_or(Condition::Absent, |old| Condition::Version(old.version));
+            match self.put(key, &new).condition(unchanged).await {
                 Err(Error::ConditionNotMet { .. }) if start.elapsed() >= self.timeout => {
                     return Err(Error::TimedOut);
                 }
                 // Rivals that all try again at once would mostly lose again.
                 Err(Error::ConditionNotMet { .. }) => {
-                    tokio::time::sleep(
-                        (4 * attempt.elapsed()).min(LONGEST_PAUSE).mul_f64(rand::random()),
-                    )
-                    .await;
+                    let pause = (4 * attempt.elapsed()).min(LONGEST_PAUSE);
+                    tokio::time::sleep(pause.mul_f64(rand::random())).await;
                 }
                 result => return result.map(|_| new),
             }

@@ -1,20 +1,18 @@
 //! Joins the core to the network and to its callers.
 
+mod entrance;
 mod shared;
 mod waiters;
 
-use std::{
-    sync::{Arc, atomic::Ordering},
-    time::Duration,
-};
+use std::sync::{Arc, atomic::Ordering};
 
 use chordial_core::{Core, Message, Output, Peer, Time};
 use itertools::Itertools;
 use libp2p::Multiaddr;
-use tokio::sync::watch;
 
-use self::waiters::Waiters;
+use self::{entrance::Entrance, waiters::Waiters};
 pub(crate) use self::{
+    entrance::{Role, Status},
     shared::{EndOnDrop, Shared},
     waiters::{Ended, Owned, Waiter},
 };
@@ -22,31 +20,11 @@ use crate::{
     Error, Member, Refusal, Result, Ticket,
     identity::{IDENTITY_ROW, Identity},
     member::Contact,
-    net::{Dial, Directory, Frame, INTRODUCTIONS_LAST, Link, Links, Seeds},
+    net::{Dial, Directory, Frame, INTRODUCTIONS_LAST, Link, Links},
 };
 
 /// How many other peers' addresses a ticket carries.
 const PEERS_IN_TICKET: usize = 3;
-const ASK_AGAIN: Duration = Duration::from_secs(7);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Status {
-    Starting,
-    /// Some peer of the ring has admitted us.
-    Connected,
-    /// And has dialled us back.
-    Dialable,
-    Joined,
-    Ended,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Role {
-    Client,
-    /// A peer that must show that it can be dialled before it joins.
-    Newcomer,
-    Peer,
-}
 
 pub(crate) struct Engine {
     pub core: Core,
@@ -59,12 +37,7 @@ pub(crate) struct Engine {
     pub failure: Option<Error>,
     /// We were told to stop, so being the last peer does not keep us.
     pub stopping: bool,
-    role: Role,
-    seeds: Seeds,
-    status: watch::Sender<Status>,
-    /// When we last asked a peer to dial us.
-    asked_for_dial: Option<Time>,
-    told_of_wait: bool,
+    entrance: Entrance,
     /// The same as the status being [`Status::Ended`], without its lock.
     ended: bool,
     next_sweep: Time,
@@ -82,24 +55,19 @@ impl Engine {
         now: Time,
     ) -> Engine {
         let mut directory = Directory::default();
-        contacts
-            .into_iter()
-            .chain([me.clone()])
-            .for_each(|contact| _ = directory.learn(contact, now));
+        for contact in contacts.into_iter().chain([me.clone()]) {
+            directory.learn(contact, now);
+        }
         let mut engine = Engine {
             core,
             me: Member(Arc::new(me)),
-            seeds: Seeds::new(identity.ticket.addresses().to_vec()),
+            entrance: Entrance::new(role, identity.ticket.addresses().to_vec()),
             identity,
             directory,
             links: Links::default(),
             waiters: Waiters::default(),
             failure: None,
             stopping: false,
-            role,
-            status: watch::Sender::new(Status::Starting),
-            asked_for_dial: None,
-            told_of_wait: false,
             ended: false,
             next_sweep: now + INTRODUCTIONS_LAST,
             armed: Time::ZERO,
@@ -117,12 +85,7 @@ impl Engine {
     }
 
     pub fn is_joined(&self) -> bool {
-        *self.status.borrow() == Status::Joined
-    }
-
-    fn reach(&mut self, status: Status) {
-        self.status
-            .send_if_modified(|current| std::mem::replace(current, status.max(*current)) < status);
+        *self.entrance.status.borrow() == Status::Joined
     }
 
     /// Ends the node at once. Whoever waits on it finds their channel closed.
@@ -132,18 +95,17 @@ impl Engine {
             self.waiters.owned.send_modify(Owned::clear);
             self.waiters = Waiters::default();
             self.links.close_all();
-            self.reach(Status::Ended);
+            self.entrance.reach(Status::Ended);
         }
     }
 
     pub fn no_ring(&self) -> Error {
-        self.seeds.no_ring()
+        self.entrance.no_ring()
     }
 
     /// A ticket with our own addresses and those of a few peers that we are linked to.
     pub fn ticket(&self) -> Ticket {
-        let dialable = self.links.members().filter(|member| !member.addresses.is_empty());
-        let others = dialable.k_smallest_by_key(PEERS_IN_TICKET, |member| member.peer);
+        let others = self.links.dialable().k_smallest_by_key(PEERS_IN_TICKET, |member| member.peer);
         let current = others.map(|member| self.directory.get(member.peer).unwrap_or(member));
         let addresses: Vec<_> =
             [&self.me].into_iter().chain(current).flat_map(|m| m.addresses.clone()).collect();
@@ -152,7 +114,7 @@ impl Engine {
     }
 
     pub fn set_addresses(&mut self, now: Time, addresses: Vec<Multiaddr>) {
-        if self.role != Role::Client && addresses != self.me.addresses {
+        if self.entrance.role != Role::Client && addresses != self.me.addresses {
             let serial = (self.me.serial.0, self.me.serial.1 + 1);
             let me = Contact { addresses, serial, ..(*self.me).clone() };
             self.directory.learn(me.clone(), now);
@@ -164,7 +126,7 @@ impl Engine {
     }
 
     fn learn(&mut self, now: Time, contact: Contact) {
-        let (peer, dialable) = (contact.peer, !contact.addresses.is_empty());
+        let (peer, dialable) = (contact.peer, contact.is_dialable());
         if peer != self.me.peer
             && contact.is_plausible()
             && self.directory.learn(contact, now)
@@ -191,25 +153,16 @@ impl Engine {
         self.core.on_link(now, peer);
         match dial {
             Some(Dial::Seed(address)) => {
-                self.seeds.on_reached(address);
+                self.entrance.on_reached(address);
+                self.entrance.ask_for_dial(&self.links, &self.me, now);
                 self.core.on_contact(now, peer);
-                self.reach(if self.role == Role::Client {
-                    Status::Joined
-                } else {
-                    Status::Connected
-                });
-                self.ask_for_dial(now);
             }
             // The same identity is back without its data, which makes it another peer.
             Some(Dial::Member(dialled)) if dialled.peer != peer => {
                 self.on_dial_failed(now, Dial::Member(dialled), None)
             }
-            None if self.role == Role::Newcomer
-                && !self.directory.member(peer).addresses.is_empty() =>
-            {
-                self.role = Role::Peer;
-                self.core.on_contact(now, peer);
-                self.reach(Status::Dialable);
+            None if self.directory.member(peer).is_dialable() && self.entrance.on_dialled() => {
+                self.core.on_contact(now, peer)
             }
             _ => {}
         }
@@ -218,25 +171,12 @@ impl Engine {
         }
     }
 
-    fn ask_for_dial(&mut self, now: Time) {
-        let due = self.asked_for_dial.is_none_or(|asked| now - asked > ASK_AGAIN);
-        let peer = self.links.members().find(|member| !member.addresses.is_empty());
-        if let Some(link) = peer.and_then(|member| self.links.current(member.peer))
-            && due
-            && self.role == Role::Newcomer
-            && !self.me.addresses.is_empty()
-        {
-            self.asked_for_dial = Some(now);
-            link.send(&Frame::DialMe);
-        }
-    }
-
     pub fn on_link_down(&mut self, now: Time, link: &Arc<Link>) {
         let peer = link.member.peer;
         if !self.links.remove(link) {
             return;
         }
-        if self.directory.member(peer).addresses.is_empty() && self.links.current(peer).is_none() {
+        if !self.directory.member(peer).is_dialable() && self.links.current(peer).is_none() {
             self.core.on_unreachable(now, peer, []);
         } else {
             self.core.on_link_lost(now, peer);
@@ -246,40 +186,22 @@ impl Engine {
     pub fn on_dial_failed(&mut self, now: Time, dial: Dial, refusal: Option<Refusal>) {
         match dial {
             Dial::Member(member) => self.give_up_on(now, member.peer),
-            Dial::Back(member) => self
-                .links
-                .current(member.peer)
-                .into_iter()
-                .for_each(|link| link.send(&Frame::Undialable)),
+            Dial::Back(member) => {
+                if let Some(link) = self.links.current(member.peer) {
+                    link.send(&Frame::Undialable);
+                }
+            }
             Dial::Seed(address) => {
-                let verdict = self.seeds.on_failed(address, refusal);
-                match verdict.filter(|_| {
-                    self.role != Role::Peer && *self.status.borrow() == Status::Starting
-                }) {
-                    // A peer may be started before its ring. A client has no reason to wait.
-                    Some(Error::NoRing { addresses }) if self.role == Role::Newcomer => {
-                        let first = !std::mem::replace(&mut self.told_of_wait, true);
-                        if first {
-                            tracing::warn!(
-                                "waiting for a peer of the ring at {}",
-                                addresses.iter().join(", ")
-                            );
-                        }
-                    }
-                    Some(error) => self.end(Err(error)),
-                    None => {}
+                if let Err(error) = self.entrance.on_failed(address, refusal) {
+                    self.end(Err(error));
                 }
             }
         }
     }
 
-    /// An address in the ticket has led back to us, so it can be dialled, and we are one of a fleet.
+    /// An address in the ticket has led back to us.
     pub fn on_dialled_self(&mut self, address: &Multiaddr) {
-        self.seeds.on_self(address);
-        if self.role == Role::Newcomer {
-            self.role = Role::Peer;
-            self.reach(Status::Dialable);
-        }
+        self.entrance.on_dialled_self(address);
     }
 
     fn give_up_on(&mut self, now: Time, peer: Peer) {
@@ -288,7 +210,7 @@ impl Engine {
         }
     }
 
-    pub fn on_frame(&mut self, now: Time, link: &Link, frame: Frame) {
+    pub fn on_frame(&mut self, now: Time, link: &Arc<Link>, frame: Frame) {
         match frame {
             _ if self.ended => {}
             Frame::Message(message) => {
@@ -298,41 +220,45 @@ impl Engine {
             Frame::Contact(contact) => self.learn(now, contact.heard_over(link.loopback)),
             Frame::DialMe if link.dialled_back.swap(true, Ordering::Relaxed) => {}
             Frame::DialMe => self.links.dial(Dial::Back(self.directory.member(link.member.peer))),
-            Frame::Undialable if self.role == Role::Newcomer => {
+            Frame::Undialable if self.entrance.role == Role::Newcomer => {
                 self.end(Err(Error::Undialable { addresses: self.me.addresses.clone() }));
             }
             Frame::Undialable => {}
+            Frame::Retire => self.links.retire(link),
         }
     }
 
     fn on_timeout(&mut self, now: Time) {
         self.core.on_timeout(now);
         self.links.overdue(now).into_iter().for_each(|peer| self.give_up_on(now, peer));
-        if *self.status.borrow() < Status::Joined
-            || self.links.members().all(|member| member.addresses.is_empty())
-        {
-            self.seeds.redial(&mut self.links, now);
-            self.ask_for_dial(now);
-        }
+        self.entrance.on_timeout(&mut self.links, &self.me, now);
         if now >= self.next_sweep {
-            self.next_sweep = now + INTRODUCTIONS_LAST;
-            self.links.forget_introductions();
-            // Nothing else would notice a client that has vanished without closing its connection.
-            self.links
-                .members()
-                .filter(|member| member.addresses.is_empty())
-                .for_each(|client| self.core.probe(now, client.peer));
-            let mut needed = self.core.known_peers();
-            needed.extend(self.links.members().chain([&self.me]).map(|member| member.peer));
-            for unused in self.directory.sweep(&needed, now) {
-                self.core.save_for_transport(unused.incarnation(), None::<&()>);
-            }
+            self.sweep(now);
+        }
+    }
+
+    /// Lets go of the contacts, links and clients that are no longer in use.
+    fn sweep(&mut self, now: Time) {
+        self.next_sweep = now + INTRODUCTIONS_LAST;
+        // Nothing else would notice a client that has vanished without closing its connection.
+        for client in self.links.members().filter(|member| !member.is_dialable()) {
+            self.core.probe(now, client.peer);
+        }
+        let mut needed = self.core.known_peers();
+        needed.extend(self.links.members().chain([&self.me]).map(|member| member.peer));
+        for unused in self.directory.sweep(&needed, now) {
+            self.core.save_for_transport(unused.incarnation(), None::<&()>);
+        }
+        self.links.forget_introductions();
+        // A client keeps its links, since nobody could call it back.
+        if self.me.is_dialable() {
+            self.links.retire_unused(self.me.peer);
         }
     }
 
     fn send(&mut self, now: Time, to: Peer, message: Message) {
         if let Some(refused) = self.links.send(&self.directory, to, message, now)
-            && let Some(stand_in) = self.core.on_congested(now, to, refused)
+            && let Some(stand_in) = self.core.on_congested(now, to, &refused)
         {
             self.links.send(&self.directory, to, stand_in, now);
         }
@@ -355,7 +281,7 @@ impl Engine {
                     }
                 }
                 Output::Suspected(peer) => self.on_suspected(peer),
-                Output::Joined => self.reach(Status::Joined),
+                Output::Joined => self.entrance.reach(Status::Joined),
                 Output::LastPeer if self.stopping => self.end(Ok(())),
                 Output::LastPeer => {
                     self.waiters.leavers.drain(..).for_each(|leaver| _ = leaver.send(()))
@@ -372,13 +298,12 @@ impl Engine {
             }
         }
         if let Some(damage) = self.core.failure() {
-            self.end(Err(Error::Damaged(damage.to_string())));
+            self.end(Err(Error::damaged(damage)));
         }
     }
 
     fn on_suspected(&mut self, peer: Peer) {
-        if let Some(member) = self.directory.get(peer).filter(|member| !member.addresses.is_empty())
-        {
+        if let Some(member) = self.directory.get(peer).filter(|member| member.is_dialable()) {
             tracing::info!(peer = %member, "a peer does not answer");
         }
         self.links.close(peer);

@@ -32,7 +32,7 @@ impl Shared {
     pub fn new(engine: Engine) -> Arc<Shared> {
         Arc::new(Shared {
             ticket: engine.identity.ticket.clone(),
-            status: engine.status.subscribe(),
+            status: engine.entrance.status.subscribe(),
             engine: Mutex::new(engine),
             earlier_deadline: Notify::new(),
             batch_ready: Condvar::new(),

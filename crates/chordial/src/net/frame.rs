@@ -26,6 +26,8 @@ pub(crate) enum Frame {
     /// A joiner asks whether it can be dialled. The new link says yes.
     DialMe,
     Undialable,
+    /// The sender will put nothing more on this link. It goes on reading for a while.
+    Retire,
 }
 
 impl Frame {

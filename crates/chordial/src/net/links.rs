@@ -10,7 +10,7 @@ use std::{
 use chordial_core::{Message, Peer, Time};
 use foldhash::HashMap;
 use futures::task::AtomicWaker;
-use libp2p::Multiaddr;
+use libp2p::{Multiaddr, PeerId};
 use parking_lot::Mutex;
 
 use super::{Directory, Frame};
@@ -18,9 +18,20 @@ use crate::Member;
 
 /// The most bytes that may wait on one stream, or for one link to come up.
 const MAX_QUEUED_BYTES: usize = 32 << 20;
-const MAX_WAITING_MESSAGES: usize = 16_384;
+/// Requests and the answers to reads may use only this much of it, so that what keeps the ring in
+/// order still gets through.
+const MAX_SHEDDABLE_BYTES: usize = 16 << 20;
+/// What a message that waits for its link counts for, beside its user data.
+const WAITING_OVERHEAD: usize = 1 << 10;
 /// How long messages wait for a peer that we cannot dial, and that may be about to dial us.
 const WAIT_FOR_CALL: Duration = Duration::from_secs(3);
+/// A link on which we have sent nothing for this many sweeps, ten minutes, is retired.
+const IDLE_SWEEPS: u8 = 5;
+
+/// Whether `message` may join a queue that has `queued` bytes.
+fn has_room(queued: usize, message: &Message) -> bool {
+    queued < MAX_SHEDDABLE_BYTES || queued < MAX_QUEUED_BYTES && !message.is_sheddable()
+}
 
 /// What a connection's task is to send.
 #[derive(Default)]
@@ -68,6 +79,7 @@ struct Linked {
     links: Vec<Arc<Link>>,
     /// The serial that we have introduced of each peer, on the small and on the bulk stream.
     introduced: HashMap<(Peer, bool), (u32, u32)>,
+    idle_sweeps: u8,
 }
 
 struct Waiting {
@@ -90,6 +102,8 @@ pub(crate) enum Dial {
 #[derive(Default)]
 pub(crate) struct Links {
     up: HashMap<Peer, Linked>,
+    /// Links that are only read from, until the next sweep closes them.
+    retired: Vec<Arc<Link>>,
     waiting: HashMap<Peer, Waiting>,
     dials: VecDeque<Dial>,
     behaviour: Option<Waker>,
@@ -100,6 +114,15 @@ pub(crate) struct Links {
 impl Links {
     pub fn members(&self) -> impl Iterator<Item = &Member> {
         self.up.values().filter_map(|linked| Some(&linked.links.last()?.member))
+    }
+
+    /// The members that are peers, and not clients.
+    pub fn dialable(&self) -> impl Iterator<Item = &Member> {
+        self.members().filter(|member| member.is_dialable())
+    }
+
+    pub fn has_identity(&self, id: PeerId) -> bool {
+        self.members().any(|member| member.id == id)
     }
 
     pub fn current(&self, peer: Peer) -> Option<&Arc<Link>> {
@@ -124,13 +147,14 @@ impl Links {
         message: Message,
         now: Time,
     ) -> Option<Message> {
-        let Some(Linked { links, introduced }) = self.up.get_mut(&to) else {
+        let Some(Linked { links, introduced, idle_sweeps }) = self.up.get_mut(&to) else {
             return self.hold(directory, to, message, now);
         };
+        *idle_sweeps = 0;
         let (link, bulk) = (links.last().expect("a linked peer has a link"), message.is_bulk());
         let mut outbox = link.outbox.lock();
         let buffer = if bulk { &mut outbox.bulk } else { &mut outbox.small };
-        if buffer.len() >= MAX_QUEUED_BYTES {
+        if !has_room(buffer.len(), &message) {
             return Some(message);
         }
         message.mentions(|peer| {
@@ -153,16 +177,16 @@ impl Links {
         now: Time,
     ) -> Option<Message> {
         if !self.waiting.contains_key(&to) {
-            let dialable = directory.get(to).filter(|member| !member.addresses.is_empty());
+            let dialable = directory.get(to).filter(|member| member.is_dialable());
             let until = dialable.is_none().then(|| now + WAIT_FOR_CALL);
             dialable.into_iter().for_each(|member| self.dial(Dial::Member(member.clone())));
             self.waiting.insert(to, Waiting { messages: Vec::new(), bytes: 0, until });
         }
         let waiting = self.waiting.get_mut(&to).expect("just made");
-        if waiting.bytes >= MAX_QUEUED_BYTES || waiting.messages.len() >= MAX_WAITING_MESSAGES {
+        if !has_room(waiting.bytes, &message) {
             return Some(message);
         }
-        waiting.bytes += message.size();
+        waiting.bytes += WAITING_OVERHEAD + message.size();
         waiting.messages.push(message);
         None
     }
@@ -175,7 +199,7 @@ impl Links {
         let restarted = stale.inspect(|old| old.close()).count() > 0;
         links.drain(..links.len().saturating_sub(2)).for_each(|surplus| surplus.close());
         links.push(link);
-        self.up.insert(peer, Linked { links, introduced: HashMap::default() });
+        self.up.insert(peer, Linked { links, introduced: HashMap::default(), idle_sweeps: 0 });
         restarted
     }
 
@@ -203,6 +227,37 @@ impl Links {
 
     pub fn close_all(&mut self) {
         self.up.drain().flat_map(|(_, linked)| linked.links).for_each(|link| link.close());
+        self.retired.drain(..).for_each(|link| link.close());
+    }
+
+    /// Stops sending on `link`. Closing it at once would leave a write on its way in doubt.
+    pub fn retire(&mut self, link: &Arc<Link>) {
+        self.remove(link);
+        if !self.retired.iter().any(|retired| Arc::ptr_eq(retired, link)) {
+            self.retired.push(link.clone());
+        }
+    }
+
+    /// Retires idle links, or a peer of a large ring would in time be linked to all the others.
+    /// Of two links to one peer, the lesser of `me` and that peer retires the older.
+    pub fn retire_unused(&mut self, me: Peer) {
+        self.retired.drain(..).for_each(|link| link.close());
+        self.up.retain(|&peer, Linked { links, idle_sweeps, .. }| {
+            *idle_sweeps = idle_sweeps.saturating_add(1);
+            let is_client = links.iter().any(|link| !link.member.is_dialable());
+            let unused = if *idle_sweeps > IDLE_SWEEPS && !is_client {
+                links.len()
+            } else if me < peer {
+                links.len() - 1
+            } else {
+                0
+            };
+            for link in links.drain(..unused) {
+                link.send(&Frame::Retire);
+                self.retired.push(link);
+            }
+            !links.is_empty()
+        });
     }
 
     /// The messages that waited for a link to `peer`, if any did.

@@ -11,7 +11,7 @@ mod directory;
 mod frame;
 mod handler;
 mod links;
-mod seeds;
+mod strangers;
 mod swarm;
 
 use libp2p::StreamProtocol;
@@ -21,7 +21,6 @@ pub(crate) use self::{
     directory::{Directory, INTRODUCTIONS_LAST},
     frame::Frame,
     links::{Dial, Link, Links},
-    seeds::Seeds,
     swarm::OwnSwarm,
 };
 

@@ -18,16 +18,19 @@ use libp2p::{
     tcp, yamux,
 };
 
-use super::Behaviour;
+use super::{Behaviour, strangers::Strangers};
 use crate::{Error, Result, engine::Shared};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-/// How long a connection lasts with no link on it, as a stranger's does.
+/// How long a connection lasts with no link on it.
 const UNUSED_TIMEOUT: Duration = Duration::from_secs(3);
 const MAX_HANDSHAKES: u32 = 512;
 const MAX_INBOUND: u32 = 4096;
 /// A link needs three, and a stranger is allowed no more than a few.
 const MAX_STREAMS: usize = 8;
+/// The unread bytes that one QUIC stream may make us keep. The default is ten times as much.
+#[cfg(feature = "quic")]
+const QUIC_WINDOW: u32 = 1 << 20;
 /// A wildcard listener reports its interfaces one by one, with nothing to mark the last.
 const INTERFACES_TAKE: Duration = Duration::from_millis(30);
 
@@ -55,7 +58,12 @@ impl OwnSwarm {
             .with_tcp(tcp::Config::new().nodelay(true), noise::Config::new, yamux)
             .map_err(|e| failed(&e))?;
         #[cfg(feature = "quic")]
-        let builder = builder.with_quic();
+        let builder = builder.with_quic_config(|mut config| {
+            config.max_concurrent_stream_limit = MAX_STREAMS as u32;
+            config.max_stream_data = QUIC_WINDOW;
+            config.max_connection_data = 3 * QUIC_WINDOW;
+            config
+        });
         let Ok(builder) = (builder.with_dns().map_err(|e| failed(&e))?).with_behaviour(|_| {
             Behaviours { limits: connection_limits::Behaviour::new(limits), chordial }
         });
@@ -99,7 +107,7 @@ impl OwnSwarm {
     /// Runs until the node has ended, and closes the listeners and connections.
     pub async fn run(mut self, shared: Arc<Shared>) {
         tokio::select! {
-            _ = self.0.by_ref().count() => {}
+            () = self.serve(&shared) => {}
             () = shared.ended() => {}
         }
         let udp: Vec<(IpAddr, u16)> = self.0.listeners().filter_map(udp_socket).collect();
@@ -111,6 +119,28 @@ impl OwnSwarm {
             }
         };
         let _ = tokio::time::timeout(CONNECT_TIMEOUT, released).await;
+    }
+
+    async fn serve(&mut self, shared: &Shared) {
+        let mut strangers = Strangers::default();
+        loop {
+            tokio::select! {
+                biased;
+                (remote, connection) = strangers.next_due() => {
+                    let admitted = shared.with(|engine, _| engine.links.has_identity(remote));
+                    if !admitted {
+                        self.0.close_connection(connection);
+                    }
+                }
+                event = self.0.select_next_some() => {
+                    if let SwarmEvent::ConnectionEstablished {
+                        peer_id, connection_id, endpoint, ..
+                    } = event && endpoint.is_listener() {
+                        strangers.add(peer_id, connection_id);
+                    }
+                }
+            }
+        }
     }
 }
 

@@ -48,7 +48,7 @@ impl Node {
     async fn survey(&self, detail: Detail) -> Result<Ring> {
         let mut unasked: Vec<Member> = self.shared().with(|engine, _| {
             let linked = engine.links.members().chain([&engine.me]);
-            linked.filter(|member| !member.addresses.is_empty()).cloned().collect()
+            linked.filter(|member| member.is_dialable()).cloned().collect()
         });
         let mut members: BTreeMap<Peer, Member> =
             unasked.iter().map(|member| (member.peer, member.clone())).collect();

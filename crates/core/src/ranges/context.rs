@@ -15,6 +15,9 @@ use crate::{
     time::Alarm,
 };
 
+/// Past this many the disk has stalled, and further messages are lost, as any may be.
+const MAX_AFTER_SYNC: usize = 1 << 18;
+
 /// The parts of a peer that the ranges layer uses and does not own.
 pub(crate) struct Env<'a> {
     pub io: &'a mut Io,
@@ -94,7 +97,7 @@ impl<'a> Cx<'a> {
         let mark = self.store.mark();
         if self.store.has_synced(mark) {
             self.io.send(to, message);
-        } else {
+        } else if to == self.io.me || self.shared.after_sync.len() < MAX_AFTER_SYNC {
             self.shared.after_sync.push_back((mark, to, message));
         }
     }

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Action, Cx, Message, Note, Provenance, View,
+    arrival::Arrival,
     follower::Follower,
     inquiry::Inquiry,
     lease::Grants,
@@ -14,7 +15,6 @@ use super::{
     owner::{Estate, Owner, Phase},
     paxos::Vote,
     plan,
-    service::Arrival,
     succession::Succession,
 };
 use crate::{

@@ -10,11 +10,12 @@ use foldhash::HashMap;
 use super::{
     Cx, Note, View,
     feed::Feed,
+    merge::Merged,
     message::{Item, Progress},
     watchers::Watchers,
 };
 use crate::{
-    Epoch, Id, Message, Peer, RequestId, Stored, Version,
+    Id, Message, Peer, RequestId, Stored, Version,
     requests::{self, Change, Cursor, Reply},
 };
 
@@ -46,8 +47,7 @@ pub(super) struct Legacy {
     /// Each with the write that it waits for.
     waiting: VecDeque<(u64, Answer)>,
     pub watchers: Watchers,
-    /// For each copy that is being merged in, the last id that has come.
-    pub merged: Vec<(Epoch, Id)>,
+    pub merged: Merged,
 }
 
 impl Legacy {

@@ -7,7 +7,7 @@
 use std::time::Duration;
 
 use super::{Cx, Message, Provenance, Roster, View, message::Merge};
-use crate::{Id, Range, Stored, Time, time::ms};
+use crate::{Epoch, Id, Range, Stored, Time, time::ms};
 
 const CHUNK_BYTES: usize = 128 << 10;
 const SEND_AGAIN: Duration = ms(500);
@@ -55,6 +55,22 @@ impl Merging {
             (self.rest, self.due) = (self.rest.and_then(|rest| rest.after(last)), Time::ZERO);
             cx.wake_now();
         }
+    }
+}
+
+/// The receiving side: for each copy that is being merged in, the last id that has come.
+#[derive(Clone, Default)]
+pub(super) struct Merged(Vec<(Epoch, Id)>);
+
+impl Merged {
+    /// Notes that `chunk` has come, and returns how far its source had got before.
+    pub fn advance(&mut self, view: &View, chunk: &Merge) -> Option<Id> {
+        let source = chunk.source.roster.epoch;
+        let as_late = self.0.iter().filter(|(epoch, _)| epoch.follows(source));
+        let before = as_late.map(|&(_, upto)| upto).max();
+        self.0.retain(|&(epoch, _)| epoch != source && !view.includes(epoch));
+        self.0.push((source, before.map_or(chunk.upto, |before| before.max(chunk.upto))));
+        before
     }
 }
 

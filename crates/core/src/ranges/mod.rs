@@ -6,6 +6,7 @@
 //! This file finds the holding that a message is for. [`owner`] tells the story of a view,
 //! [`journal`] that of a write, and [`feed`] that of a copy.
 
+mod arrival;
 mod atlas;
 mod coalesce;
 mod context;
@@ -32,13 +33,13 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use rangemap::RangeInclusiveSet;
 
 use self::{
+    arrival::Arrival,
     atlas::Atlas,
     context::{Action, Cx, Shared},
     holding::Holding,
     message::Note,
     owner::Phase,
     paxos::Ballot,
-    service::Arrival,
     view::Provenance,
 };
 pub(crate) use self::{context::Env, message::Message};
@@ -48,6 +49,7 @@ pub use self::{
 };
 use crate::{
     DiskError, Id, Output, Peer, Placement, Range, Rows, Time,
+    liveness::Liveness,
     report::{Detail, HotKey, RangesReport},
     requests::{Reply, Request},
     time::{Alarm, ms},
@@ -352,7 +354,19 @@ impl Ranges {
         self.alarm.set(now);
     }
 
-    pub fn views(&self) -> impl Iterator<Item = &View> {
+    pub fn holds_any(&self) -> bool {
+        !self.atlas.holdings.is_empty()
+    }
+
+    /// Whether `me` is a replica, or a voter without which some view is blocked.
+    pub fn need(&self, me: Peer, liveness: &Liveness) -> bool {
+        self.views().any(|view| {
+            view.replicas.contains(&me)
+                || view.voters.contains(&me) && view.is_blocked(|peer| !liveness.is_staying(peer))
+        })
+    }
+
+    fn views(&self) -> impl Iterator<Item = &View> {
         self.atlas.holdings.values().map(Holding::view)
     }
 

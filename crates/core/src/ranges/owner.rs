@@ -11,13 +11,14 @@ use std::time::Duration;
 
 use super::{
     Crew, Cx, Message, Note, Provenance, Roster, View,
+    arrival::{Arrival, Held},
     feed::Feed,
     journal::{Answer, Journal, Kind, Legacy},
     lease::Grants,
     merge,
     message::{Item, Merge},
     plan,
-    service::{Arrival, Service},
+    service::Service,
 };
 use crate::{
     Peer, Time,
@@ -67,11 +68,9 @@ pub(super) struct Estate {
 }
 
 impl Owner {
-    pub fn new(cx: &mut Cx, view: &View, phase: Phase, mut estate: Estate) -> Owner {
+    pub fn new(cx: &mut Cx, view: &View, phase: Phase, estate: Estate) -> Owner {
         let mut service = Service::default();
-        // Those of several coalesced views come one view after another.
-        estate.held.sort_by_key(|arrival| arrival.at);
-        service.held = estate.held.into();
+        service.held = Held::inherit(estate.held);
         Owner {
             phase,
             since: cx.io.now,
@@ -86,14 +85,14 @@ impl Owner {
         }
     }
 
-    pub fn into_estate(self) -> Estate {
-        Estate { legacy: self.journal.legacy, held: self.service.held.into() }
+    pub fn into_estate(mut self) -> Estate {
+        Estate { legacy: self.journal.legacy, held: self.service.held.take() }
     }
 
     pub fn on_request(&mut self, cx: &mut Cx, view: &View, arrival: Arrival) {
         match self.phase {
             Phase::Serving => self.service.serve(cx, view, &mut self.journal, arrival),
-            _ => self.service.hold(cx, view, arrival),
+            _ => self.service.held.push(cx, view, arrival),
         }
     }
 
@@ -184,18 +183,14 @@ impl Owner {
             return self.absorbed.push(merge.source);
         }
         // A key that has been merged once may have been written or deleted since.
-        let (source, marks) = (merge.source.roster.epoch, &mut self.journal.legacy.merged);
-        let merged =
-            marks.iter().filter(|(epoch, _)| epoch.follows(source)).map(|&(_, upto)| upto).max();
-        marks.retain(|&(epoch, _)| epoch != source && !view.includes(epoch));
-        marks.push((source, merge.upto.max(merged.unwrap_or(merge.upto))));
+        let merged = self.journal.legacy.merged.advance(view, &merge);
         for theirs in merge.records {
             let id = theirs.record.id();
             if view.range.contains(id)
                 && Some(id) > merged
-                && let Some(merged) = merge::resolve(cx, id, theirs, &merge.source.roster)
+                && let Some(resolved) = merge::resolve(cx, id, theirs, &merge.source.roster)
             {
-                self.service.write(cx, view, &mut self.journal, id, Some(merged));
+                self.service.write(cx, view, &mut self.journal, id, Some(resolved));
             }
         }
         let id = view.range.last();
@@ -245,7 +240,7 @@ impl Owner {
                 self.inform = Backoff::new(cx.io.now + ms(20), ms(200));
             }
         }
-        self.service.return_overdue(cx, view);
+        self.service.held.return_overdue(cx, view);
         let Phase::Draining { until } = self.phase else { return None };
         let mut crew = self.next_crew(cx, view, Feed::is_drained);
         let viable = plan::is_viable(cx, view, &crew, &self.enlisted, until - LONGEST_DRAIN);

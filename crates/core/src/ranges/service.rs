@@ -1,54 +1,25 @@
-//! How an owner answers requests, and holds them while it cannot.
+//! How an owner answers requests.
 
-use std::{
-    collections::{BTreeSet, VecDeque},
-    time::Duration,
-};
+use std::collections::BTreeSet;
 
 use super::{
     Cx, View,
+    arrival::{Arrival, Held},
     journal::{Answer, Journal, Kind, has_enough_copies},
     lease::Lease,
     message::Item,
 };
 use crate::{
-    Call, Id, Op, Outcome, Output, Peer, Range, Record, Stored, Time, Version,
-    requests::{Change, Reply, Request},
+    Call, Id, Op, Outcome, Output, Range, Record, Stored, Time, Version,
+    requests::{Change, Reply},
     time::ms,
 };
 
-/// A request that cannot be served within this time goes back to its sender, not applied.
-const LONGEST_HOLD: Duration = ms(500);
-const MAX_HELD: usize = 2048;
 const PAGE_BYTES: usize = 256 << 10;
-
-pub(super) struct Arrival {
-    pub from: Peer,
-    pub at: Time,
-    pub request: Request,
-}
-
-impl Arrival {
-    pub fn reply(&self, cx: &mut Cx, reply: Reply) {
-        cx.io.send(self.from, reply.to(self.request.id));
-    }
-
-    /// Refuses for now, naming the peers that block the range if any do.
-    pub fn defer(&self, cx: &mut Cx, view: &View) {
-        self.reply(cx, view.blockers(cx.liveness).map_or(Reply::Retry, Reply::Blocked));
-    }
-
-    /// The reply that carries `outcome`, and the view if the sender assumed another.
-    pub fn done(&self, cx: &mut Cx, view: &View, outcome: Outcome) -> Reply {
-        let Request { target, assumed, op, .. } = &self.request;
-        let hot = !matches!(op, Op::List { .. }) && cx.shared.hot.count(*target, cx.io.now);
-        Reply::Done { outcome, view: (*assumed != view.epoch).then(|| view.clone()), hot }
-    }
-}
 
 #[derive(Default)]
 pub(super) struct Service {
-    pub held: VecDeque<Arrival>,
+    pub held: Held,
     pub lease: Lease,
     /// A write taken now could only end as "outcome unknown".
     pub lacks_a_replica: bool,
@@ -60,23 +31,8 @@ impl Service {
         self.expiries = cx.store.expiries(view.range).collect();
     }
 
-    pub fn hold(&mut self, cx: &mut Cx, view: &View, arrival: Arrival) {
-        if self.held.len() >= MAX_HELD {
-            return arrival.defer(cx, view);
-        }
-        cx.alarm.set(arrival.at + LONGEST_HOLD);
-        self.held.push_back(arrival);
-    }
-
-    pub fn return_overdue(&mut self, cx: &mut Cx, view: &View) {
-        while let Some(arrival) = self.held.pop_front_if(|held| cx.reached(held.at + LONGEST_HOLD))
-        {
-            arrival.defer(cx, view);
-        }
-    }
-
     pub fn serve_held(&mut self, cx: &mut Cx, view: &View, journal: &mut Journal) {
-        for arrival in std::mem::take(&mut self.held) {
+        for arrival in self.held.take() {
             self.serve(cx, view, journal, arrival);
         }
     }
@@ -89,7 +45,7 @@ impl Service {
             && write.condition.holds(|| current_version(cx))
         {
             if self.lacks_a_replica || !journal.has_room() || !has_enough_copies(cx, view) {
-                return self.hold(cx, view, arrival);
+                return self.held.push(cx, view, arrival);
             }
             if write.stored.is_some() && is_full(cx, view, journal) {
                 return arrival.reply(cx, Reply::Full);
@@ -103,7 +59,7 @@ impl Service {
 
         let waits = journal.is_in_flight(id) || matches!(arrival.request.op, Op::List { .. });
         if !self.lease.covers(cx, view, arrival.at) || waits && !journal.has_room() {
-            return self.hold(cx, view, arrival);
+            return self.held.push(cx, view, arrival);
         }
         let (from, request) = (arrival.from, arrival.request.id);
         let outcome = match &arrival.request.op {

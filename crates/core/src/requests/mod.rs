@@ -7,6 +7,7 @@ mod cache;
 mod crowd;
 mod message;
 mod op;
+mod pending;
 mod watch;
 
 use std::{
@@ -16,7 +17,12 @@ use std::{
 
 use rand::seq::IndexedRandom;
 
-use self::{cache::ViewCache, crowd::Crowds, watch::Watches};
+use self::{
+    cache::ViewCache,
+    crowd::Crowds,
+    pending::{Pending, Stage},
+    watch::Watches,
+};
 pub(crate) use self::{
     message::{Message, Reply, Request},
     watch::Cursor,
@@ -26,14 +32,13 @@ pub use self::{
     watch::{Change, Update},
 };
 use crate::{
-    By, Epoch, Id, Output, Peer, Routing, Time, View,
+    By, Epoch, Id, Output, Peer, Routing, Time,
     io::Io,
     liveness::Liveness,
     time::{Alarm, ms},
 };
 
 const SWEEP_PERIOD: Duration = ms(100);
-const PROBE_AFTER: Duration = ms(250);
 /// How long a read or a lookup may go unanswered before it is tried another way.
 const FIRST_PATIENCE: Duration = ms(1000);
 const LONGEST_PAUSE: Duration = ms(100);
@@ -42,29 +47,6 @@ const REFUSE_AFTER: Duration = ms(3000);
 /// How long past its deadline a write waits for the answer to its last sending.
 const GRACE: Duration = ms(750);
 const WATCH_TIMEOUT: Duration = ms(10_000);
-
-enum Stage {
-    Locating,
-    Sent {
-        to: Peer,
-        by: Option<By>,
-    },
-    Paused,
-    /// Waiting for the answer to another read of the same key.
-    Sharing,
-}
-
-struct Pending {
-    target: Id,
-    op: Op,
-    stage: Stage,
-    since: Time,
-    deadline: Time,
-    setbacks: u32,
-    /// What to report if time runs out, and since when it has been so.
-    obstacle: Option<Box<(Failure, Time)>>,
-    route: Vec<Leg>,
-}
 
 pub(crate) struct Requests {
     last_id: u64,
@@ -110,19 +92,8 @@ impl Requests {
         let shares = matches!(op, Op::Get)
             && self.crowds.is_hot(target, io.now)
             && self.crowds.waits(target, id);
-        let (stage, since, deadline) = (Stage::Sharing, io.now, io.now + timeout);
-        let pending = Pending {
-            target,
-            op,
-            stage,
-            since,
-            deadline,
-            setbacks: 0,
-            obstacle: None,
-            route: Vec::new(),
-        };
-        self.pending.insert(id, pending);
-        self.sweep.set(deadline.min(io.now + SWEEP_PERIOD));
+        self.pending.insert(id, Pending::new(target, op, io.now, timeout));
+        self.sweep.set(io.now + timeout.min(SWEEP_PERIOD));
         if !shares {
             self.dispatch(io, liveness, id);
         }
@@ -195,7 +166,7 @@ impl Requests {
         match message {
             Message::Reply(id, reply) => self.on_reply(io, liveness, from, id, reply),
             Message::Changed(watch, change) => self.watches.on_changed(io, watch, *change),
-            Message::Renew(watch) => _ = self.watches.hurry(watch, io.now),
+            Message::Renew(watch) => self.watches.hurry(watch, io.now),
         }
     }
 
@@ -250,9 +221,9 @@ impl Requests {
                 pending.obstacle = None;
                 self.pause(io, id, None);
             }
-            Reply::Blocked(mut missing) => {
+            Reply::Blocked(all) => {
                 // In a split we may have asked the small side, and be able to reach the other.
-                let all = missing.clone();
+                let mut missing = all.clone();
                 let redirected =
                     matches!(pending.stage, Stage::Sent { by: Some(By::Redirect), .. });
                 missing
@@ -411,29 +382,5 @@ impl Requests {
 
     pub fn known_peers(&self) -> impl Iterator<Item = Peer> {
         self.cache.views().flat_map(|view| view.peers())
-    }
-}
-
-impl Pending {
-    fn send(&mut self, io: &mut Io, id: RequestId, to: Peer, assumed: Epoch, by: Option<By>) {
-        (self.stage, self.since) = (Stage::Sent { to, by }, io.now);
-        io.send(to, Request { id, target: self.target, assumed, op: self.op.clone() });
-    }
-
-    /// The owner, or for a stale read each peer in turn that may have a copy.
-    fn pick(&self, liveness: &Liveness, view: &View) -> Peer {
-        if !matches!(self.op, Op::GetStale) {
-            return view.owner();
-        }
-        let reachable = view.peers().filter(|&peer| !liveness.is_down(peer));
-        reachable.cycle().nth(self.setbacks as usize % 64).unwrap_or(view.owner())
-    }
-
-    fn is_sent_to(&self, peer: Peer) -> bool {
-        matches!(self.stage, Stage::Sent { to, .. } if to == peer)
-    }
-
-    fn is_fresh(&self, now: Time) -> bool {
-        self.obstacle.is_none() && now < self.deadline && now - self.since < PROBE_AFTER
     }
 }

@@ -85,12 +85,12 @@ impl Watches {
         self.watches.remove(&watch);
     }
 
-    /// Renews now, unless a renewal is on its way. Returns the watched id.
-    pub fn hurry(&mut self, watch: RequestId, now: Time) -> Option<Id> {
-        let watch = self.watches.get_mut(&watch).filter(|watch| watch.renew_at != Time::NEVER)?;
-        watch.renew_at = now;
-        self.alarm.set(now);
-        Some(watch.target)
+    /// Renews now, unless a renewal is on its way.
+    pub fn hurry(&mut self, watch: RequestId, now: Time) {
+        if let Some(watch) = self.watches.get_mut(&watch).filter(|w| w.renew_at != Time::NEVER) {
+            watch.renew_at = now;
+            self.alarm.set(now);
+        }
     }
 
     /// The renewals to make now.

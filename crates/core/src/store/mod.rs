@@ -42,7 +42,8 @@ pub struct Stored {
 pub struct Rows(pub BTreeMap<Slot, Vec<u8>>);
 
 impl Rows {
-    pub(crate) fn get<T: DeserializeOwned>(&self, slot: Slot) -> Result<Option<T>, DiskError> {
+    /// The row in `slot`, if there is one.
+    pub fn get<T: DeserializeOwned>(&self, slot: Slot) -> Result<Option<T>, DiskError> {
         self.0.get(&slot).map(|bytes| decode_row(slot, bytes)).transpose()
     }
 

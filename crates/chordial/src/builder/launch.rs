@@ -1,13 +1,14 @@
-//! Starts nodes.
+//! Starts a node: opens its folder, makes its core, listens, and takes it into its ring.
 
-use std::{path::PathBuf, sync::Arc, time::Duration};
+use std::{net::Ipv4Addr, time::Duration};
 
 use chordial_core::{Config, Core, Positions, Query, Rows, Slot};
 use libp2p::{Multiaddr, PeerId, identity::Keypair, multiaddr::Protocol};
 use tokio::task::JoinSet;
 
+use super::{Builder, check_weight};
 use crate::{
-    Behaviour, Error, Node, Result, Settings, Ticket, clock,
+    Behaviour, Error, Node, Result, Ticket, clock,
     engine::{Engine, Role, Shared, Status},
     identity::{IDENTITY_ROW, Identity},
     member::{Contact, MAX_NAME, is_loopback},
@@ -15,47 +16,6 @@ use crate::{
 };
 
 const SLOW_JOIN: Duration = Duration::from_secs(3);
-const MAX_WEIGHT: f64 = 64.0;
-
-/// Sets up a [`Node`]. With no ticket and no stored ring, the node founds a new one.
-#[derive(Clone, Debug)]
-#[must_use]
-pub struct Builder {
-    ticket: Option<Ticket>,
-    settings: Settings,
-    client: bool,
-    folder: Option<PathBuf>,
-    listen: Vec<Multiaddr>,
-    announce: Vec<Multiaddr>,
-    name: Option<String>,
-    zone: Option<String>,
-    weight: Option<f64>,
-    replace: Option<String>,
-    capacity: u64,
-    #[cfg_attr(not(feature = "disk"), expect(dead_code))]
-    cache: u64,
-    join_timeout: Duration,
-}
-
-impl Default for Builder {
-    fn default() -> Builder {
-        Builder {
-            ticket: None,
-            settings: Settings::default(),
-            client: false,
-            folder: None,
-            listen: Vec::new(),
-            announce: Vec::new(),
-            name: None,
-            zone: None,
-            weight: None,
-            replace: None,
-            capacity: u64::MAX,
-            cache: 32 << 20,
-            join_timeout: Duration::from_secs(120),
-        }
-    }
-}
 
 /// A node's stored state, or a fresh one.
 struct Opened {
@@ -67,78 +27,6 @@ struct Opened {
 }
 
 impl Builder {
-    /// Joins the ring of `ticket`.
-    pub fn join(self, ticket: Ticket) -> Builder {
-        Builder { ticket: Some(ticket), ..self }
-    }
-
-    /// Uses the ring of `ticket` as a client, which stores nothing and takes no connections.
-    pub fn client(self, ticket: Ticket) -> Builder {
-        Builder { client: true, ..self.join(ticket) }
-    }
-
-    /// The settings of the ring, if this node founds one.
-    pub fn settings(self, settings: Settings) -> Builder {
-        Builder { settings, ..self }
-    }
-
-    /// Keeps the node's identity and data in `folder`. Without one, all is in memory.
-    #[cfg(feature = "disk")]
-    pub fn data(self, folder: impl Into<PathBuf>) -> Builder {
-        Builder { folder: Some(folder.into()), ..self }
-    }
-
-    /// The bytes of memory that cache the data folder. The default is 32 MiB.
-    #[cfg(feature = "disk")]
-    pub fn cache(self, bytes: u64) -> Builder {
-        Builder { cache: bytes, ..self }
-    }
-
-    /// Adds an address to listen on, such as `/ip4/0.0.0.0/tcp/4000` or `/ip4/0.0.0.0/udp/4000/quic-v1`.
-    ///
-    /// With none, a node listens where it did last time, or else on a free TCP port: on loopback,
-    /// unless its ticket points to other hosts.
-    pub fn listen(mut self, address: Multiaddr) -> Builder {
-        self.listen.push(address);
-        self
-    }
-
-    /// Adds an address for others to dial, in place of those that the node listens on.
-    pub fn announce(mut self, address: Multiaddr) -> Builder {
-        self.announce.push(address);
-        self
-    }
-
-    /// The name that output shows for this peer.
-    pub fn name(self, name: impl Into<String>) -> Builder {
-        Builder { name: Some(name.into()), ..self }
-    }
-
-    /// The peer's failure domain. A range's replicas are put in distinct zones.
-    pub fn zone(self, zone: impl Into<String>) -> Builder {
-        Builder { zone: Some(zone.into()), ..self }
-    }
-
-    /// The peer's share of the data, relative to others. The default is 1.
-    pub fn weight(self, weight: f64) -> Builder {
-        Builder { weight: Some(weight), ..self }
-    }
-
-    /// Takes over the positions of the peer with this name or id, which then leaves if it is alive.
-    pub fn replace(self, peer: impl Into<String>) -> Builder {
-        Builder { replace: Some(peer.into()), ..self }
-    }
-
-    /// Refuses puts with [`Error::Full`] once this peer stores `bytes` of keys and values.
-    pub fn capacity(self, bytes: u64) -> Builder {
-        Builder { capacity: bytes, ..self }
-    }
-
-    /// How long to wait for the ring before giving up. The default is two minutes.
-    pub fn join_timeout(self, timeout: Duration) -> Builder {
-        Builder { join_timeout: timeout, ..self }
-    }
-
     /// Starts the node, and returns once it has its place in the ring.
     pub async fn start(self) -> Result<Node> {
         let node = self.launch().await?;
@@ -181,7 +69,7 @@ impl Builder {
         Ok((self.run(node, opened, JoinSet::new()), behaviour))
     }
 
-    fn open(&self) -> Result<Opened> {
+    fn check(&self) -> Result<()> {
         if let Some(weight) = self.weight {
             check_weight(weight)?;
         }
@@ -195,11 +83,16 @@ impl Builder {
         if self.client && self.folder.is_some() {
             return Err(Error::Usage("a client stores nothing, so it takes no data folder"));
         }
+        Ok(())
+    }
+
+    fn open(&self) -> Result<Opened> {
+        self.check()?;
         #[cfg(feature = "disk")]
         let (folder, rows) = self
             .folder
             .as_ref()
-            .map(|path| crate::folder::Folder::open(path, self.cache))
+            .map(|path| crate::folder::Folder::open(path, self.cache, self.capacity))
             .transpose()?
             .unzip();
         #[cfg(feature = "disk")]
@@ -207,17 +100,16 @@ impl Builder {
         #[cfg(not(feature = "disk"))]
         let rows = Rows::default();
 
-        let stored: Vec<((), Identity)> = rows
-            .select(|slot| (slot == Slot::Transport(IDENTITY_ROW)).then_some(()))
-            .map_err(damaged)?;
-        let founds = stored.is_empty() && self.ticket.is_none();
+        let stored: Option<Identity> =
+            rows.get(Slot::Transport(IDENTITY_ROW)).map_err(Error::damaged)?;
+        let founds = stored.is_none() && self.ticket.is_none();
         if founds && self.replace.is_some() {
             return Err(Error::Usage(
                 "replacing a peer needs the ticket of its ring; give `--join`",
             ));
         }
-        let mut identity = match (stored.into_iter().next(), &self.ticket) {
-            (Some(((), stored)), _) => self.resume(stored)?,
+        let mut identity = match (stored, &self.ticket) {
+            (Some(stored), _) => self.resume(stored)?,
             (None, Some(ticket)) => Identity::new(ticket.clone(), self.zone.clone()),
             (None, None) => {
                 Identity::new(Ticket::new(self.settings, Vec::new())?, self.zone.clone())
@@ -260,7 +152,7 @@ impl Builder {
         let (identity, rows) = (opened.identity.clone(), std::mem::take(&mut opened.rows));
         let others =
             |slot| matches!(slot, Slot::Transport(row) if row != IDENTITY_ROW).then_some(());
-        let contacts: Vec<((), Contact)> = rows.select(others).map_err(damaged)?;
+        let contacts: Vec<((), Contact)> = rows.select(others).map_err(Error::damaged)?;
         let (me, now) = (identity.contact(id), clock::now());
         #[allow(unused_mut, reason = "only with the disk feature")]
         let mut config = Config::new(me.peer, identity.ticket.settings(), rand::random());
@@ -268,16 +160,18 @@ impl Builder {
         if let Some(folder) = &opened.folder {
             config.disk = Some((folder.reader(), rows));
         }
-        let mut core = Core::new(config, now).map_err(damaged)?;
+        let mut core = Core::new(config, now).map_err(Error::damaged)?;
         core.set_capacity(self.capacity);
         if opened.founds {
             tracing::info!("founding a new ring");
             core.found(now, self.weight.unwrap_or(1.0));
         }
-        let role = match core.has_place() {
-            true => Role::Peer,
-            false if self.client => Role::Client,
-            false => Role::Newcomer,
+        let role = if self.client {
+            Role::Client
+        } else if core.has_place() {
+            Role::Peer
+        } else {
+            Role::Newcomer
         };
         let contacts = contacts.into_iter().map(|(_, contact)| contact).collect();
         let shared = Shared::new(Engine::new(core, identity, me, contacts, role, now));
@@ -295,7 +189,7 @@ impl Builder {
         } else {
             let ip =
                 if ticket.addresses().iter().all(is_loopback) { [127, 0, 0, 1] } else { [0; 4] };
-            vec![Multiaddr::from(std::net::Ipv4Addr::from(ip)).with(Protocol::Tcp(0))]
+            vec![Multiaddr::from(Ipv4Addr::from(ip)).with(Protocol::Tcp(0))]
         }
     }
 
@@ -305,15 +199,15 @@ impl Builder {
         let (shared, inner) = (node.shared().clone(), node.detached());
         #[cfg(feature = "disk")]
         if let Some(folder) = opened.folder {
-            tasks.spawn(folder.spawn(shared.clone(), self.capacity));
+            tasks.spawn(folder.spawn(shared.clone()));
         }
         tasks.spawn(shared.clone().keep_time());
         tasks.spawn(async move {
             let entered = tokio::time::timeout(self.join_timeout, self.enter(&inner)).await;
-            shared.with(|engine, _| {
-                entered
-                    .unwrap_or_else(|_| Err(engine.no_ring()))
-                    .unwrap_or_else(|e| engine.end(Err(e)))
+            shared.with(|engine, _| match entered {
+                Ok(Ok(())) => {}
+                Ok(Err(error)) => engine.end(Err(error)),
+                Err(_) => engine.end(Err(engine.no_ring())),
             });
         });
         node.supervise(tasks);
@@ -322,7 +216,7 @@ impl Builder {
 
     /// Takes a node from listening to having its place.
     async fn enter(&self, node: &Node) -> Result<()> {
-        let shared: &Arc<Shared> = node.shared();
+        let shared = node.shared();
         if !self.client && !shared.with(|engine, _| engine.core.has_place()) {
             node.reached(Status::Connected).await?;
             let (positions, weight) = match &self.replace {
@@ -350,18 +244,6 @@ impl Builder {
         }
         Ok(())
     }
-}
-
-pub(crate) fn check_weight(weight: f64) -> Result<()> {
-    if weight > 0.0 && weight <= MAX_WEIGHT {
-        Ok(())
-    } else {
-        Err(Error::Usage("a weight must be above 0 and at most 64"))
-    }
-}
-
-fn damaged(error: chordial_core::DiskError) -> Error {
-    Error::Damaged(error.to_string())
 }
 
 fn without_port(address: &Multiaddr) -> Multiaddr {

@@ -1,21 +1,28 @@
-//! The core's top type. It only passes inputs to its parts, and facts between them.
+//! The core's top type. This file hands each input to the part that it is for, and [`wiring`]
+//! passes on whatever the parts then have to tell each other.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::Duration,
-};
+/// The parts that the ranges layer borrows.
+macro_rules! env {
+    ($core:expr) => {
+        &mut Env { io: &mut $core.io, liveness: &mut $core.liveness, store: &mut $core.store }
+    };
+}
+
+mod wiring;
+
+use std::{collections::BTreeSet, time::Duration};
 
 use bytes::Bytes;
 
 use crate::{
     Batch, Call, Disk, DiskError, Failure, Id, Message, Op, Outcome, Output, Peer, Positions,
     Presence, Profile, Range, RequestId, Rows, Settings, Slot, Stored, Time,
-    control::{self, Answer, Queries, Query},
+    control::{Errands, Queries, Query},
     io::Io,
     liveness::{Liveness, SUSPECT_AFTER},
-    membership::{Membership, Phase, Step, Ties},
+    membership::{Membership, Phase},
     message::Body,
-    overlay::{Asker, Event, Overlay},
+    overlay::{Asker, Overlay},
     ranges::{Env, Ranges},
     report::{Detail, Report},
     requests::{Reply, Requests},
@@ -23,12 +30,7 @@ use crate::{
     time::{Alarm, ms},
 };
 
-/// The overlay's changes come in bursts. The ranges hear of a burst once, after this long.
-const PLACEMENT_DELAY: Duration = ms(10);
 const CHECKPOINT_PERIOD: Duration = ms(5000);
-const SAVED_CONTACTS: usize = 64;
-/// The most requests that one peer runs for others at a time.
-const MAX_RUNS: usize = 4096;
 
 /// What a [`Core`] starts from.
 pub struct Config {
@@ -65,18 +67,10 @@ pub struct Core {
     requests: Requests,
     queries: Queries,
     membership: Membership,
-    /// Requests that we make for others, with whom to answer.
-    runs: BTreeMap<RequestId, (Peer, RequestId)>,
+    errands: Errands,
     cut_off: BTreeSet<Peer>,
     placements: Alarm,
     checkpoint: Alarm,
-}
-
-/// The parts that the ranges layer borrows.
-macro_rules! env {
-    ($core:expr) => {
-        &mut Env { io: &mut $core.io, liveness: &mut $core.liveness, store: &mut $core.store }
-    };
 }
 
 impl Core {
@@ -105,7 +99,7 @@ impl Core {
             ranges,
             queries: Queries::default(),
             membership: Membership::default(),
-            runs: BTreeMap::new(),
+            errands: Errands::default(),
             cut_off: BTreeSet::new(),
             placements: Alarm::default(),
             checkpoint: Alarm::default(),
@@ -296,12 +290,12 @@ impl Core {
 
     /// The transport has too much queued for `peer` to take `message`. A read's answer comes
     /// back as a short "try again", to send in its place.
-    pub fn on_congested(&mut self, now: Time, peer: Peer, message: Message) -> Option<Message> {
+    pub fn on_congested(&mut self, now: Time, peer: Peer, message: &Message) -> Option<Message> {
         self.io.now = now;
         if let Body::Request(request) = &message.0 {
             self.requests.on_undelivered(&mut self.io, peer, request.id);
         }
-        message.into_retry()
+        message.answered_read().map(|read| Reply::Retry.to(read))
     }
 
     /// The writes to put on disk next. No more come until [`Core::on_synced`].
@@ -384,6 +378,11 @@ impl Core {
         self.store.capacity = bytes;
     }
 
+    /// The bytes of the keys and values that this peer stores.
+    pub fn stored_bytes(&self) -> u64 {
+        self.store.total().bytes
+    }
+
     /// Notes how much of its disk this peer uses, for its reports.
     pub fn set_disk_use(&mut self, bytes: u64) {
         self.store.disk_use = bytes;
@@ -429,206 +428,6 @@ impl Core {
             disk_use: self.store.disk_use,
             routing: self.overlay.state(&self.io, detail == Detail::Full),
             data: self.ranges.report(env!(self), detail),
-        }
-    }
-
-    fn dispatch(&mut self, from: Peer, message: Message) {
-        let (io, liveness) = (&mut self.io, &mut self.liveness);
-        match message.0 {
-            Body::Request(request) => self.ranges.on_request(env!(self), from, request),
-            Body::Requests(message) => self.requests.on_message(io, liveness, from, message),
-            Body::Ranges(message) => self.ranges.on_message(env!(self), from, message),
-            Body::Overlay(message) => self.overlay.on_message(io, liveness, from, message),
-            Body::Liveness(message) => {
-                if let Some(time) = liveness.on_message(io, from, message) {
-                    self.overlay.on_round_trip(from, time);
-                }
-            }
-            Body::Control(control::Message::Answer(id, answer)) => {
-                self.queries.on_answer(io, id, answer)
-            }
-            Body::Control(control::Message::Query(id, query)) => {
-                if let Some(answer) = self.on_query(from, id, *query) {
-                    self.io.send(from, control::Message::Answer(id, answer));
-                }
-            }
-        }
-    }
-
-    fn on_query(&mut self, from: Peer, id: RequestId, query: Query) -> Option<Answer> {
-        let now = self.io.now;
-        let mut agreed = true;
-        match query {
-            Query::Report(detail) => return Some(Answer::Report(Box::new(self.report(detail)))),
-            Query::Run(_, op, _) if self.runs.len() >= MAX_RUNS || matches!(op, Op::Watch(..)) => {
-                agreed = false
-            }
-            Query::Run(target, op, timeout) => {
-                let run = self.requests.submit(&mut self.io, &self.liveness, target, op, timeout);
-                self.runs.insert(run, (from, id));
-                return None;
-            }
-            Query::Found => match self.overlay.awaited_weight(&self.io) {
-                Some(weight) => self.found(now, weight),
-                None => agreed = false,
-            },
-            Query::Leave => agreed = self.begin_leave(),
-            Query::Dismiss(peers) => peers.into_iter().for_each(|peer| self.dismiss(peer)),
-            Query::Restart(ranges) => {
-                ranges
-                    .into_iter()
-                    .for_each(|(range, above)| self.ranges.restart(env!(self), range, above));
-            }
-            Query::Reposition(weight, moves) => {
-                agreed = self.overlay.reposition(&mut self.io, &mut self.liveness, weight, moves);
-            }
-            Query::LimitTransfers(rate) => self.ranges.set_transfer_rate(now, rate),
-            Query::CutOff(peers) => self.cut_off = peers.into_iter().collect(),
-        }
-        Some(if agreed { Answer::Agreed } else { Answer::Refused })
-    }
-
-    /// Passes the parts' results to each other until none is left.
-    fn settle(&mut self) {
-        loop {
-            let (io, liveness) = (&mut self.io, &mut self.liveness);
-            if let Some(message) = io.loopback.pop_front() {
-                self.dispatch(self.io.me, message);
-            } else if let Some((id, result)) = self.requests.poll_finished() {
-                match self.runs.remove(&id) {
-                    Some((peer, query)) => {
-                        io.send(peer, control::Message::Answer(query, Answer::Ran(result.into())))
-                    }
-                    None => io.emit(Output::Done(id, result)),
-                }
-            } else if let Some(peer) = liveness.poll_changed() {
-                self.overlay.on_peer_changed(io, liveness, peer);
-                if liveness.is_suspected(peer) {
-                    self.requests.on_peer_lost(io, liveness, peer);
-                    io.emit(Output::Suspected(peer));
-                }
-                match liveness.is_suspected(peer) {
-                    true => self.ranges.on_link_lost(env!(self), peer),
-                    false => self.ranges.on_peer_changed(env!(self), peer),
-                }
-            } else if let Some((id, target)) = self.requests.poll_lookup() {
-                self.overlay.look_up(io, liveness, Asker::Request(id), target, None, false);
-            } else if let Some(target) = self.ranges.poll_lookup() {
-                self.overlay.look_up(io, liveness, Asker::Ranges, target, None, false);
-            } else if let Some(event) = self.overlay.poll_event() {
-                self.on_overlay_event(event);
-            } else if self.ranges.deadline() <= io.now {
-                self.ranges.on_timeout(env!(self));
-            } else {
-                break;
-            }
-        }
-        let ranges_care =
-            self.ranges.views().next().is_some() || self.io.settings.forget_after.is_some();
-        if ranges_care && self.overlay.take_placements_changed() {
-            self.placements.set(self.io.now + PLACEMENT_DELAY);
-        }
-    }
-
-    fn on_overlay_event(&mut self, event: Event) {
-        match event {
-            Event::Found(Asker::Api(id), _, found) => self.io.emit(Output::Found(id, found)),
-            Event::Found(Asker::Request(id), _, found) => {
-                self.requests.on_found(&mut self.io, id, found.map(|found| found.owner.peer));
-            }
-            Event::Found(Asker::Ranges, target, Some(found)) => {
-                self.ranges.on_found(env!(self), target, found.placement)
-            }
-            Event::Found(Asker::Ranges, _, None) => {}
-            Event::Published(profile) => {
-                self.store.save(Slot::Profile, &profile);
-                self.save_contacts();
-                if self.store.is_durable() {
-                    self.checkpoint.set(self.io.now + CHECKPOINT_PERIOD);
-                }
-            }
-            Event::Placed if matches!(self.membership.phase, Phase::Outside) => {
-                self.membership.phase = Phase::Member;
-                self.io.emit(Output::Joined);
-            }
-            Event::Placed => {}
-            Event::Replaced(peer) if peer == self.io.me => _ = self.begin_leave(),
-            Event::Replaced(peer) if !self.liveness.presence(peer).is_for_good() => {
-                // The ranges must see the replacement first, or they would copy to someone else.
-                self.pass_placements();
-                self.dismiss(peer);
-            }
-            Event::Replaced(_) => {}
-        }
-    }
-
-    fn pass_placements(&mut self) {
-        let placements = self.overlay.placements(&self.io);
-        self.ranges.set_placements(env!(self), placements);
-        self.save_contacts();
-    }
-
-    fn announce(&mut self, presence: Presence) {
-        let audience = self.overlay.known_peers().chain(self.ranges.peers()).collect();
-        self.liveness.announce(&mut self.io, presence, audience);
-    }
-
-    fn dismiss(&mut self, peer: Peer) {
-        if peer != self.io.me {
-            self.liveness.dismiss(peer, self.io.now);
-        }
-    }
-
-    /// Says whether we are on our way out. The last peer is not.
-    fn begin_leave(&mut self) -> bool {
-        if self.membership.is_departing() {
-            return true;
-        }
-        if self.overlay.neighbours().is_empty() && self.ranges.views().next().is_some() {
-            return false;
-        }
-        self.membership.leave(self.overlay.profile(&self.io).cloned(), self.io.now);
-        self.overlay.withdraw(&self.io);
-        self.announce(Presence::Leaving);
-        true
-    }
-
-    fn advance_departure(&mut self) {
-        let me = self.io.me;
-        let ties = Ties {
-            holds_a_range: self.ranges.views().next().is_some(),
-            is_needed: self.ranges.views().any(|view| {
-                view.replicas.contains(&me)
-                    || view.voters.contains(&me)
-                        && view.is_blocked(|peer| !self.liveness.is_staying(peer))
-            }),
-            has_neighbours: !self.overlay.neighbours().is_empty(),
-            all_is_answered: self.liveness.all_informed()
-                && self.requests.is_idle()
-                && self.store.has_synced(self.store.mark()),
-        };
-        match self.membership.advance(self.io.now, &ties) {
-            Some(Step::Announce(presence)) => {
-                if presence == Presence::Left {
-                    self.store.erase(Slot::Profile);
-                }
-                self.announce(presence);
-            }
-            Some(Step::Return(profile)) => {
-                self.announce(Presence::Present);
-                self.overlay.remember(&mut self.io, &mut self.liveness, self.ranges.peers());
-                self.overlay.rejoin(&mut self.io, &mut self.liveness, (*profile).clone());
-                self.io.emit(Output::LastPeer);
-            }
-            Some(Step::Exit) => self.io.emit(Output::Departed),
-            None => {}
-        }
-    }
-
-    fn save_contacts(&mut self) {
-        if self.store.is_durable() {
-            let contacts: Vec<Peer> = self.overlay.known_peers().take(SAVED_CONTACTS).collect();
-            self.store.save(Slot::Contacts, &contacts);
         }
     }
 }

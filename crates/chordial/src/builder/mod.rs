@@ -1,0 +1,133 @@
+//! The options of a node.
+
+mod launch;
+
+use std::{path::PathBuf, time::Duration};
+
+use libp2p::Multiaddr;
+
+use crate::{Error, Result, Settings, Ticket};
+
+const MAX_WEIGHT: f64 = 64.0;
+
+/// Sets up a [`Node`]. With no ticket and no stored ring, the node founds a new one.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Builder {
+    ticket: Option<Ticket>,
+    settings: Settings,
+    client: bool,
+    folder: Option<PathBuf>,
+    listen: Vec<Multiaddr>,
+    announce: Vec<Multiaddr>,
+    name: Option<String>,
+    zone: Option<String>,
+    weight: Option<f64>,
+    replace: Option<String>,
+    capacity: u64,
+    #[cfg_attr(not(feature = "disk"), expect(dead_code))]
+    cache: u64,
+    join_timeout: Duration,
+}
+
+impl Default for Builder {
+    fn default() -> Builder {
+        Builder {
+            ticket: None,
+            settings: Settings::default(),
+            client: false,
+            folder: None,
+            listen: Vec::new(),
+            announce: Vec::new(),
+            name: None,
+            zone: None,
+            weight: None,
+            replace: None,
+            capacity: u64::MAX,
+            cache: 32 << 20,
+            join_timeout: Duration::from_secs(120),
+        }
+    }
+}
+
+impl Builder {
+    /// Joins the ring of `ticket`.
+    pub fn join(self, ticket: Ticket) -> Builder {
+        Builder { ticket: Some(ticket), ..self }
+    }
+
+    /// Uses the ring of `ticket` as a client, which stores nothing and takes no connections.
+    pub fn client(self, ticket: Ticket) -> Builder {
+        Builder { client: true, ..self.join(ticket) }
+    }
+
+    /// The settings of the ring, if this node founds one.
+    pub fn settings(self, settings: Settings) -> Builder {
+        Builder { settings, ..self }
+    }
+
+    /// Keeps the node's identity and data in `folder`. Without one, all is in memory.
+    #[cfg(feature = "disk")]
+    pub fn data(self, folder: impl Into<PathBuf>) -> Builder {
+        Builder { folder: Some(folder.into()), ..self }
+    }
+
+    /// The bytes of memory that cache the data folder. The default is 32 MiB.
+    #[cfg(feature = "disk")]
+    pub fn cache(self, bytes: u64) -> Builder {
+        Builder { cache: bytes, ..self }
+    }
+
+    /// Adds an address to listen on, such as `/ip4/0.0.0.0/tcp/4000` or `/ip4/0.0.0.0/udp/4000/quic-v1`.
+    ///
+    /// With none, a node listens where it did last time, or else on a free TCP port: on loopback,
+    /// unless its ticket points to other hosts.
+    pub fn listen(mut self, address: Multiaddr) -> Builder {
+        self.listen.push(address);
+        self
+    }
+
+    /// Adds an address for others to dial, in place of those that the node listens on.
+    pub fn announce(mut self, address: Multiaddr) -> Builder {
+        self.announce.push(address);
+        self
+    }
+
+    /// The name that output shows for this peer.
+    pub fn name(self, name: impl Into<String>) -> Builder {
+        Builder { name: Some(name.into()), ..self }
+    }
+
+    /// The peer's failure domain. A range's replicas are put in distinct zones.
+    pub fn zone(self, zone: impl Into<String>) -> Builder {
+        Builder { zone: Some(zone.into()), ..self }
+    }
+
+    /// The peer's share of the data, relative to others. The default is 1.
+    pub fn weight(self, weight: f64) -> Builder {
+        Builder { weight: Some(weight), ..self }
+    }
+
+    /// Takes over the positions of the peer with this name or id, which then leaves if it is alive.
+    pub fn replace(self, peer: impl Into<String>) -> Builder {
+        Builder { replace: Some(peer.into()), ..self }
+    }
+
+    /// Refuses puts with [`Error::Full`] once this peer stores `bytes` of keys and values.
+    pub fn capacity(self, bytes: u64) -> Builder {
+        Builder { capacity: bytes, ..self }
+    }
+
+    /// How long to wait for the ring before giving up. The default is two minutes.
+    pub fn join_timeout(self, timeout: Duration) -> Builder {
+        Builder { join_timeout: timeout, ..self }
+    }
+}
+
+pub(crate) fn check_weight(weight: f64) -> Result<()> {
+    if weight > 0.0 && weight <= MAX_WEIGHT {
+        Ok(())
+    } else {
+        Err(Error::Usage("a weight must be above 0 and at most 64"))
+    }
+}

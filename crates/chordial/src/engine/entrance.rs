@@ -1,0 +1,174 @@
+//! How a node gets into its ring. It dials the addresses in its ticket for as long as it has no
+//! other way in, and a newcomer has a peer dial it back before it may take positions.
+
+use std::time::Duration;
+
+use chordial_core::Time;
+use itertools::Itertools;
+use libp2p::Multiaddr;
+use tokio::sync::watch;
+
+use crate::{
+    Error, Member, Refusal, Result,
+    member::is_loopback,
+    net::{Dial, Frame, Links},
+};
+
+const FIRST_RETRY: Duration = Duration::from_millis(100);
+const SLOWEST_RETRY: Duration = Duration::from_secs(2);
+const ASK_AGAIN: Duration = Duration::from_secs(7);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Status {
+    Starting,
+    /// Some peer of the ring has admitted us.
+    Connected,
+    /// And has dialled us back.
+    Dialable,
+    Joined,
+    Ended,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Role {
+    Client,
+    /// A peer that must show that it can be dialled before it joins.
+    Newcomer,
+    Peer,
+}
+
+pub(super) struct Entrance {
+    pub role: Role,
+    pub status: watch::Sender<Status>,
+    /// The ticket's addresses, those of them that we are dialling, and those that gave a link.
+    seeds: Vec<Multiaddr>,
+    dialling: Vec<Multiaddr>,
+    reached: Vec<Multiaddr>,
+    refusal: Option<(Multiaddr, Refusal)>,
+    next_dial: Time,
+    period: Duration,
+    /// When we last asked a peer to dial us.
+    asked_for_dial: Option<Time>,
+    told_of_wait: bool,
+}
+
+impl Entrance {
+    pub fn new(role: Role, seeds: Vec<Multiaddr>) -> Entrance {
+        Entrance {
+            role,
+            status: watch::Sender::new(Status::Starting),
+            seeds,
+            dialling: Vec::new(),
+            reached: Vec::new(),
+            refusal: None,
+            next_dial: Time::ZERO,
+            period: FIRST_RETRY,
+            asked_for_dial: None,
+            told_of_wait: false,
+        }
+    }
+
+    pub fn reach(&mut self, status: Status) {
+        if *self.status.borrow() < status {
+            self.status.send_replace(status);
+        }
+    }
+
+    pub fn on_timeout(&mut self, links: &mut Links, me: &Member, now: Time) {
+        let isolated = links.dialable().next().is_none();
+        if isolated {
+            self.reached.clear();
+        }
+        if isolated || *self.status.borrow() < Status::Joined {
+            self.dial_seeds(links, me, now);
+            self.ask_for_dial(links, me, now);
+        }
+    }
+
+    fn dial_seeds(&mut self, links: &mut Links, me: &Member, now: Time) {
+        if now < self.next_dial {
+            return;
+        }
+        self.next_dial = now + self.period;
+        self.period = (self.period * 2).min(SLOWEST_RETRY);
+        for seed in &self.seeds {
+            let leads_to_us = self.is_another_hosts_loopback(seed) && me.addresses.contains(seed);
+            if !leads_to_us && !self.dialling.contains(seed) && !self.reached.contains(seed) {
+                self.dialling.push(seed.clone());
+                links.dial(Dial::Seed(seed.clone()));
+            }
+        }
+    }
+
+    /// A peer that listens on all its interfaces puts its loopback address in its tickets too.
+    fn is_another_hosts_loopback(&self, seed: &Multiaddr) -> bool {
+        is_loopback(seed) && !self.seeds.iter().all(is_loopback)
+    }
+
+    pub fn ask_for_dial(&mut self, links: &Links, me: &Member, now: Time) {
+        let due = self.asked_for_dial.is_none_or(|asked| now - asked > ASK_AGAIN);
+        if due
+            && self.role == Role::Newcomer
+            && me.is_dialable()
+            && let Some(link) = links.dialable().find_map(|member| links.current(member.peer))
+        {
+            self.asked_for_dial = Some(now);
+            link.send(&Frame::DialMe);
+        }
+    }
+
+    pub fn on_reached(&mut self, seed: Multiaddr) {
+        self.dialling.retain(|dialled| *dialled != seed);
+        self.reached.push(seed);
+        self.reach(if self.role == Role::Client { Status::Joined } else { Status::Connected });
+    }
+
+    /// A peer has dialled us. Says whether we were waiting for that.
+    pub fn on_dialled(&mut self) -> bool {
+        let waited = self.role == Role::Newcomer;
+        if waited {
+            self.role = Role::Peer;
+            self.reach(Status::Dialable);
+        }
+        waited
+    }
+
+    /// If the ticket was meant to lead to us, we are one of a fleet, and others can dial us there.
+    pub fn on_dialled_self(&mut self, seed: &Multiaddr) {
+        if !self.is_another_hosts_loopback(seed) {
+            self.on_dialled();
+        }
+        self.seeds.retain(|address| address != seed);
+        self.dialling.retain(|address| address != seed);
+    }
+
+    /// Fails if that was the last hope of a node that has no reason to wait.
+    pub fn on_failed(&mut self, seed: Multiaddr, refusal: Option<Refusal>) -> Result<()> {
+        self.dialling.retain(|dialled| *dialled != seed);
+        if let Some(refusal) = refusal {
+            self.refusal = Some((seed, refusal));
+        }
+        if !self.dialling.is_empty() || *self.status.borrow() > Status::Starting {
+            return Ok(());
+        }
+        match (self.role, self.refusal.take()) {
+            (Role::Peer, _) => Ok(()),
+            (_, Some((address, reason))) => Err(Error::Refused { address, reason }),
+            (Role::Client, None) => Err(self.no_ring()),
+            // A peer may be started before its ring.
+            (Role::Newcomer, None) => {
+                if !std::mem::replace(&mut self.told_of_wait, true) {
+                    tracing::warn!(
+                        "waiting for a peer of the ring at {}",
+                        self.seeds.iter().join(", ")
+                    );
+                }
+                Ok(())
+            }
+        }
+    }
+
+    pub fn no_ring(&self) -> Error {
+        Error::NoRing { addresses: self.seeds.clone() }
+    }
+}

@@ -1,0 +1,80 @@
+//! The plain files of a data folder.
+
+use std::{
+    fs::{self, DirBuilder, File, TryLockError},
+    io::{self, Read, Write},
+    os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt},
+    path::Path,
+};
+
+use crate::{Error, Result, Ticket};
+
+const FORMAT: &str = "chordial data folder, format 1";
+
+/// The blocks in use below `path`. The store's own figure counts journal space that is only reserved.
+pub(super) fn disk_use(path: &Path) -> u64 {
+    let entries = fs::read_dir(path).into_iter().flatten().flatten();
+    let size = |entry: fs::DirEntry| match entry.metadata() {
+        Ok(metadata) if metadata.is_dir() => disk_use(&entry.path()),
+        metadata => metadata.map_or(0, |metadata| metadata.blocks() * 512),
+    };
+    entries.map(size).sum()
+}
+
+/// Creates the folder or checks that it is one of ours, and locks it.
+pub(super) fn claim(path: &Path) -> Result<File> {
+    let failed = |source| Error::Folder { folder: path.to_owned(), source };
+    let wrong = |problem: String| Error::WrongFolder { folder: path.to_owned(), problem };
+    DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(failed)?;
+    // A freshly made file system comes with `lost+found`.
+    let is_foreign = |entry: fs::DirEntry| entry.file_name() != "lost+found";
+    if !path.join("format").exists()
+        && fs::read_dir(path).map_err(failed)?.flatten().any(is_foreign)
+    {
+        return Err(wrong("holds other files; choose an empty or a new folder".into()));
+    }
+    let mut file = private_file(&path.join("format")).map_err(failed)?;
+    file.try_lock().map_err(|error| match error {
+        TryLockError::WouldBlock => Error::FolderInUse(path.to_owned()),
+        TryLockError::Error(source) => failed(source),
+    })?;
+    let mut format = String::new();
+    file.read_to_string(&mut format).map_err(failed)?;
+    if format.is_empty() {
+        writeln!(file, "{FORMAT}").and_then(|()| file.sync_all()).map_err(failed)?;
+    } else if format.trim() != FORMAT {
+        return Err(wrong(format!(
+            "is marked {:?}, and this version reads {FORMAT:?}; upgrade Chordial",
+            format.trim()
+        )));
+    }
+    // The folder itself may be a mount point that is not ours to change.
+    let store = path.join("store");
+    fs::create_dir_all(&store)
+        .and_then(|()| fs::set_permissions(&store, PermissionsExt::from_mode(0o700)))
+        .map_err(failed)?;
+    // Syncing a file does not sync the names that lead to it. A parent may not be ours to read.
+    for folder in [path.to_owned(), path.join("..")].map(File::open).into_iter().flatten() {
+        folder.sync_all().or_else(unless_unsupported).map_err(failed)?;
+    }
+    Ok(file)
+}
+
+/// A read-only parent, for one, cannot be synced, and has no need to be.
+fn unless_unsupported(error: io::Error) -> io::Result<()> {
+    use io::ErrorKind::{InvalidInput, ReadOnlyFilesystem};
+    if matches!(error.kind(), InvalidInput | ReadOnlyFilesystem) { Ok(()) } else { Err(error) }
+}
+
+pub(super) fn private_file(path: &Path) -> io::Result<File> {
+    File::options().read(true).write(true).create(true).truncate(false).mode(0o600).open(path)
+}
+
+/// Replaces the ticket file in one step.
+pub(super) fn write_ticket(folder: &Path, ticket: &Ticket) -> io::Result<()> {
+    let draft = folder.join("ticket.new");
+    let mut file = private_file(&draft)?;
+    file.set_len(0)?;
+    writeln!(file, "{ticket}")?;
+    fs::rename(draft, folder.join("ticket"))
+}

@@ -1,0 +1,71 @@
+//! Stops puts before the disk fills, and lets them go on once deletes have made room.
+//!
+//! A store that runs out of space cannot even write a delete. And a delete frees nothing until a
+//! compaction, which needs space of its own and which only further puts bring about.
+
+/// For the journal and a flush.
+const BASE_RESERVE: u64 = 64 << 20;
+/// About the most that one of the store's own compactions rewrites.
+const LARGEST_COMPACTION: u64 = 1 << 30;
+
+/// Bytes.
+#[derive(Clone, Copy)]
+pub(super) struct Usage {
+    /// Free on the disk.
+    pub free: u64,
+    /// In the store's files, deleted records included.
+    pub files: u64,
+    /// In live keys and values.
+    pub live: u64,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Verdict {
+    /// Take puts while the live bytes are below this.
+    Limit(u64),
+    Compact,
+}
+
+#[derive(Default)]
+pub(super) struct Room {
+    /// The live bytes when space ran short, if it is.
+    short_at: Option<u64>,
+}
+
+impl Room {
+    pub fn judge(&mut self, Usage { free, files, live }: Usage) -> Verdict {
+        let reserve = BASE_RESERVE + files.min(LARGEST_COMPACTION);
+        // Puts may use this in place of what has been deleted and is not compacted yet.
+        let credit = files / 8;
+        if free >= reserve + credit {
+            self.short_at = None;
+            return Verdict::Limit(u64::MAX);
+        }
+        let level = *self.short_at.get_or_insert(live);
+        let can_compact = files <= LARGEST_COMPACTION && free >= files + BASE_RESERVE / 2;
+        if can_compact && live < level - level / 16 {
+            self.short_at = Some(live);
+            return Verdict::Compact;
+        }
+        Verdict::Limit(if free >= reserve { level } else { 0 })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const GIB: u64 = 1 << 30;
+
+    #[test]
+    fn a_large_store_takes_puts_in_place_of_deletes_and_keeps_its_reserve() {
+        let mut room = Room::default();
+        let mut judge =
+            |free, live| room.judge(Usage { free: free * GIB, files: 80 * GIB, live: live * GIB });
+        assert_eq!(judge(20, 69), Verdict::Limit(u64::MAX));
+        assert_eq!(judge(11, 70), Verdict::Limit(70 * GIB));
+        assert_eq!(judge(9, 40), Verdict::Limit(70 * GIB));
+        assert_eq!(judge(1, 50), Verdict::Limit(0));
+        assert_eq!(judge(30, 50), Verdict::Limit(u64::MAX));
+    }
+}

@@ -1,0 +1,35 @@
+//! Closes inbound connections that do not show the ticket.
+//!
+//! A swarm's idle timeout is not enough: it starts anew with every stream that the other side opens.
+
+use std::{collections::VecDeque, time::Duration};
+
+use libp2p::{PeerId, swarm::ConnectionId};
+use tokio::time::Instant;
+
+/// Time to agree on the protocol, and then for admission.
+const PROBATION: Duration = super::admission::TIMEOUT.saturating_mul(2);
+const MAX_STRANGERS: usize = 512;
+
+/// The latest inbound connections, oldest first.
+#[derive(Default)]
+pub(super) struct Strangers(VecDeque<(Instant, PeerId, ConnectionId)>);
+
+impl Strangers {
+    pub fn add(&mut self, remote: PeerId, connection: ConnectionId) {
+        self.0.push_back((Instant::now() + PROBATION, remote, connection));
+    }
+
+    /// The next connection that must have been admitted by now. In a crowd the oldest has less
+    /// time, so that strangers who linger cannot keep a member out.
+    pub async fn next_due(&mut self) -> (PeerId, ConnectionId) {
+        let Some(&(due, remote, connection)) = self.0.front() else {
+            return std::future::pending().await;
+        };
+        if self.0.len() <= MAX_STRANGERS {
+            tokio::time::sleep_until(due).await;
+        }
+        self.0.pop_front();
+        (remote, connection)
+    }
+}

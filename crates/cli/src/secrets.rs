@@ -1,0 +1,90 @@
+//! The commands that print a ring's ticket and the token of the HTTP API.
+
+use std::{
+    os::unix::fs::DirBuilderExt,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Result, bail, ensure};
+use chordial::{Settings, Ticket, libp2p::Multiaddr};
+use chordial_testnet::read_or_create_token;
+use clap::Subcommand;
+use serde_json::json;
+
+use crate::{
+    args::{Global, RingSettings},
+    connect::{self, Source},
+    output::Out,
+};
+
+#[derive(Subcommand)]
+pub enum SecretCommand {
+    /// Print the ticket that lets peers and clients into a ring
+    #[command(args_conflicts_with_subcommands = true)]
+    Ticket {
+        /// That of the node that uses this folder, running or not
+        #[arg(long, env = "CHORDIAL_DATA", value_name = "DIR")]
+        data: Option<PathBuf>,
+        #[command(subcommand)]
+        new: Option<NewTicket>,
+    },
+    /// Print the token of the HTTP API
+    Token {
+        /// That of the node that uses this folder
+        #[arg(long, env = "CHORDIAL_DATA", value_name = "DIR")]
+        data: Option<PathBuf>,
+    },
+}
+
+#[derive(Subcommand)]
+pub enum NewTicket {
+    /// Make a ticket ahead, for a fleet of identical nodes; `chordial init` then founds their ring
+    New {
+        /// Where some of the nodes will listen, such as /dns/node-0.example/tcp/4000
+        #[arg(required = true, value_name = "MULTIADDR")]
+        addresses: Vec<Multiaddr>,
+        #[command(flatten)]
+        ring: RingSettings,
+    },
+}
+
+impl SecretCommand {
+    pub fn run(self, global: &Global, out: Out) -> Result<()> {
+        let ticket = match self {
+            SecretCommand::Token { data } => {
+                let token = find_token(data, global)?;
+                return out.print(&json!({ "token": token }), || &token);
+            }
+            SecretCommand::Ticket { new: Some(NewTicket::New { addresses, ring }), .. } => {
+                Ticket::new(ring.over(Settings::default()), addresses)?
+            }
+            SecretCommand::Ticket { data: Some(folder), .. } => connect::ticket_in(&folder)?,
+            SecretCommand::Ticket { .. } => match global.source()? {
+                Source::Ticket(ticket) => ticket,
+                Source::Testnet(testnet) => testnet.ticket()?,
+                Source::Node(folder) => connect::ticket_in(&folder)?,
+            },
+        };
+        out.print(&json!({ "ticket": ticket.to_string() }), || &ticket)
+    }
+}
+
+fn find_token(data: Option<PathBuf>, global: &Global) -> Result<String> {
+    let path = match data.map_or_else(|| global.source(), |folder| Ok(Source::Node(folder))) {
+        Ok(Source::Testnet(testnet)) => return Ok(testnet.token()?),
+        Ok(Source::Node(folder)) => token_path(Some(&folder))?,
+        Err(error) if !connect::home("token")?.exists() => bail!(error),
+        _ => token_path(None)?,
+    };
+    ensure!(path.exists(), "there is no token in {}; start the node with --http", path.display());
+    Ok(read_or_create_token(&path)?)
+}
+
+/// A node with no folder keeps its token beside the default node's folder.
+pub fn token_path(folder: Option<&Path>) -> Result<PathBuf> {
+    let Some(folder) = folder else {
+        std::fs::DirBuilder::new().recursive(true).mode(0o700).create(connect::home("")?)?;
+        return connect::home("token");
+    };
+    Ok(folder.join("token"))
+}

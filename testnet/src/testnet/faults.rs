@@ -1,0 +1,126 @@
+//! Stopping and disturbing a testnet's peers.
+
+use std::{
+    fs::{self},
+    time::Duration,
+};
+
+use chordial::{Member, ring::Ring};
+use futures::future::try_join_all;
+use rustix::process::Signal;
+
+use crate::{
+    Result,
+    peer::{Mark, Peer},
+};
+
+use super::{EXIT_TIMEOUT, SPLIT, Testnet};
+
+impl Testnet {
+    /// Makes these peers hand over their ranges and exit.
+    pub async fn leave(&self, names: &[impl AsRef<str>]) -> Result<()> {
+        let (peers, client) = (self.named(names, Peer::is_answering)?, self.client().await?);
+        if self.peers().filter(Peer::is_answering).count() == peers.len() {
+            return Err(chordial::Error::LastPeer.into());
+        }
+        let members = self.members(&client.ring().await?, &peers)?;
+        try_join_all(peers.iter().zip(&members).map(async |(peer, member)| {
+            client.remove(member).await?;
+            peer.mark(Mark::Left)?;
+            peer.exited(EXIT_TIMEOUT).await
+        }))
+        .await
+        .map(drop)
+    }
+
+    /// Stops these peers cleanly, with SIGTERM.
+    pub async fn stop(&self, names: &[impl AsRef<str>]) -> Result<()> {
+        // A peer with no data folder must hand everything over first, however much that is.
+        let patience = if self.memory { Duration::MAX } else { EXIT_TIMEOUT };
+        self.end(&self.named(names, Peer::is_answering)?, Signal::TERM, Mark::Stopped, patience)
+            .await
+    }
+
+    /// Kills these peers, with SIGKILL.
+    pub async fn kill(&self, names: &[impl AsRef<str>]) -> Result<()> {
+        self.end(&self.named(names, Peer::is_alive)?, Signal::KILL, Mark::Killed, EXIT_TIMEOUT)
+            .await
+    }
+
+    pub(super) async fn end(
+        &self,
+        peers: &[Peer],
+        signal: Signal,
+        mark: Mark,
+        patience: Duration,
+    ) -> Result<()> {
+        self.signal(peers, signal, mark)?;
+        try_join_all(peers.iter().map(|peer| peer.exited(patience))).await.map(drop)
+    }
+
+    fn signal(&self, peers: &[Peer], signal: Signal, mark: Mark) -> Result<()> {
+        peers.iter().for_each(|peer| peer.signal(signal));
+        Ok(peers.iter().try_for_each(|peer| peer.mark(mark))?)
+    }
+
+    /// Freezes these peers, with SIGSTOP.
+    pub fn pause(&self, names: &[impl AsRef<str>]) -> Result<()> {
+        self.signal(&self.named(names, Peer::is_alive)?, Signal::STOP, Mark::Paused)
+    }
+
+    /// Thaws these peers.
+    pub fn resume(&self, names: &[impl AsRef<str>]) -> Result<()> {
+        self.signal(&self.named(names, Peer::is_alive)?, Signal::CONT, Mark::Started)
+    }
+
+    /// Starts these peers again, after a clean stop of those that are running.
+    pub async fn restart(&self, names: &[impl AsRef<str>]) -> Result<()> {
+        let peers = self.named(names, |peer| peer.state() != "paused")?;
+        let staying =
+            |peer: &Peer| peer.is_answering() && peers.iter().all(|named| named.name != peer.name);
+        if self.memory && !self.peers().any(|peer| staying(&peer)) {
+            return Err(chordial::Error::Usage(
+                "the ring is all in memory, so some peer must keep running; or start a new testnet",
+            )
+            .into());
+        }
+        self.stop(
+            &peers.iter().filter(|peer| peer.is_alive()).map(|peer| &peer.name).collect::<Vec<_>>(),
+        )
+        .await?;
+        self.adopt(self.join(&peers).await?).await
+    }
+
+    /// Cuts these peers off from the rest, in place of any earlier split. Clients reach both sides.
+    pub async fn split(&self, names: &[impl AsRef<str>]) -> Result<()> {
+        let (inside, client) = (self.named(names, Peer::is_answering)?, self.client().await?);
+        let is_inside = |peer: &Peer| inside.iter().any(|named| named.name == peer.name);
+        let outside: Vec<Peer> =
+            self.peers().filter(|peer| peer.is_answering() && !is_inside(peer)).collect();
+        let ring = client.ring().await?;
+        let (inside, outside) = (self.members(&ring, &inside)?, self.members(&ring, &outside)?);
+        // Peers take a while to notice, and until then the ring would pass for settled.
+        fs::write(
+            self.folder.join(SPLIT),
+            if inside.is_empty() || outside.is_empty() { "" } else { "split" },
+        )?;
+        let orders = inside
+            .iter()
+            .map(|peer| (peer, &outside))
+            .chain(outside.iter().map(|peer| (peer, &inside)));
+        try_join_all(orders.map(|(peer, others)| client.cut_off(peer, others))).await?;
+        Ok(())
+    }
+
+    /// Ends a split.
+    pub async fn heal(&self) -> Result<()> {
+        self.split(&[] as &[&str]).await
+    }
+
+    fn members(&self, ring: &Ring, peers: &[Peer]) -> Result<Vec<Member>> {
+        peers
+            .iter()
+            .map(|peer| Ok(ring.find(&peer.card().ok_or_else(|| peer.wrong_state())?.id)?))
+            .collect()
+    }
+}

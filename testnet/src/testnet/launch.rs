@@ -1,0 +1,150 @@
+//! Starting a testnet's peers.
+
+use std::{
+    fs::{self, File},
+    time::Duration,
+};
+
+use chordial::{Routing, Settings};
+use futures::future::try_join_all;
+use tokio::{
+    io::AsyncWriteExt,
+    process::{Child, Command},
+};
+
+use crate::{
+    Error, PeerSpec, Result,
+    peer::{Mark, Peer, Saved},
+    write_private,
+};
+
+use super::{MANIFEST, Manifest, Options, Testnet};
+
+const UP_TIMEOUT: Duration = Duration::from_secs(120);
+
+impl Testnet {
+    /// Starts `count` more peers, and returns their names once they have joined.
+    pub async fn add(&self, count: usize, spec: &PeerSpec) -> Result<Vec<String>> {
+        if !self.peers().any(|peer| peer.is_answering()) {
+            return Err(Error::NoneRunning);
+        }
+        let peers: Vec<Peer> =
+            (0..count).map(|_| self.reserve(spec.clone())).collect::<Result<_>>()?;
+        let children = self.join(&peers).await.inspect_err(|_| {
+            // Names have no gaps, so they can be given back only while they are the last.
+            if self.peers().last().map(|last| last.name)
+                == peers.last().map(|last| last.name.clone())
+            {
+                peers.iter().rev().for_each(Peer::remove_files);
+            }
+        })?;
+        self.adopt(children).await?;
+        Ok(peers.into_iter().map(|peer| peer.name).collect())
+    }
+
+    pub(super) async fn start(self, options: &Options) -> Result<Testnet> {
+        options.settings.validate().map_err(chordial::Error::from)?;
+        let path = self.folder.join(MANIFEST);
+        if !path.exists() && fs::read_dir(&self.folder)?.next().is_some() {
+            return Err(Error::NotEmpty(self.folder.clone()));
+        }
+        let manifest = File::options().append(true).create(true).open(&path)?;
+        if manifest.try_lock().is_err() || manifest.metadata()?.len() > 0 {
+            return Err(Error::Exists(self.folder.clone()));
+        }
+        // What is here now was left by a start that was interrupted.
+        self.clear().await?;
+        match self.populate(options).await {
+            Ok(children) => {
+                serde_json::to_writer(&manifest, &Manifest { memory: self.memory })
+                    .map_err(std::io::Error::from)?;
+                self.adopt(children).await?;
+                Ok(self)
+            }
+            Err(error) => {
+                self.down().await?;
+                Err(error)
+            }
+        }
+    }
+
+    async fn populate(&self, options: &Options) -> Result<Vec<Child>> {
+        self.token()?;
+        let zones = options.zones.iter().cloned().map(Some).cycle().chain(std::iter::repeat(None));
+        let specs =
+            zones.map(|zone| PeerSpec { zone, ..PeerSpec::default() }).take(options.peers.max(1));
+        let peers: Vec<Peer> = specs.map(|spec| self.reserve(spec)).collect::<Result<_>>()?;
+        let mut children = self.launch(&peers[..1], &founding_flags(options.settings)).await?;
+        children.extend(self.join(&peers[1..]).await?);
+        self.wait(UP_TIMEOUT).await?;
+        Ok(children)
+    }
+
+    /// Takes the next free name.
+    fn reserve(&self, spec: PeerSpec) -> Result<Peer> {
+        loop {
+            let peer = Peer::new(&self.folder, self.peers().count());
+            match File::create_new(peer.file("spec")) {
+                Err(error) if error.kind() == std::io::ErrorKind::AlreadyExists => continue,
+                made => made?,
+            };
+            peer.save(&Saved { spec, mark: Mark::Started })?;
+            return Ok(peer);
+        }
+    }
+
+    pub(super) async fn join(&self, peers: &[Peer]) -> Result<Vec<Child>> {
+        // In a file, because any user can read a process's arguments.
+        let ticket = self.folder.join("ticket");
+        write_private(&ticket, &self.ticket()?.to_string())?;
+        self.launch(peers, &[format!("--join={}", ticket.display())]).await
+    }
+
+    async fn launch(&self, peers: &[Peer], flags: &[String]) -> Result<Vec<Child>> {
+        let spawn = |peer: &Peer| {
+            let mut command = Command::new(&self.program);
+            // The caller's own settings are not meant for the peers.
+            for (name, _) in std::env::vars_os()
+                .filter(|(name, _)| name.to_string_lossy().starts_with("CHORDIAL_"))
+            {
+                command.env_remove(name);
+            }
+            command.arg("node").args(flags).arg("--token-file").arg(self.folder.join("token"));
+            peer.spawn(command, self.memory)
+        };
+        let mut children: Vec<Child> = peers.iter().map(spawn).collect::<Result<_, _>>()?;
+        if let Err(error) =
+            try_join_all(peers.iter().zip(&mut children).map(|(peer, child)| peer.joined(child)))
+                .await
+        {
+            try_join_all(children.iter_mut().map(Child::kill)).await?;
+            return Err(error);
+        }
+        Ok(children)
+    }
+
+    pub(super) async fn adopt(&self, children: Vec<Child>) -> Result<()> {
+        if let Some((leashed, _)) = &self.temporary {
+            leashed.lock().expect("no holder panics").extend(children);
+            return Ok(());
+        }
+        for mut child in children {
+            child.stdin.take().expect("it is piped").write_all(b"\n").await?;
+        }
+        Ok(())
+    }
+}
+
+fn founding_flags(settings: Settings) -> Vec<String> {
+    let Settings { replicas, positions, successors, routing, repair_delay, forget_after } =
+        settings;
+    let mut flags = vec![
+        format!("--replicas={replicas}"),
+        format!("--positions={positions}"),
+        format!("--successors={successors}"),
+        format!("--repair-delay={}us", repair_delay.as_micros()),
+    ];
+    flags.extend((routing == Routing::Textbook).then(|| "--textbook".into()));
+    flags.extend(forget_after.map(|time| format!("--forget-after={}us", time.as_micros())));
+    flags
+}

@@ -1,0 +1,215 @@
+//! A whole testnet: its folder, and the ways into its ring.
+
+mod faults;
+mod launch;
+mod status;
+
+use std::{
+    fs::{self, DirBuilder},
+    os::unix::fs::DirBuilderExt,
+    path::{Path, PathBuf},
+    sync::Mutex,
+    time::Duration,
+};
+
+use chordial::{Node, Settings, Ticket};
+use rustix::process::Signal;
+use serde::{Deserialize, Serialize};
+use tempfile::TempDir;
+use tokio::process::Child;
+
+pub use self::status::{PeerStatus, Status};
+use crate::{
+    Error, Result,
+    peer::{Mark, Peer},
+    read_or_create_token,
+};
+
+/// Locked while the testnet is coming up, and written once it has.
+const MANIFEST: &str = "testnet.json";
+const SPLIT: &str = "split";
+const PEERS_IN_TICKET: usize = 5;
+const EXIT_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// What kind of testnet to start.
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// How many peers.
+    pub peers: usize,
+    /// Whether they keep everything in memory, and not in data folders.
+    pub memory: bool,
+    /// The zones to deal the peers into, in turn.
+    pub zones: Vec<String>,
+    /// The ring's settings.
+    pub settings: Settings,
+}
+
+impl Default for Options {
+    fn default() -> Options {
+        let settings = Settings { repair_delay: Duration::from_secs(2), ..Settings::default() };
+        Options { peers: 8, memory: false, zones: Vec::new(), settings }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Manifest {
+    memory: bool,
+}
+
+/// Real peers on loopback, named `p0`, `p1` and so on.
+pub struct Testnet {
+    program: PathBuf,
+    folder: PathBuf,
+    memory: bool,
+    /// A temporary testnet keeps its peers on their leash, so that they end with this process.
+    temporary: Option<(Mutex<Vec<Child>>, TempDir)>,
+}
+
+impl Testnet {
+    /// Starts a testnet in `folder` that outlives this process, and returns once it has settled.
+    /// `program` is the `chordial` binary. If this fails or is interrupted, no peer is left.
+    pub async fn up(
+        program: impl Into<PathBuf>,
+        folder: &Path,
+        options: &Options,
+    ) -> Result<Testnet> {
+        DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+        let folder = std::path::absolute(folder)?;
+        Testnet { program: program.into(), folder, memory: options.memory, temporary: None }
+            .start(options)
+            .await
+    }
+
+    /// Like [`Testnet::up`] in a temporary folder, but it all ends when this is dropped.
+    pub async fn temporary(program: impl Into<PathBuf>, options: &Options) -> Result<Testnet> {
+        let home = TempDir::with_prefix("chordial-")?;
+        let (folder, temporary) = (home.path().to_owned(), Some((Mutex::default(), home)));
+        Testnet { program: program.into(), folder, memory: options.memory, temporary }
+            .start(options)
+            .await
+    }
+
+    /// Whether there is a testnet in `folder`.
+    pub fn exists(folder: &Path) -> bool {
+        folder.join(MANIFEST).exists()
+    }
+
+    /// The testnet that is in `folder`.
+    pub fn open(program: impl Into<PathBuf>, folder: &Path) -> Result<Testnet> {
+        let manifest = fs::read(folder.join(MANIFEST))
+            .ok()
+            .and_then(|bytes| serde_json::from_slice(&bytes).ok());
+        let Manifest { memory } = manifest.ok_or_else(|| Error::NoTestnet(folder.to_owned()))?;
+        Ok(Testnet {
+            program: program.into(),
+            folder: std::path::absolute(folder)?,
+            memory,
+            temporary: None,
+        })
+    }
+
+    fn peers(&self) -> impl Iterator<Item = Peer> {
+        (0..).map(|number| Peer::new(&self.folder, number)).take_while(Peer::exists)
+    }
+
+    /// The peers with these names, or with these parts of an id, all of which `fits`.
+    fn named(&self, names: &[impl AsRef<str>], fits: impl Fn(&Peer) -> bool) -> Result<Vec<Peer>> {
+        let mut found: Vec<Peer> = Vec::new();
+        for name in names.iter().map(AsRef::as_ref) {
+            let mut by_id =
+                self.peers().filter(|peer| peer.card().is_some_and(|card| card.id.contains(name)));
+            let peer = self
+                .peers()
+                .find(|peer| peer.name == name)
+                .or_else(|| by_id.next().filter(|_| by_id.next().is_none()));
+            let peer = peer.ok_or_else(|| Error::NoSuchPeer(name.to_owned()))?;
+            if !fits(&peer) {
+                return Err(peer.wrong_state());
+            }
+            found.retain(|other| other.name != peer.name);
+            found.push(peer);
+        }
+        Ok(found)
+    }
+
+    /// The folder that it is in.
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    /// Whether any of its peers has a process.
+    pub fn is_running(&self) -> bool {
+        self.peers().any(|peer| peer.is_alive())
+    }
+
+    /// The token of every peer's HTTP API.
+    pub fn token(&self) -> Result<String> {
+        Ok(read_or_create_token(&self.folder.join("token"))?)
+    }
+
+    /// A ticket with the addresses of some peers, running ones first.
+    pub fn ticket(&self) -> Result<Ticket> {
+        let joined = |peer: &Peer| peer.card().filter(|card| card.joined);
+        let mut cards: Vec<_> = self
+            .peers()
+            .filter(Peer::is_answering)
+            .filter_map(|peer| joined(&peer))
+            .take(PEERS_IN_TICKET)
+            .collect();
+        if cards.is_empty() {
+            cards = self.peers().filter_map(|peer| peer.card()).take(PEERS_IN_TICKET).collect();
+        }
+        let ticket: Ticket = cards
+            .first()
+            .ok_or(Error::NoneRunning)?
+            .ticket
+            .parse()
+            .map_err(chordial::Error::from)?;
+        Ok(ticket.with_addresses(cards.into_iter().flat_map(|card| card.addresses)))
+    }
+
+    /// A client of its ring.
+    pub async fn client(&self) -> Result<Node> {
+        if !self.peers().any(|peer| peer.is_answering()) {
+            return Err(Error::NoneRunning);
+        }
+        Ok(Node::builder().client(self.ticket()?).start().await?)
+    }
+
+    /// Each peer's name and log file.
+    pub fn logs(&self, names: &[impl AsRef<str>]) -> Result<Vec<(String, PathBuf)>> {
+        let peers =
+            if names.is_empty() { self.peers().collect() } else { self.named(names, |_| true)? };
+        Ok(peers.into_iter().map(|peer| (peer.name.clone(), peer.file("log"))).collect())
+    }
+
+    async fn clear(&self) -> Result<()> {
+        let peers: Vec<Peer> = self.peers().collect();
+        self.end(&peers, Signal::KILL, Mark::Killed, EXIT_TIMEOUT).await?;
+        peers.iter().rev().for_each(Peer::remove_files);
+        Ok(())
+    }
+
+    /// Kills all peers, and deletes their data and the testnet's other files.
+    pub async fn down(self) -> Result<()> {
+        self.clear().await?;
+        ["ticket", "token", "dashboard.html", SPLIT, MANIFEST]
+            .into_iter()
+            .for_each(|file| _ = fs::remove_file(self.folder.join(file)));
+        // Anything else in there is not ours to delete.
+        let _ = fs::remove_dir(&self.folder);
+        Ok(())
+    }
+}
+
+impl Drop for Testnet {
+    fn drop(&mut self) {
+        // A paused peer would never notice that its leash is gone.
+        if self.temporary.is_some() {
+            self.peers().for_each(|peer| peer.signal(Signal::KILL));
+            while self.is_running() {
+                std::thread::sleep(Duration::from_millis(1));
+            }
+        }
+    }
+}
