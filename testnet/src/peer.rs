@@ -203,7 +203,7 @@ impl Peer {
             spec: PeerSpec { weight, zone: spec.zone, replace: None },
             mark: Mark::Started,
         })?;
-        let log = File::options().append(true).create(true).open(self.file("log"))?;
+        let log = File::options().append(true).create(true).mode(0o600).open(self.file("log"))?;
         command
             .arg("--card")
             .arg(self.file("card"))

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use futures::future::try_join_all;
 
+pub use crate::net::reframe;
 use crate::{Builder, Member, Node, Result, ring::Ring};
 
 const PATIENCE: Duration = Duration::from_secs(60);

@@ -135,6 +135,8 @@ impl FromStr for Ticket {
 
 #[cfg(test)]
 mod tests {
+    use libp2p::identity::Keypair;
+
     use super::*;
 
     fn ticket() -> Ticket {
@@ -156,6 +158,28 @@ mod tests {
                 .all(|end| text[..end].parse::<Ticket>() == Err(BadTicket::Damaged))
         );
         assert_eq!("hello".parse::<Ticket>(), Err(BadTicket::NotATicket));
+    }
+
+    /// Tickets that people hold must keep working, and so must admission between releases.
+    #[test]
+    fn a_golden_ticket_keeps_its_meaning_and_its_proofs() {
+        let text = "chordial1ao4eok5wws5ljrsyqd4zgkpcfveyme327jkn7wo6muttgkhrjagytfy7syfna\
+                    xaqamaqmaj4aaaqd7aamxgr2aioguewcltfpbqw24dmmuda7icpfuhsq";
+        let ticket: Ticket = text.parse().unwrap();
+        let forget_after = Some(std::time::Duration::from_millis(1500));
+        assert_eq!(ticket.settings(), Settings { forget_after, ..Settings::textbook() });
+        assert_eq!(ticket.addresses()[0].to_string(), "/dns/a.example/tcp/4000");
+        assert_eq!(ticket.to_string(), text);
+
+        let id = |seed| Keypair::ed25519_from_bytes([seed; 32]).unwrap().public().to_peer_id();
+        assert_eq!(
+            ticket.ring_tag(id(1), id(2)).to_string(),
+            "ea418878ea4e24fbc27461604c09c43f5e602ad3d716a852ef855e6ebc533b4e"
+        );
+        assert_eq!(
+            ticket.proof(id(1), id(2)).to_string(),
+            "b5a01586bae82ce515a9ea6401a4307048c1ba5245e499ae101b1428ae91381e"
+        );
     }
 
     #[test]

@@ -13,7 +13,7 @@ use tokio::{net::TcpListener, task::JoinSet};
 
 const MAX_CONNECTIONS: usize = 4096;
 /// How long a connection may go without sending the whole head of a request.
-const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
+const HEAD_TIMEOUT: Duration = Duration::from_secs(15);
 /// It also limits the head of a request.
 const MAX_BUFFER: usize = 128 << 10;
 

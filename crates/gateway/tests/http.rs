@@ -1,6 +1,10 @@
 //! The HTTP API, against a real ring.
 
-use std::io::{BufRead, BufReader};
+use std::{
+    io::{BufRead, BufReader, Read, Write},
+    net::TcpStream,
+    time::Duration,
+};
 
 use chordial::{MAX_VALUE, testing::TestRing};
 use chordial_gateway::Gateway;
@@ -127,4 +131,14 @@ fn a_watch_is_a_stream_of_events() {
     assert!(values.next().unwrap().is_null());
     served.send("PUT", "/v1/keys/k", &[], b"two\nlines");
     assert_eq!(values.next().unwrap(), "two\nlines");
+}
+
+#[test]
+fn a_connection_that_never_finishes_its_request_is_closed() {
+    let served = Served::start();
+    let mut slow = TcpStream::connect(served.url.trim_start_matches("http://")).unwrap();
+    slow.write_all(b"GET /healthz HTTP/1.1\r\n").unwrap();
+    assert_eq!(served.text("/healthz"), "ok\n");
+    slow.set_read_timeout(Some(Duration::from_secs(120))).unwrap();
+    assert_eq!(slow.read(&mut [0]).unwrap(), 0);
 }

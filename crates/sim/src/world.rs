@@ -105,8 +105,8 @@ pub struct World {
     pub messages: u64,
     /// If set, every message goes through its encoding, and into this hash of the whole run.
     pub trace: Option<u64>,
-    /// If set, every message is added to this.
-    pub recording: Option<Vec<Message>>,
+    /// If set, every message is added to this, with its sender and its receiver.
+    pub recording: Option<Vec<(Host, Host, Message)>>,
     /// Without this a dead process is noticed only by its silence, which saves much memory.
     pub tracks_links: bool,
     now: Duration,
@@ -309,9 +309,11 @@ impl World {
                 codec::decode::<(Duration, usize, usize, Message)>(&bytes).expect("it round-trips");
         }
         tracing::trace!(to = to.0, ?message);
-        self.recording.iter_mut().for_each(|recording| recording.push(message.clone()));
         if to.0 >= self.machines.len() {
             return;
+        }
+        if let Some(recording) = &mut self.recording {
+            recording.push((from, to, message.clone()));
         }
         let Some(mut delay) = self.network.carry(&mut self.rng, from, to) else { return };
         if message.is_bulk() {

@@ -2,6 +2,7 @@
 
 use std::{
     fs::{self, File},
+    os::unix::fs::OpenOptionsExt,
     time::Duration,
 };
 
@@ -48,7 +49,7 @@ impl Testnet {
         if !path.exists() && fs::read_dir(&self.folder)?.next().is_some() {
             return Err(Error::NotEmpty(self.folder.clone()));
         }
-        let manifest = File::options().append(true).create(true).open(&path)?;
+        let manifest = File::options().append(true).create(true).mode(0o600).open(&path)?;
         if manifest.try_lock().is_err() || manifest.metadata()?.len() > 0 {
             return Err(Error::Exists(self.folder.clone()));
         }

@@ -321,3 +321,6 @@ fn log_request(message: &Message, from: &Member) {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -3,7 +3,7 @@
 use std::{
     io,
     pin::Pin,
-    task::{Context, Poll, ready},
+    task::{Context, Poll, Waker, ready},
 };
 
 use chordial_core::{Message, codec};
@@ -130,37 +130,62 @@ impl Writer {
     }
 }
 
+/// Reads `bytes` as a link would, if they came `step` at a time.
+fn read_all(reader: &mut Reader, bytes: &[u8], step: usize) -> io::Result<Vec<Frame>> {
+    let cx = &mut Context::from_waker(Waker::noop());
+    let mut frames = Vec::new();
+    for mut chunk in bytes.chunks(step) {
+        while !chunk.is_empty() {
+            let _ = reader.poll_read(&mut chunk, cx, &mut frames)?;
+        }
+    }
+    Ok(frames)
+}
+
+/// For fuzzing: the whole frames in `bytes`, read `step` bytes at a time and written again.
+#[doc(hidden)]
+pub fn reframe(bytes: &[u8], step: usize) -> io::Result<Vec<u8>> {
+    let mut written = Vec::new();
+    for frame in read_all(&mut Reader::default(), bytes, step)? {
+        frame.append_to(&mut written);
+    }
+    Ok(written)
+}
+
 #[cfg(test)]
 mod tests {
-    use std::task::Waker;
+    use data_encoding::HEXLOWER;
 
     use super::*;
-
-    /// The frames in `bytes`, fed `step` bytes at a time, and the error that ended them.
-    fn read_all(bytes: &[u8], step: usize) -> (Reader, usize, String) {
-        let (mut reader, mut frames, cx) =
-            (Reader::default(), Vec::new(), &mut Context::from_waker(Waker::noop()));
-        for mut chunk in bytes.chunks(step) {
-            while !chunk.is_empty() {
-                if let Poll::Ready(Err(error)) = reader.poll_read(&mut chunk, cx, &mut frames) {
-                    return (reader, frames.len(), error.to_string());
-                }
-            }
-        }
-        (reader, frames.len(), String::new())
-    }
 
     #[test]
     fn frames_arrive_whole_however_the_bytes_do() {
         let mut bytes = Vec::new();
         (0..1000).for_each(|_| Frame::DialMe.append_to(&mut bytes));
-        assert!([1, 3, 1024, 9999].iter().all(|&step| read_all(&bytes, step).1 == 1000));
+        for step in [1, 3, 1024, 9999] {
+            assert_eq!(reframe(&bytes, step).unwrap(), bytes);
+        }
     }
 
     #[test]
     fn a_malformed_frame_is_an_error_and_a_claimed_length_costs_nothing() {
-        assert!(read_all(&[1, 0, 0, 0, 99], 5).2.contains("malformed"));
-        assert!(read_all(&[0xff; 8], 8).2.contains("a frame of"));
-        assert_eq!(read_all(&[0, 0, 0, 1, 7], 5).0.buffer.len(), SMALL);
+        assert!(reframe(&[1, 0, 0, 0, 99], 5).unwrap_err().to_string().contains("malformed"));
+        assert!(reframe(&[0xff; 8], 8).unwrap_err().to_string().contains("a frame of"));
+        let mut reader = Reader::default();
+        read_all(&mut reader, &[0, 0, 0, 1, 7], 5).unwrap();
+        assert_eq!(reader.buffer.len(), SMALL);
+    }
+
+    /// Each line has a frame's bytes and what they mean. If this fails, peers that run the last
+    /// release would misread us: give the protocol a new version, and leave those lines alone.
+    #[test]
+    fn the_golden_frames_of_protocol_1_keep_their_meaning() {
+        for line in include_str!("../../tests/fixtures/protocol-1.txt").lines() {
+            let (hex, meaning) = line.split_once(' ').unwrap();
+            let bytes = HEXLOWER.decode(hex.as_bytes()).unwrap();
+            let frames = read_all(&mut Reader::default(), &bytes, bytes.len()).expect(line);
+            assert_eq!(serde_json::to_string(&frames[0]).unwrap(), meaning);
+            assert_eq!(reframe(&bytes, bytes.len()).unwrap(), bytes, "{meaning}");
+        }
     }
 }

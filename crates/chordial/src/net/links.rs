@@ -68,6 +68,11 @@ impl Link {
         self.waker.wake();
     }
 
+    #[cfg(test)]
+    pub fn queued(&self) -> usize {
+        self.outbox.lock().small.len()
+    }
+
     fn close(&self) {
         self.outbox.lock().closed = true;
         self.waker.wake();

@@ -16,7 +16,7 @@ mod swarm;
 
 use libp2p::StreamProtocol;
 
-pub use self::behaviour::Behaviour;
+pub use self::{behaviour::Behaviour, frame::reframe};
 pub(crate) use self::{
     directory::{Directory, INTRODUCTIONS_LAST},
     frame::Frame,

@@ -33,3 +33,22 @@ impl Strangers {
         (remote, connection)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn in_a_crowd_the_oldest_is_due_at_once() {
+        let mut strangers = Strangers::default();
+        let remote = PeerId::random();
+        for number in 0..=MAX_STRANGERS {
+            strangers.add(remote, ConnectionId::new_unchecked(number));
+        }
+        let oldest = (remote, ConnectionId::new_unchecked(0));
+        assert_eq!(strangers.next_due().now_or_never(), Some(oldest));
+        assert_eq!(strangers.next_due().now_or_never(), None);
+    }
+}

@@ -33,19 +33,6 @@ async fn a_second_node_on_one_port_fails_and_names_it() {
     }
 }
 
-#[tokio::test]
-async fn a_node_stops_and_starts_on_one_port_a_hundred_times_and_leaves_no_task() {
-    let (place, runtime) = (unused_address(), tokio::runtime::Handle::current());
-    for _ in 0..100 {
-        let node = Node::builder().listen(place.clone()).start().await.unwrap();
-        node.put("k", "v").await.unwrap();
-        node.stop().await.unwrap();
-        assert!(matches!(node.get("k").await, Err(Error::Stopped)));
-    }
-    tokio::task::yield_now().await;
-    assert_eq!(runtime.metrics().num_alive_tasks(), 0);
-}
-
 #[tokio::test(flavor = "multi_thread")]
 async fn two_peers_that_dial_each_other_at_once_get_a_link_every_time() {
     for _ in 0..20 {

@@ -2,8 +2,10 @@
 
 mod data;
 mod disk;
+mod fixture;
 mod joining;
 mod links;
+mod overload;
 
 use std::time::Duration;
 

@@ -2,7 +2,6 @@
 
 use anyhow::{Result, ensure};
 use chordial_sim::balance;
-use rayon::prelude::*;
 use serde_json::{Value, json};
 
 use super::{Common, results::Plot};

@@ -2,7 +2,6 @@
 
 use anyhow::{Result, bail, ensure};
 use chordial_sim::chaos::{self, Scenario, Tally};
-use itertools::Itertools;
 use rayon::prelude::*;
 use serde_json::json;
 

@@ -10,7 +10,6 @@ use std::path::PathBuf;
 use anyhow::Result;
 use chordial::Settings;
 use clap::{Args, Subcommand};
-use rayon::prelude::*;
 
 use self::{results::Results, routing::Lookups};
 use crate::{args::RingSettings, output::Out};

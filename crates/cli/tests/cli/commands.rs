@@ -1,6 +1,6 @@
 use std::{
     io::{BufRead, BufReader},
-    os::unix::ffi::OsStrExt,
+    os::unix::{ffi::OsStrExt, fs::MetadataExt},
 };
 
 use itertools::Itertools;
@@ -148,19 +148,40 @@ fn an_interrupted_up_leaves_no_peer_and_secrets_stay_out_of_sight() {
     });
     user.fails("testnet status --testnet net", 2, "no testnet");
 
-    let status = user.json("testnet up --peers 2");
+    let up = user.run("testnet up --peers 2");
+    let testnet_folder = up.err.trim().rsplit_once(", in ").unwrap().1;
+    let status = user.json("testnet status");
     let pid = &status["peers"][1]["pid"];
     let arguments = Command::new("ps")
         .args(["-ww", "-o", "args=", "-p", &pid.to_string()])
         .output()
         .unwrap()
         .stdout;
-    let visible = user.ok("testnet logs") + &String::from_utf8(arguments).unwrap();
+    let agent: ureq::Agent = ureq::Agent::config_builder().proxy(None).build().into();
+    let metrics = agent.get(format!("{}/metrics", status["peers"][1]["http"].as_str().unwrap()));
+    let bearer = format!("Bearer {}", status["token"].as_str().unwrap());
+    let metrics =
+        metrics.header("authorization", bearer).call().unwrap().into_body().read_to_string();
+    let visible =
+        user.ok("testnet logs") + &String::from_utf8(arguments).unwrap() + &metrics.unwrap();
+    for entry in std::fs::read_dir(testnet_folder).unwrap() {
+        let entry = entry.unwrap();
+        assert_eq!(entry.metadata().unwrap().mode() & 0o077, 0, "{:?}", entry.path());
+    }
     assert!(
         visible.contains("--join")
             && !visible.contains("chordial1")
             && !visible.contains(status["token"].as_str().unwrap())
     );
+}
+
+#[test]
+fn the_dashboard_ends_with_its_testnet() {
+    let user = User::with_testnet("--peers 1 --memory");
+    let mut ui = user.spawn("testnet ui");
+    BufReader::new(ui.0.stdout.as_mut().unwrap()).lines().next().unwrap().unwrap();
+    user.ok("testnet down");
+    assert!(wait_for("its end", || ui.0.try_wait().unwrap()).success());
 }
 
 #[test]

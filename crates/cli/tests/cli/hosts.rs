@@ -6,11 +6,6 @@ use itertools::Itertools;
 use super::{load::Load, *};
 
 const HOSTS: usize = 5;
-const INSIDE: &str = "CHORDIAL_TEST_OWN_NAMESPACE";
-
-fn sh(script: &str) {
-    assert!(Command::new("sh").args(["-ec", script]).status().unwrap().success(), "{script}");
-}
 
 /// A namespace lasts as long as the process that sits in it.
 struct Host(Running);
@@ -52,15 +47,8 @@ impl Host {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs root, iproute2 and nftables"]
 async fn five_hosts_stay_right_through_a_partition_loss_and_a_rolling_restart() {
-    // The test itself moves into a namespace, so that it changes nothing on this machine.
-    if std::env::var_os(INSIDE).is_none() {
-        let mut again = Command::new("unshare");
-        again.arg("--net").arg(std::env::current_exe().unwrap()).args([
-            "--ignored",
-            "--nocapture",
-            "five_hosts",
-        ]);
-        return assert!(again.env(INSIDE, "1").status().unwrap().success());
+    if !is_in_own_namespace("--net", "five_hosts") {
+        return;
     }
     sh(
         "ip link set lo up; ip link add switch type bridge; ip address add 10.77.0.100/24 dev switch; ip link set switch up",
@@ -104,6 +92,18 @@ async fn five_hosts_stay_right_through_a_partition_loss_and_a_rolling_restart() 
             format!("/ip4/10.77.0.{number}/tcp/4000")
         );
     }
+
+    // A host that can be dialled only on its own loopback is told so, even if its ticket leads
+    // back to itself, as that of a peer on the same port of another host does.
+    let outsider = Host::new(HOSTS);
+    let own = "/ip4/127.0.0.1/tcp/4000".parse().unwrap();
+    let addresses = [own, whole().await.peers()[0].member.addresses[0].clone()];
+    user.write("second-hand", node.ticket().with_addresses(addresses).to_string());
+    let mut command = outsider.enter();
+    command.args(["timeout", "60", PROGRAM, "node", "--memory", "--join=second-hand"]);
+    command.arg("--listen=/ip4/127.0.0.1/tcp/4000").current_dir(user.home.path());
+    let refusal = String::from_utf8(command.output().unwrap().stderr).unwrap();
+    assert!(refusal.contains("cannot dial this node"), "{refusal}");
 
     let on_each_host = whole().await.peers().into_iter().map(|peer| node.via(peer.member));
     let load =

@@ -13,6 +13,8 @@ use tokio::task::JoinSet;
 use super::*;
 
 const WORKERS: usize = 8;
+/// Enough for a soak to take each store through many flushes and journals.
+const VALUE_BYTES: usize = 2000;
 /// Leaves the peers most of a small machine.
 const PAUSE: Duration = Duration::from_millis(2);
 
@@ -111,7 +113,10 @@ impl Shared {
             let (start, value) = (self.start.elapsed(), self.values.fetch_add(1, Relaxed));
             let write = Effect::Write { from: None, to: Some(value) };
             let (result, writes) = match rand::random() {
-                true => (node.put_json(key(number), &value).await.map(|_| write), true),
+                true => (
+                    node.put(key(number), format!("{value:VALUE_BYTES$}")).await.map(|_| write),
+                    true,
+                ),
                 false => (node.get(key(number)).await.map(read), false),
             };
             records.push(match result {

@@ -4,8 +4,10 @@
 
 mod browser;
 mod commands;
+mod endurance;
 mod hosts;
 mod load;
+mod machine;
 mod node;
 mod processes;
 
@@ -36,6 +38,26 @@ fn wait_for<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
         assert!(start.elapsed() < PATIENCE, "still waiting for {what}");
         std::thread::sleep(Duration::from_millis(20));
     }
+}
+
+fn sh(script: &str) {
+    assert!(Command::new("sh").args(["-ec", script]).status().unwrap().success(), "{script}");
+}
+
+/// So that it changes nothing on this machine, an ignored `test` runs itself again in a namespace.
+fn is_in_own_namespace(kind: &str, test: &str) -> bool {
+    const INSIDE: &str = "CHORDIAL_TEST_OWN_NAMESPACE";
+    let inside = std::env::var_os(INSIDE).is_some();
+    if !inside {
+        let mut again = Command::new("unshare");
+        again.arg(kind).arg(std::env::current_exe().unwrap()).args([
+            "--ignored",
+            "--nocapture",
+            test,
+        ]);
+        assert!(again.env(INSIDE, "1").status().unwrap().success());
+    }
+    inside
 }
 
 /// A process that ends with this value.

@@ -44,3 +44,28 @@ fn a_config_file_is_read_as_saved_and_its_errors_point_at_the_line() {
         (&"overridden".into(), 6)
     );
 }
+
+#[test]
+fn a_peer_that_is_killed_and_back_at_once_is_linked_anew_on_tcp_and_on_quic() {
+    for listen in ["/ip4/127.0.0.1/tcp/0", "/ip4/127.0.0.1/udp/0/quic-v1"] {
+        let user = User::new();
+        let has_copies = |copies: u8| {
+            let ran = user.run("put k v --join a/ticket");
+            String::from_utf8(ran.out)
+                .unwrap()
+                .starts_with(&format!("stored: {copies}"))
+                .then_some(())
+        };
+        let _first = user.spawn(&format!("node --data a --listen {listen}"));
+        wait_for("the first peer", || has_copies(1));
+        let start = || user.spawn(&format!("node --data b --listen {listen} --join a/ticket"));
+        let second = start();
+        wait_for("the second peer", || has_copies(2));
+        // QUIC gives the first peer no sign of this. Two peers need each other for every write.
+        drop(second);
+        let killed = Instant::now();
+        let _second = start();
+        wait_for("its return", || has_copies(2));
+        println!("{listen}: writable after {:.2?}", killed.elapsed());
+    }
+}

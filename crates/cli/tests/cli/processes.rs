@@ -3,22 +3,22 @@
 use chordial::{Node, Settings};
 use chordial_testnet::PeerSpec;
 use itertools::Itertools;
-use rand::seq::{IndexedRandom, SliceRandom};
+use rand::seq::SliceRandom;
 
 use super::{
     load::{Load, key},
     *,
 };
 
-fn names(numbers: impl IntoIterator<Item = usize>) -> Vec<String> {
+pub fn names(numbers: impl IntoIterator<Item = usize>) -> Vec<String> {
     numbers.into_iter().map(|number| format!("p{number}")).collect()
 }
 
-async fn clients(testnet: &Testnet) -> Vec<Node> {
+pub async fn clients(testnet: &Testnet) -> Vec<Node> {
     futures::future::try_join_all([(); 3].map(|()| testnet.client())).await.unwrap()
 }
 
-async fn assert_three_copies(testnet: &Testnet, keys: usize) {
+pub async fn assert_three_copies(testnet: &Testnet, keys: usize) {
     let copies: u64 =
         testnet.wait(PATIENCE).await.unwrap().peers().iter().map(|peer| peer.keys).sum();
     assert_eq!(copies, 3 * keys as u64);
@@ -97,7 +97,9 @@ async fn answers_stay_right_through_kills_a_pause_a_split_and_a_power_cut() {
     load.finish(&nodes[0]).await;
 }
 
-async fn replace_by_killing(peers: usize) {
+#[tokio::test(flavor = "multi_thread")]
+async fn all_keys_remain_when_sixteen_peers_are_killed_and_replaced_one_by_one() {
+    let peers = 16;
     let settings = Settings { repair_delay: Duration::from_millis(200), ..Settings::default() };
     let testnet = Testnet::temporary(PROGRAM, &Options { peers, settings, ..Options::default() })
         .await
@@ -110,79 +112,4 @@ async fn replace_by_killing(peers: usize) {
     }
     load.finish(&testnet.client().await.unwrap()).await;
     assert_three_copies(&testnet, 2000).await;
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn all_keys_remain_when_sixteen_peers_are_killed_and_replaced_one_by_one() {
-    replace_by_killing(16).await;
-}
-
-/// Resident MiB and open descriptors, summed over the running peers.
-async fn footprint(testnet: &Testnet) -> (u64, usize) {
-    let pids = testnet.status().await.unwrap().peers.into_iter().filter_map(|peer| peer.pid);
-    pids.fold((0, 0), |(kib, descriptors), pid| {
-        let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-        let resident = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).unwrap();
-        let open = std::fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count();
-        (kib + resident.trim().trim_end_matches(" kB").parse::<u64>().unwrap(), descriptors + open)
-    })
-}
-
-#[tokio::test(flavor = "multi_thread")]
-#[ignore = "takes half an hour, and reads Linux's /proc"]
-async fn soak() {
-    let testnet = testnet(16).await;
-    let (nodes, start) = (clients(&testnet).await, Instant::now());
-    let (load, mut peers, mut reports) = (Load::start(&nodes, 5000).await, names(0..16), 0);
-    while start.elapsed() < Duration::from_secs(30 * 60) {
-        let victims =
-            peers.sample(&mut rand::rng(), rand::random_range(1..=2)).cloned().collect_vec();
-        let lasts = tokio::time::sleep(Duration::from_millis(rand::random_range(0..6000)));
-        match rand::random_range(0..5) {
-            0 => {
-                (
-                    testnet.kill(&victims).await.unwrap(),
-                    lasts.await,
-                    testnet.restart(&victims).await.unwrap(),
-                )
-                    .0
-            }
-            1 => {
-                (
-                    testnet.stop(&victims).await.unwrap(),
-                    lasts.await,
-                    testnet.restart(&victims).await.unwrap(),
-                )
-                    .0
-            }
-            2 => {
-                (testnet.pause(&victims).unwrap(), lasts.await, testnet.resume(&victims).unwrap()).0
-            }
-            3 => {
-                (testnet.split(&victims).await.unwrap(), lasts.await, testnet.heal().await.unwrap())
-                    .0
-            }
-            _ => {
-                testnet.leave(&victims).await.unwrap();
-                peers.retain(|peer| !victims.contains(peer));
-                peers.extend(testnet.add(victims.len(), &PeerSpec::default()).await.unwrap());
-            }
-        }
-        let ring = testnet.wait(PATIENCE).await.unwrap();
-        tokio::time::sleep(Duration::from_secs(5)).await;
-        if start.elapsed().as_secs() / 180 >= reports {
-            let ((kib, descriptors), disk) =
-                (footprint(&testnet).await, ring.peers().iter().map(|peer| peer.disk).sum::<u64>());
-            let (views, minutes) =
-                (nodes[0].ring().await.unwrap().range_count(), start.elapsed().as_secs() / 60);
-            println!(
-                "minute {minutes}: {} MiB resident, {descriptors} descriptors, {views} views, {} MiB on disk",
-                kib >> 10,
-                disk >> 20
-            );
-            reports += 1;
-        }
-    }
-    load.finish(&nodes[0]).await;
-    assert_three_copies(&testnet, 5000).await;
 }

@@ -125,11 +125,11 @@ impl Overlay {
                 }
                 Positions::Chosen | Positions::Random => {
                     let profile = placing::random_profile(cx, weight);
-                    Placing::take(cx, profile, false)
+                    Placing::take(cx, profile)
                 }
                 Positions::Replacing(peer, positions) => {
                     let profile = Profile { serial: 0, positions, weight, replaces: Some(peer) };
-                    Placing::take(cx, profile, false)
+                    Placing::take(cx, profile)
                 }
             });
         });
@@ -147,7 +147,10 @@ impl Overlay {
 
     /// Returns to positions that this peer held before.
     pub fn rejoin(&mut self, io: &mut Io, liveness: &mut Liveness, profile: Profile) {
-        self.run(io, liveness, |parts, cx| parts.placing = Some(Placing::take(cx, profile, true)));
+        self.run(io, liveness, |parts, cx| {
+            let had_company = parts.contacts.entries().next().is_some();
+            parts.placing = Some(Placing::retake(cx, profile, had_company));
+        });
     }
 
     /// The weight with which we are waiting to join, if no member has ever answered.

@@ -94,14 +94,20 @@ impl Placing {
         Placing { wanted: [(Id::MIN, now)].into(), ..Placing::new(stage) }
     }
 
-    /// Takes the positions of `profile`, which we held before if `returning`.
-    pub fn take(cx: &mut Cx, profile: Profile, returning: bool) -> Placing {
+    /// Takes the positions of `profile`, once their neighbours are known.
+    pub fn take(cx: &mut Cx, profile: Profile) -> Placing {
+        Placing::take_by(cx, profile, Time::NEVER)
+    }
+
+    /// Returns to positions that we held before. A peer that was alone has nobody to wait for.
+    pub fn retake(cx: &mut Cx, profile: Profile, had_company: bool) -> Placing {
+        let patience = if had_company { RETURN_PATIENCE } else { Duration::ZERO };
+        Placing::take_by(cx, profile, cx.io.now + patience)
+    }
+
+    fn take_by(cx: &mut Cx, profile: Profile, publish_by: Time) -> Placing {
         let mut placing = Placing::new(Stage::Announcing);
-        placing.meet(
-            cx,
-            profile,
-            if returning { cx.io.now + RETURN_PATIENCE } else { Time::NEVER },
-        );
+        placing.meet(cx, profile, publish_by);
         placing
     }
 

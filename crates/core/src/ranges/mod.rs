@@ -25,6 +25,8 @@ mod paxos;
 mod plan;
 mod service;
 mod succession;
+#[cfg(test)]
+mod tests;
 mod view;
 mod watchers;
 

@@ -16,6 +16,12 @@ use crate::{
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 const LONGEST_TTL: Duration = Duration::from_secs(2);
+/// A stale read takes a write on one side of a split and then a read on the other. So clients do not
+/// all wait for the side that cannot answer: they go on, and send only the odd read there.
+const STALLED_AFTER: Duration = Duration::from_millis(300);
+/// The checker's work doubles with each open write to a key.
+const MAX_ABANDONED_WRITES: usize = 3;
+const MAX_ABANDONED_READS: usize = 40;
 
 pub(super) fn name(key: usize) -> Vec<u8> {
     format!("key {key}").into_bytes()
@@ -102,13 +108,30 @@ impl Workload {
         let mut hosts = world.members();
         hosts.retain(|&host| !world.is_paused(host));
         hosts.push(self.outsider);
-        let in_use = self.open.values().filter(|open| open.key < self.busy_keys).count();
-        for _ in 0..self.clients.saturating_sub(in_use).min(2) {
+        let busy = self.open.iter().filter(|(_, open)| open.key < self.busy_keys);
+        let (stalled, moving): (Vec<_>, Vec<_>) =
+            busy.partition(|(_, open)| world.now() - open.start > STALLED_AFTER);
+        let stalled_writes = stalled.iter().filter(|(_, open)| open.write.is_some()).count();
+        let stalled_reads = stalled.len() - stalled_writes;
+        let waiting = moving.len()
+            + stalled_writes.saturating_sub(MAX_ABANDONED_WRITES)
+            + stalled_reads.saturating_sub(MAX_ABANDONED_READS);
+        let stalled_hosts: Vec<Host> = stalled.iter().map(|&(&(host, _), _)| host).collect();
+        for _ in 0..self.clients.saturating_sub(waiting).min(2) {
             let host = *hosts.choose(&mut world.rng).expect("the outsider at least");
             let key = world.rng.random_range(0..self.busy_keys);
-            self.start(world, host, key);
+            if !stalled_hosts.contains(&host) {
+                self.start(world, host, key);
+            } else if world.rng.random_bool(0.1) {
+                self.read(world, host, key);
+            }
         }
         Ok(())
+    }
+
+    fn read(&mut self, world: &mut World, host: Host, key: usize) {
+        let open = Open { key, start: world.now(), write: None, ttl: None };
+        self.submit(world, host, Op::Get, open);
     }
 
     fn start(&mut self, world: &mut World, host: Host, key: usize) {
@@ -117,12 +140,7 @@ impl Workload {
             return self.watchers.start(world, host, key);
         }
         if rng.random_bool(self.reads) {
-            return self.submit(
-                world,
-                host,
-                Op::Get,
-                Open { key, start: world.now(), write: None, ttl: None },
-            );
+            return self.read(world, host, key);
         }
         let latest =
             self.keys[key].versions.last_key_value().map(|(&version, &state)| (version, state));

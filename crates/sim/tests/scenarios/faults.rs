@@ -1,4 +1,6 @@
-use chordial_core::{Failure, Op, Outcome};
+use std::collections::BTreeSet;
+
+use chordial_core::{Condition, Failure, Op, Outcome, Record, Stored, Write};
 use chordial_sim::Crash;
 
 use super::*;
@@ -164,4 +166,34 @@ fn an_owner_that_was_away_until_its_voters_had_let_go_finds_out() {
     ring.settled();
     ring.restart(Host(0));
     ring.verify();
+}
+
+#[test]
+fn an_owner_that_cannot_write_holds_only_so_much_and_sends_the_rest_back_at_once() {
+    let mut ring = Ring::of(3, 0);
+    let [owner, second, _] = ring.voters(b"k")[..] else { panic!("three voters") };
+    let client = ring.add(HostSpec::default());
+    ring.introduce(client, &[owner]);
+    ring.write(client, b"k", None).unwrap();
+    ring.pause(second, seconds(1));
+    ring.recording = Some(Vec::new());
+    let stored = Some(Stored { record: Record::new(b"k", &vec![0; 1 << 20]), ttl: None });
+    let put = Op::Write(Write { stored, condition: Condition::Always });
+    for _ in 0..40 {
+        ring.world
+            .with(client, |core, now| core.request(now, Id::of(b"k"), put.clone(), seconds(10)));
+    }
+    ring.run_for(Duration::from_millis(100));
+    let replies =
+        ring.recording.take().unwrap().into_iter().filter_map(|(.., sent)| sent.request());
+    let sent_back: BTreeSet<_> = replies.filter(|&(_, kind)| kind == "retry").collect();
+    // 16 MiB are on their way to the replicas, and 16 more are held.
+    assert_eq!(sent_back.len(), 8);
+    for _ in 0..40 {
+        let done = |_, output: &Output| match output {
+            Output::Done(_, result) => Some(result.is_ok()),
+            _ => None,
+        };
+        assert_eq!(ring.wait_for(PATIENCE, done), Some(true));
+    }
 }

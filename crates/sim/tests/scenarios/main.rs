@@ -3,7 +3,6 @@
 mod chaos;
 mod faults;
 mod forgetting;
-mod hostile;
 mod membership;
 mod placement;
 mod routing;

@@ -103,3 +103,14 @@ fn one_peer_with_a_zone_among_peers_with_none_gets_an_ordinary_share() {
     let mut ring = Ring::with(settings(), (0..8).map(|_| with_disk()).chain([in_zone(0)]), 0);
     assert!(ring.settled().loads().values().all(|&load| load <= 1.1));
 }
+
+#[test]
+fn copies_are_on_distinct_peers_where_one_peer_has_neighbouring_positions() {
+    let weights = [20.0, 1.0, 1.0, 1.0].map(|weight| HostSpec { weight, ..with_disk() });
+    let mut ring = Ring::with(settings(), weights, 100);
+    let survey = ring.settled();
+    assert!(survey.ring.windows(3).any(|run| run.iter().map(|at| at.peer).all_equal()));
+    assert!(survey.views.iter().all(|view| view.replicas.iter().unique().count() == 3));
+    ring.crash(Host(0), Crash::Machine);
+    ring.verify();
+}

@@ -15,6 +15,17 @@ fn experiment(settings: Settings, peers: usize) -> Experiment {
     }
 }
 
+impl Ring {
+    fn trace(&mut self, host: Host, target: Id) -> Box<chordial_core::Found> {
+        self.world.with(host, |core, now| core.look_up(now, target, None, true));
+        let found = |_, output: &Output| match output {
+            Output::Found(_, found) => found.clone(),
+            _ => None,
+        };
+        self.wait_for(PATIENCE, found).unwrap()
+    }
+}
+
 #[test]
 fn textbook_lookups_take_the_papers_hops() {
     let measured = routing::lookups(
@@ -85,9 +96,30 @@ fn one_slow_answer_does_not_make_the_owners_successor_claim_the_key() {
     let mut ring = Ring::of(4, 0);
     let [owner, successor, ..] = ring.voters(&key(0))[..] else { panic!("four voters") };
     ring.pause(owner, Duration::from_millis(700));
-    ring.world.with(successor, |core, now| core.look_up(now, Id::of(&key(0)), None, false));
-    let found = ring.wait_for(PATIENCE, |_, output| {
-        if let Output::Found(_, found) = output { found.clone() } else { None }
-    });
-    assert_eq!(Host::from(found.unwrap().owner.peer), owner);
+    assert_eq!(Host::from(ring.trace(successor, Id::of(&key(0))).owner.peer), owner);
+}
+
+#[test]
+fn every_hop_gets_closer_with_empty_and_stale_fingers() {
+    let settings = Settings { successors: 4, ..Settings::textbook() };
+    let mut ring = Ring::with(settings, (0..20).map(|_| HostSpec::default()), 0);
+    // The old peers' fingers are made for a ring a fifth the size, and the newest have none yet.
+    for _ in 0..80 {
+        let joiner = ring.grow(HostSpec::default());
+        let joined =
+            |at, output: &Output| (at == joiner && matches!(output, Output::Joined)).then_some(());
+        ring.wait_for(PATIENCE, joined).unwrap();
+    }
+    let survey = ring.survey(Detail::Totals);
+    for number in 0..500 {
+        let target = Id::of(&key(number));
+        let found = ring.trace(Host(99 - number % 100), target);
+        assert_eq!(Some(found.owner), survey.clockwise(target).next());
+        // The last hop passes the target, to reach its successor.
+        let approach = &found.path[..found.path.len().saturating_sub(1)];
+        assert!(
+            approach
+                .is_sorted_by(|a, b| a.to.id.clockwise_to(target) > b.to.id.clockwise_to(target))
+        );
+    }
 }

@@ -1,28 +1,27 @@
 //! Import and export, as JSON Lines.
 
+mod lines;
+
 use std::{
     collections::HashMap,
     fs::File,
-    io::{self, BufRead, BufReader, BufWriter, Read, Seek, Write},
+    io::{self, BufReader, BufWriter, Read, Seek, Write},
     path::{Path, PathBuf},
-    time::Duration,
 };
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use chordial::{MAX_KEY, MAX_VALUE, Node, Text, json::insert_bytes};
+use anyhow::{Context, Result};
+use chordial::{Node, Text, json::insert_bytes};
 use clap::Subcommand;
 use futures::TryStreamExt;
-use serde::Deserialize;
-use serde_json::{Map, Value, json};
+use serde_json::{Map, json};
 
+use self::lines::Item;
 use crate::{
     args::Global,
     connect,
     output::{self, Out},
 };
 
-/// The longest value, with every byte escaped, and room for the rest.
-const MAX_LINE: u64 = 7 * MAX_VALUE as u64;
 const BATCH_KEYS: usize = 8192;
 const BATCH_BYTES: usize = 16 << 20;
 
@@ -49,84 +48,9 @@ impl Command {
     }
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields, expecting = r#"an object such as {"key": "k", "value": "v"}"#)]
-struct Line {
-    key: Option<String>,
-    key_base64: Option<String>,
-    value: Option<String>,
-    value_base64: Option<String>,
-    ttl: Option<Value>,
-}
-
-struct Item {
-    key: Vec<u8>,
-    value: Vec<u8>,
-    ttl: Option<Duration>,
-}
-
-fn parse(line: &[u8]) -> Result<Item> {
-    ensure!(
-        line.starts_with(b"{"),
-        r#"expected one object a line, such as {{"key": "k", "value": "v"}}"#
-    );
-    ensure!(!line.contains(&b'\r'), "lines must end in LF or CRLF, and this one has a bare CR");
-    let line: Line = serde_json::from_slice(line)
-        .map_err(|error| anyhow!(error.to_string().replace(" at line 1 ", " at ")))?;
-    let ttl = line.ttl.map(|ttl| match &ttl {
-        Value::String(text) => Ok(humantime::parse_duration(text.trim())?),
-        _ => Ok::<_, anyhow::Error>(Duration::try_from_secs_f64(
-            ttl.as_f64().context(r#"expected seconds, or a duration such as "30s""#)?,
-        )?),
-    });
-    let ttl = ttl.transpose().context("ttl")?;
-    ensure!(
-        ttl != Some(Duration::ZERO),
-        "a ttl must be above zero; leave it out for a key that never expires"
-    );
-    Ok(Item {
-        key: field("key", line.key, line.key_base64, MAX_KEY)?,
-        value: field("value", line.value, line.value_base64, MAX_VALUE)?,
-        ttl,
-    })
-}
-
-fn field(
-    name: &str,
-    text: Option<String>,
-    base64: Option<String>,
-    limit: usize,
-) -> Result<Vec<u8>> {
-    let bytes = match (text, base64) {
-        (Some(text), None) => text.into_bytes(),
-        (None, Some(base64)) => data_encoding::BASE64_MIME_PERMISSIVE
-            .decode(base64.as_bytes())
-            .with_context(|| format!("{name}_base64"))?,
-        _ => bail!("give exactly one of \"{name}\" and \"{name}_base64\""),
-    };
-    ensure!(bytes.len() <= limit, "the {name} has {} bytes; the limit is {limit}", bytes.len());
-    Ok(bytes)
-}
-
 fn items(mut file: &File) -> Result<impl Iterator<Item = Result<Item>>> {
     file.rewind()?;
-    let (mut reader, mut line, mut number) =
-        (BufReader::with_capacity(1 << 16, connect::decoded(file)), Vec::new(), 0);
-    Ok(std::iter::from_fn(move || {
-        loop {
-            (number, _) = (number + 1, line.clear());
-            let item = match reader.by_ref().take(MAX_LINE).read_until(b'\n', &mut line) {
-                Ok(0) => return None,
-                Ok(length) if length as u64 == MAX_LINE => {
-                    Err(anyhow!("it is longer than any key and value could be"))
-                }
-                Ok(_) if line.trim_ascii().is_empty() => continue,
-                Ok(_) => parse(line.trim_ascii()),
-                Err(error) => Err(error.into()),
-            };
-            return Some(item.with_context(|| format!("line {number}")));
-        }
-    }))
+    Ok(lines::items(BufReader::with_capacity(1 << 16, connect::decoded(file))))
 }
 
 /// A pipe can be read only once, so it is copied to a file first.

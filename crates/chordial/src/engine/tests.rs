@@ -1,0 +1,55 @@
+//! What takes minutes or a stalled link to show, brought about from the inside.
+
+use std::time::Duration;
+
+use chordial_core::{Condition, Id, Op, Query, Record, Stored, Write};
+
+use crate::{Node, testing::TestRing};
+
+const TIMEOUT: Duration = Duration::from_secs(10);
+
+#[tokio::test]
+async fn idle_links_are_let_go_and_made_again_without_a_failed_write() {
+    let ring = TestRing::start(3).await.unwrap();
+    let node = ring.node(0);
+    let ticket = node.ticket().with_addresses(node.member().addresses.clone());
+    let client = Node::builder().client(ticket).start().await.unwrap();
+    client.put("k", "v").await.unwrap();
+    for _ in 0..10 {
+        let puts = futures::future::try_join_all(
+            (0..50).map(|key| ring.node(1).put([key], "v").into_future()),
+        );
+        let sweeps = async {
+            node.shared().with(|engine, now| {
+                (0..6).for_each(|_| engine.sweep(now));
+                assert_eq!(engine.links.dialable().count(), 0);
+                assert!(engine.links.has_identity(client.member().id));
+            });
+        };
+        let (puts, ()) = tokio::join!(puts, sweeps);
+        assert!(puts.unwrap().iter().all(|put| put.copies == 3));
+    }
+}
+
+#[tokio::test]
+async fn a_link_that_is_full_of_requests_still_takes_what_keeps_the_ring_going() {
+    let peer = Node::builder().start().await.unwrap();
+    let client = Node::builder().client(peer.ticket()).start().await.unwrap();
+    client.put("k", "the view is cached now").await.unwrap();
+    let to = peer.member().peer;
+    let stored = Some(Stored { record: Record::new(b"k", &[0; 16 << 10]), ttl: None });
+    let put = Op::Write(Write { stored, condition: Condition::Always });
+
+    // Nothing is written to the link while the engine is locked.
+    client.shared().with(|engine, now| {
+        for _ in 0..3000 {
+            engine.core.request(now, Id::of(b"k"), put.clone(), TIMEOUT);
+        }
+        engine.flush(now);
+        let full = engine.links.current(to).unwrap().queued();
+        assert!((16 << 20..17 << 20).contains(&full), "{full}");
+        engine.core.query(now, to, Query::LimitTransfers(None), TIMEOUT);
+        engine.flush(now);
+        assert!(engine.links.current(to).unwrap().queued() > full);
+    });
+}

@@ -1,0 +1,206 @@
+//! Feeds the cores of a small simulated ring well-formed messages in any order.
+//!
+//! A message made up from nothing would seldom name a real view or nonce. So most are ones that
+//! the ring itself has sent, edited, and delivered again between any two peers.
+
+use std::time::Duration;
+
+use arbitrary::{Arbitrary, Unstructured};
+use chordial_core::{
+    Condition, Id, List, Message, Op, Positions, Query, Record, Settings, Stored, Write, codec,
+    report::Detail,
+};
+use chordial_sim::{Crash, Host, HostSpec, Latency, Network, World};
+
+const MAX_HOSTS: usize = 5;
+const MAX_STEPS: usize = 200;
+const TIMEOUT: Duration = Duration::from_secs(2);
+
+#[derive(Arbitrary, Debug)]
+enum Step<'a> {
+    /// Counted back from the latest message. With no `to`, it goes the way that it first went.
+    Replay {
+        age: u16,
+        edits: [Option<Edit>; 2],
+        to: Option<u8>,
+    },
+    /// The same for one of the latest, whose conversation is still going on.
+    Echo {
+        age: u8,
+        edits: [Option<Edit>; 2],
+    },
+    Forge {
+        bytes: &'a [u8],
+        to: u8,
+    },
+    Wait {
+        hundredths: u8,
+    },
+    Put {
+        key: u8,
+        expires: bool,
+    },
+    Read {
+        key: u8,
+    },
+    Watch {
+        key: u8,
+    },
+    Ask {
+        query: u8,
+        to: u8,
+    },
+    Split,
+    Heal,
+    /// Crashes the host, or starts it again.
+    Toggle,
+    Stop,
+    Join,
+}
+
+/// Numbers are variable-length, so changing a byte could never make a small one huge.
+#[derive(Arbitrary, Debug)]
+enum Edit {
+    Byte { at: u16, to: u8 },
+    Number { at: u16, to: u64 },
+    Largest { at: u16 },
+}
+
+impl Edit {
+    fn apply(&self, bytes: &mut Vec<u8>) {
+        let (at, new) = match *self {
+            Edit::Byte { at, to } => (at, vec![to]),
+            Edit::Number { at, to } => (at, codec::encode(&to)),
+            Edit::Largest { at } => (at, codec::encode(&u64::MAX)),
+        };
+        let at = usize::from(at) % bytes.len();
+        bytes.splice(at..=at, new);
+    }
+}
+
+struct Ring {
+    world: World,
+    hosts: Vec<Host>,
+    delivered: usize,
+}
+
+/// Takes `input` as a script, and returns how many messages of its own that delivered.
+pub fn messages(input: &[u8]) -> usize {
+    let mut ring = Ring::new();
+    let mut input = Unstructured::new(input);
+    for _ in 0..MAX_STEPS {
+        let Ok((host, step)) = input.arbitrary() else { break };
+        ring.run(ring.host(host), step);
+        ring.world.run_for(Duration::from_micros(300));
+        if input.is_empty() {
+            break;
+        }
+    }
+    ring.world.run_for(Duration::from_millis(1500));
+    // Operators' tools work on whatever the peers then report.
+    ring.world.survey(Detail::Full).faults().for_each(drop);
+    ring.delivered
+}
+
+fn spec(positions: Positions) -> HostSpec {
+    HostSpec { disk: Some(Duration::from_micros(200)), positions, ..HostSpec::default() }
+}
+
+impl Ring {
+    fn new() -> Ring {
+        let settings =
+            Settings { positions: 1, repair_delay: Duration::ZERO, ..Settings::default() };
+        let mut world =
+            World::new(1, settings, Network::new(Latency::Fixed(Duration::from_micros(300))));
+        world.recording = Some(Vec::new());
+        let founder = world.found(spec(Positions::Random));
+        let mut ring = Ring { world, hosts: vec![founder], delivered: 0 };
+        for key in 0..12 {
+            ring.run(founder, Step::Put { key, expires: false });
+        }
+        for _ in 0..2 {
+            ring.hosts.push(ring.world.join(spec(Positions::Random), &[founder]));
+        }
+        ring.world.run_for(Duration::from_millis(100));
+        ring
+    }
+
+    fn host(&self, number: u8) -> Host {
+        self.hosts[usize::from(number) % self.hosts.len()]
+    }
+
+    fn run(&mut self, host: Host, step: Step) {
+        match step {
+            Step::Replay { age, edits, to } => {
+                self.replay(age.into(), &edits, to.map(|to| (host, self.host(to))));
+            }
+            Step::Echo { age, edits } => self.replay(usize::from(age % 16), &edits, None),
+            Step::Forge { bytes, to } => self.deliver(host, self.host(to), bytes),
+            Step::Wait { hundredths } => {
+                self.world.run_for(Duration::from_millis(10) * hundredths.into())
+            }
+            Step::Put { key, expires } => {
+                let record = Record::new(&[key], b"value");
+                let stored = Some(Stored { record, ttl: expires.then_some(TIMEOUT) });
+                self.request(host, key, Op::Write(Write { stored, condition: Condition::Always }));
+            }
+            Step::Read { key } => {
+                let list =
+                    Op::List(Box::new(List { last: Id::MAX, prefix: "".into(), values: true }));
+                let ops = [Op::Get, Op::GetStale, Op::Locate, list];
+                self.request(host, key / 4, ops[usize::from(key % 4)].clone());
+            }
+            Step::Watch { key } => {
+                _ = self.world.with(host, |core, now| core.watch(now, Id::of(&[key])))
+            }
+            Step::Ask { query, to } => self.ask(host, self.host(to), query),
+            Step::Split => self.world.network.split(&[host], &self.hosts),
+            Step::Heal => self.world.network.heal(),
+            Step::Toggle if self.world.is_running(host) => self.world.crash(host, Crash::Process),
+            Step::Toggle => self.world.restart(host),
+            Step::Stop => _ = self.world.with(host, |core, now| core.stop(now)),
+            Step::Join if self.hosts.len() < MAX_HOSTS => {
+                self.hosts.push(self.world.join(spec(Positions::Chosen), &[host]));
+            }
+            Step::Join => {}
+        }
+    }
+
+    fn request(&mut self, host: Host, key: u8, op: Op) {
+        self.world.with(host, |core, now| core.request(now, Id::of(&[key]), op, TIMEOUT));
+    }
+
+    fn ask(&mut self, host: Host, to: Host, query: u8) {
+        let query = match query % 7 {
+            0 => Query::Report(Detail::Full),
+            1 => Query::Run(Id::MIN, Op::Get, TIMEOUT),
+            2 => Query::Leave,
+            3 => Query::Dismiss(vec![self.world.peer(host)]),
+            4 => Query::Restart(vec![(chordial_core::Range::ALL, 0)]),
+            5 => Query::Reposition(Some(2.0), 1),
+            _ => Query::LimitTransfers(Some(100)),
+        };
+        let peer = self.world.peer(to);
+        self.world.with(host, |core, now| core.query(now, peer, query, TIMEOUT));
+    }
+
+    fn replay(&mut self, age: usize, edits: &[Option<Edit>], way: Option<(Host, Host)>) {
+        let sent = self.world.recording.as_ref().expect("it records");
+        let (from, to, message) = &sent[sent.len() - 1 - age % sent.len()];
+        let (from, to) = way.unwrap_or((*from, *to));
+        let mut bytes = codec::encode(message);
+        edits.iter().flatten().for_each(|edit| edit.apply(&mut bytes));
+        self.deliver(from, to, &bytes);
+    }
+
+    fn deliver(&mut self, from: Host, to: Host, bytes: &[u8]) {
+        // No link leads from a peer to itself.
+        if let Ok(message) = codec::decode::<Message>(bytes)
+            && from != to
+        {
+            let from = self.world.peer(from);
+            let delivered = self.world.with(to, |core, now| core.on_message(now, from, message));
+            self.delivered += usize::from(delivered.is_some());
+        }
+    }
+}

@@ -1,0 +1,5 @@
+//! Runs [`chordial_fuzz::messages`] under libFuzzer.
+
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| _ = chordial_fuzz::messages(input));
