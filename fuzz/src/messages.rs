@@ -13,24 +13,31 @@ use chordial_core::{
 use chordial_sim::{Crash, Host, HostSpec, Latency, Network, World};
 
 const MAX_HOSTS: usize = 5;
-const MAX_STEPS: usize = 200;
+const MAX_STEPS: usize = 40;
+const MAX_SWEEP: usize = 128;
 const TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Arbitrary, Debug)]
-enum Step<'a> {
+enum Step {
     /// Counted back from the latest message. With no `to`, it goes the way that it first went.
     Replay {
         age: u16,
-        edits: [Option<Edit>; 2],
+        edit: Option<(u16, Number)>,
         to: Option<u8>,
+    },
+    /// Replays a message many times, with the number in another place each time.
+    Sweep {
+        age: u16,
+        number: Number,
     },
     /// The same for one of the latest, whose conversation is still going on.
     Echo {
         age: u8,
-        edits: [Option<Edit>; 2],
+        number: Number,
     },
+    /// Any start of these bytes that is a message.
     Forge {
-        bytes: &'a [u8],
+        bytes: [u8; 32],
         to: u8,
     },
     Wait {
@@ -58,23 +65,25 @@ enum Step<'a> {
     Join,
 }
 
-/// Numbers are variable-length, so changing a byte could never make a small one huge.
-#[derive(Arbitrary, Debug)]
-enum Edit {
-    Byte { at: u16, to: u8 },
-    Number { at: u16, to: u64 },
-    Largest { at: u16 },
+/// What takes the place of one byte. Numbers vary in length, so no other byte would make it huge.
+#[derive(Arbitrary, Clone, Copy, Debug)]
+enum Number {
+    Small(u8),
+    Any(u64),
+    Largest32,
+    Largest64,
 }
 
-impl Edit {
-    fn apply(&self, bytes: &mut Vec<u8>) {
-        let (at, new) = match *self {
-            Edit::Byte { at, to } => (at, vec![to]),
-            Edit::Number { at, to } => (at, codec::encode(&to)),
-            Edit::Largest { at } => (at, codec::encode(&u64::MAX)),
+impl Number {
+    fn put_in(self, bytes: &[u8], at: usize) -> Vec<u8> {
+        let number = match self {
+            Number::Small(number) => u64::from(number % 16),
+            Number::Any(number) => number,
+            Number::Largest32 => u32::MAX.into(),
+            Number::Largest64 => u64::MAX,
         };
-        let at = usize::from(at) % bytes.len();
-        bytes.splice(at..=at, new);
+        let at = at % bytes.len();
+        [&bytes[..at], &codec::encode(&number), &bytes[at + 1..]].concat()
     }
 }
 
@@ -131,13 +140,21 @@ impl Ring {
 
     fn run(&mut self, host: Host, step: Step) {
         match step {
-            Step::Replay { age, edits, to } => {
-                self.replay(age.into(), &edits, to.map(|to| (host, self.host(to))));
+            Step::Replay { age, edit, to } => {
+                let (from, first_to, bytes) = self.sent(age.into());
+                let (from, to) = to.map_or((from, first_to), |to| (host, self.host(to)));
+                let edited = edit.map(|(at, number)| number.put_in(&bytes, at.into()));
+                self.deliver(from, to, &edited.unwrap_or(bytes));
             }
-            Step::Echo { age, edits } => self.replay(usize::from(age % 16), &edits, None),
-            Step::Forge { bytes, to } => self.deliver(host, self.host(to), bytes),
+            Step::Sweep { age, number } => self.sweep(age.into(), number),
+            Step::Echo { age, number } => self.sweep(usize::from(age % 16), number),
+            Step::Forge { bytes, to } => {
+                for length in 1..=bytes.len() {
+                    self.deliver(host, self.host(to), &bytes[..length]);
+                }
+            }
             Step::Wait { hundredths } => {
-                self.world.run_for(Duration::from_millis(10) * hundredths.into())
+                self.world.run_for(Duration::from_millis(10) * hundredths.into());
             }
             Step::Put { key, expires } => {
                 let record = Record::new(&[key], b"value");
@@ -151,7 +168,7 @@ impl Ring {
                 self.request(host, key / 4, ops[usize::from(key % 4)].clone());
             }
             Step::Watch { key } => {
-                _ = self.world.with(host, |core, now| core.watch(now, Id::of(&[key])))
+                _ = self.world.with(host, |core, now| core.watch(now, Id::of(&[key])));
             }
             Step::Ask { query, to } => self.ask(host, self.host(to), query),
             Step::Split => self.world.network.split(&[host], &self.hosts),
@@ -184,13 +201,18 @@ impl Ring {
         self.world.with(host, |core, now| core.query(now, peer, query, TIMEOUT));
     }
 
-    fn replay(&mut self, age: usize, edits: &[Option<Edit>], way: Option<(Host, Host)>) {
+    fn sent(&self, age: usize) -> (Host, Host, Vec<u8>) {
         let sent = self.world.recording.as_ref().expect("it records");
         let (from, to, message) = &sent[sent.len() - 1 - age % sent.len()];
-        let (from, to) = way.unwrap_or((*from, *to));
-        let mut bytes = codec::encode(message);
-        edits.iter().flatten().for_each(|edit| edit.apply(&mut bytes));
-        self.deliver(from, to, &bytes);
+        (*from, *to, codec::encode(message))
+    }
+
+    /// From the end, where the contents are, so that the first copy to be taken is a changed one.
+    fn sweep(&mut self, age: usize, number: Number) {
+        let (from, to, bytes) = self.sent(age);
+        for at in (0..bytes.len()).rev().take(MAX_SWEEP) {
+            self.deliver(from, to, &number.put_in(&bytes, at));
+        }
     }
 
     fn deliver(&mut self, from: Host, to: Host, bytes: &[u8]) {

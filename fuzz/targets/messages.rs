@@ -2,4 +2,6 @@
 
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| _ = chordial_fuzz::messages(input));
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    chordial_fuzz::messages(input);
+});

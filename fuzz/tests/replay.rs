@@ -32,6 +32,6 @@ fn damaged_and_replayed_messages_in_any_order_panic_no_peer() {
     let script = |seed| -> Vec<u8> {
         chordial_sim::Rng::seed_from_u64(seed).random_iter().take(1000).collect()
     };
-    let delivered: usize = (0..2000).map(|seed| chordial_fuzz::messages(&script(seed))).sum();
-    assert!(delivered > 1000, "{delivered}");
+    let delivered: usize = (0..1000).map(|seed| chordial_fuzz::messages(&script(seed))).sum();
+    assert!(delivered > 20_000, "{delivered}");
 }

@@ -241,8 +241,8 @@ impl Peer {
     pub fn remove_files(&self) {
         // Any of them may be missing; what cannot be removed shows when the folder is.
         let _ = fs::remove_dir_all(&self.stem);
-        ["card", "log", "spec"]
-            .into_iter()
-            .for_each(|extension| _ = fs::remove_file(self.file(extension)));
+        for extension in ["card", "log", "spec"] {
+            let _ = fs::remove_file(self.file(extension));
+        }
     }
 }

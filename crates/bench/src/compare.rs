@@ -49,7 +49,8 @@ pub struct Options {
 type Results = BTreeMap<&'static str, Vec<Round>>;
 
 pub async fn run(options: Options) -> Result<()> {
-    let (peers, time) = (usize::from(options.peers), Duration::from_secs(options.seconds));
+    let peers = usize::from(options.peers);
+    let time = Duration::from_secs(options.seconds);
     let wanted = |name: &&str| {
         options.only.is_empty() || options.only.iter().any(|word| name.contains(word))
     };
@@ -69,14 +70,13 @@ pub async fn run(options: Options) -> Result<()> {
             let Round { get, put, single_get, single_put } = measured;
             let failed = get.failed + put.failed + single_get.failed + single_put.failed;
             ensure!(name != OURS || failed == 0, "{failed} of Chordial's requests failed");
-            match options.json {
-                true => {
-                    println!("{}", json!({ "contender": name, "peers": peers, "round": measured }))
-                }
-                false => println!(
+            if options.json {
+                println!("{}", json!({ "contender": name, "peers": peers, "round": measured }));
+            } else {
+                println!(
                     "{name:15} {:>8.0} gets/s {:>8.0} puts/s   alone: get {:>6.0} µs, put {:>6.0} µs   {failed} failed",
                     get.per_second, put.per_second, single_get.median_us, single_put.median_us
-                ),
+                );
             }
             results.entry(name).or_default().push(measured);
             // Lets the last contender's connections close before the next is timed.
@@ -87,12 +87,15 @@ pub async fn run(options: Options) -> Result<()> {
     if options.json {
         println!("{}", json!(ratios));
     } else {
-        ratios.iter().for_each(|(name, ratio)| println!("{name:28} {ratio:.2}"));
+        for (name, ratio) in &ratios {
+            println!("{name:28} {ratio:.2}");
+        }
     }
     options.plot.iter().try_for_each(|path| draw(path, peers, &results))
 }
 
-/// How many times better Chordial does than the best of each kind of rival, as a median over rounds.
+/// How many times better Chordial does than the best of each kind of rival, as a median over
+/// rounds.
 fn ratios(results: &Results) -> BTreeMap<&'static str, f64> {
     type Score = fn(&Round) -> f64;
     let (get, put): (Score, Score) = (|round| round.get.per_second, |round| round.put.per_second);
@@ -141,10 +144,8 @@ fn draw(path: &Path, peers: usize, results: &Results) -> Result<()> {
     area.fill(&WHITE)?;
     area.draw_text(&format!("Requests a second at {peers} peers"), &font, (10, 12))?;
     for (top, (name, op, rate)) in (42..).step_by(30).zip(bars) {
-        let (end, colour) = (
-            170 + (470.0 * rate / most) as i32,
-            if name == OURS { RGBColor(194, 65, 12) } else { RGBColor(148, 163, 184) },
-        );
+        let end = 170 + (470.0 * rate / most) as i32;
+        let colour = if name == OURS { RGBColor(194, 65, 12) } else { RGBColor(148, 163, 184) };
         area.draw_text(
             &if name == ECHO { name.into() } else { format!("{op}: {name}") },
             &font,

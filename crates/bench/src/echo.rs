@@ -30,7 +30,8 @@ pub struct Echo {
 
 impl Echo {
     pub async fn start(peers: usize) -> Result<Echo> {
-        let (mut swarms, mut tasks) = (Vec::new(), JoinSet::new());
+        let mut swarms = Vec::new();
+        let mut tasks = JoinSet::new();
         for _ in 0..peers {
             swarms.push(swarm::listening(|_| libp2p_stream::Behaviour::new()).await?);
         }
@@ -65,7 +66,8 @@ impl Echo {
 async fn ask(stream: Stream, mut requests: mpsc::Receiver<Request>) -> io::Result<()> {
     let ((reader, mut writer), (sent, mut awaited)) = (stream.split(), mpsc::unbounded_channel());
     let write = async {
-        let (mut batch, mut bytes) = (Vec::new(), Vec::new());
+        let mut batch = Vec::new();
+        let mut bytes = Vec::new();
         while requests.recv_many(&mut batch, DEPTH).await > 0 {
             bytes.clear();
             for (value, reply) in batch.drain(..) {
@@ -78,7 +80,8 @@ async fn ask(stream: Stream, mut requests: mpsc::Receiver<Request>) -> io::Resul
         Ok(())
     };
     let read = async {
-        let (mut reader, mut value) = (BufReader::new(reader), [0; VALUE_BYTES]);
+        let mut reader = BufReader::new(reader);
+        let mut value = [0; VALUE_BYTES];
         loop {
             reader.read_exact(&mut value).await?;
             let Some(reply) = awaited.recv().await else { return io::Result::Ok(()) };

@@ -24,8 +24,8 @@ pub async fn batch() -> Result<()> {
     const BATCH: u64 = 1000;
     let echo = measure(&Arc::new(Echo::start(2).await?), Op::Get, 1024, TIME).await;
     let ring = TestRing::start(3).await?;
-    let (client, start) =
-        (Chordial::over(vec![ring.client().await?]).await?.nodes.remove(0), Instant::now());
+    let client = Chordial::over(vec![ring.client().await?]).await?.nodes.remove(0);
+    let start = Instant::now();
     let read = |client: Node| async move {
         let mut keys = 0;
         while start.elapsed() < TIME {
@@ -43,7 +43,10 @@ pub async fn batch() -> Result<()> {
         try_join_all([0, 1].map(|_| tokio::spawn(read(client.clone())))).await?.into_iter().sum();
     println!(
         "{}",
-        json!({ "keys_per_second": keys? as f64 / start.elapsed().as_secs_f64(), "echo_per_second": echo.per_second })
+        json!({
+            "keys_per_second": keys? as f64 / start.elapsed().as_secs_f64(),
+            "echo_per_second": echo.per_second,
+        })
     );
     Ok(())
 }
@@ -59,18 +62,23 @@ pub async fn disk() -> Result<()> {
     }
     nodes[0].settled(PATIENCE).await?;
     let ring = Arc::new(Chordial::over(nodes).await?);
-    let (one, many) =
-        (measure(&ring, Op::Put, 1, TIME).await, measure(&ring, Op::Put, IN_FLIGHT, TIME).await);
+    let one = measure(&ring, Op::Put, 1, TIME).await;
+    let many = measure(&ring, Op::Put, IN_FLIGHT, TIME).await;
     println!(
         "{}",
-        json!({ "one_writer": one, "many_writers": many, "ratio": many.per_second / one.per_second })
+        json!({
+            "one_writer": one,
+            "many_writers": many,
+            "ratio": many.per_second / one.per_second,
+        })
     );
     futures::future::join_all(ring.nodes.iter().map(Node::abort)).await;
     Ok(())
 }
 
 pub async fn watch() -> Result<()> {
-    let (ring, mut times) = (TestRing::start(8).await?, Vec::new());
+    let ring = TestRing::start(8).await?;
+    let mut times = Vec::new();
     for number in 0..50 {
         let mut watch = ring.node(1).watch(key(number)).await?;
         watch.next().await;
@@ -123,7 +131,10 @@ pub async fn memory() -> Result<()> {
         (resident().await? - warm) / (3 * MORE_KEYS) as f64 - (key(0).len() + VALUE_BYTES) as f64;
     println!(
         "{}",
-        json!({ "mib_per_peer": (warm - before) / PEERS as f64 / MIB, "bytes_per_copy_beyond_key_and_value": per_copy })
+        json!({
+            "mib_per_peer": (warm - before) / PEERS as f64 / MIB,
+            "bytes_per_copy_beyond_key_and_value": per_copy,
+        })
     );
     Ok(())
 }
@@ -134,15 +145,20 @@ pub async fn restart(keys: u64) -> Result<()> {
     for (from, to) in [(0, keys / 10), (keys / 10, keys)] {
         let start = Instant::now();
         fill(&node, from..to).await?;
-        let (puts, memory) =
-            ((to - from) as f64 / start.elapsed().as_secs_f64(), resident().await? / MIB);
+        let puts = (to - from) as f64 / start.elapsed().as_secs_f64();
+        let memory = resident().await? / MIB;
         node.abort().await;
         let start = Instant::now();
         node = Node::builder().data(folder.path()).start().await?;
         ensure!(node.get(key(to - 1)).await?.is_some() && node.metrics().keys == to);
         println!(
             "{}",
-            json!({ "keys": to, "puts_per_second": puts, "resident_mib": memory, "seconds_to_first_get": start.elapsed().as_secs_f64() })
+            json!({
+                "keys": to,
+                "puts_per_second": puts,
+                "resident_mib": memory,
+                "seconds_to_first_get": start.elapsed().as_secs_f64(),
+            })
         );
     }
     node.abort().await;

@@ -62,16 +62,16 @@ impl Kad {
             .map(|(swarm, address)| (*swarm.local_peer_id(), address.clone()))
             .collect();
         for (swarm, _) in &mut swarms {
-            all.iter().for_each(|(id, address)| {
-                _ = swarm.behaviour_mut().add_address(id, address.clone())
-            });
+            for (id, address) in &all {
+                swarm.behaviour_mut().add_address(id, address.clone());
+            }
         }
 
         // Each record goes straight to its closest nodes, where a perfect put would leave it.
         let places: Vec<_> = all.iter().map(|&(id, _)| KBucketKey::from(id)).collect();
         for record in (0..KEYS).map(record) {
-            let (target, mut closest) =
-                (KBucketKey::new(record.key.clone()), Vec::from_iter(0..peers));
+            let target = KBucketKey::new(record.key.clone());
+            let mut closest = Vec::from_iter(0..peers);
             closest.sort_by_key(|&node| target.distance(&places[node]));
             closest.iter().take(copies).try_for_each(|&node| {
                 swarms[node].0.behaviour_mut().store_mut().put(record.clone())
@@ -117,7 +117,7 @@ async fn serve(
                 let Some((number, reply)) = open.remove(&id) else { continue };
                 let _ = reply.send(match result {
                     QueryResult::GetRecord(Ok(GetRecordOk::FoundRecord(found))) => {
-                        swarm.behaviour_mut().query_mut(&id).into_iter().for_each(|mut query| query.finish());
+                        if let Some(mut query) = swarm.behaviour_mut().query_mut(&id) { query.finish(); }
                         found.record.value == value(number)
                     }
                     other => matches!(other, QueryResult::PutRecord(Ok(_))),

@@ -54,11 +54,12 @@ pub async fn measure<C: Contender>(
 ) -> Sample {
     let start = Instant::now();
     let work = |contender: Arc<C>| async move {
-        let (mut times, mut failed) = (Histogram::<u64>::new(2).expect("a valid precision"), 0);
+        let mut times = Histogram::<u64>::new(2).expect("a valid precision");
+        let mut failed = 0;
         let mut asked = Instant::now();
         while asked - start < time {
-            let (node, number) =
-                (rand::random_range(0..contender.nodes()), rand::random_range(0..KEYS));
+            let node = rand::random_range(0..contender.nodes());
+            let number = rand::random_range(0..KEYS);
             let right = match op {
                 Op::Get => contender.get(node, number).await,
                 Op::Put => contender.put(node, number).await,

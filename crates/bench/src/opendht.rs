@@ -22,7 +22,8 @@ impl OpenDht {
             return Ok(None);
         };
         let folder = TempDir::new()?;
-        let (source, program) = (folder.path().join("opendht.cpp"), folder.path().join("opendht"));
+        let source = folder.path().join("opendht.cpp");
+        let program = folder.path().join("opendht");
         std::fs::write(&source, include_str!("opendht.cpp"))?;
         let mut compiler = Command::new("c++");
         compiler.args(["-O2", "-std=c++17", "-pthread", "-o"]).args([&program, &source]);

@@ -50,9 +50,11 @@ fn time_after<T>(
     mut prepare: impl FnMut() -> Result<T>,
     mut timed: impl FnMut(T) -> Result<()>,
 ) -> Result<Option<f64>> {
-    let (start, mut times) = (Instant::now(), Vec::new());
+    let start = Instant::now();
+    let mut times = Vec::new();
     while times.len() < 3 || start.elapsed() < TIME_EACH {
-        let (prepared, begun) = (prepare()?, Instant::now());
+        let prepared = prepare()?;
+        let begun = Instant::now();
         timed(prepared)?;
         times.push(1000.0 * begun.elapsed().as_secs_f64());
     }
@@ -123,8 +125,8 @@ impl Bench {
     /// Only an application answers calls, so they get a ring of their own.
     fn time_calls(&self) -> Result<Option<f64>> {
         let owner = self.wait(Node::builder().start())?;
-        let (client, mut calls) =
-            (self.wait(Node::builder().client(owner.ticket()).start())?, owner.calls());
+        let client = self.wait(Node::builder().client(owner.ticket()).start())?;
+        let mut calls = owner.calls();
         self.runtime.spawn(async move {
             while let Some(call) = calls.next().await {
                 call.answer("done").expect("a short answer");
@@ -264,9 +266,9 @@ pub async fn run(program: PathBuf) -> Result<()> {
             let times = by_size.iter().map(|times| {
                 times[row][column].map(|ms| format!("{ms:.*}", if ms < 10.0 { 2 } else { 0 }))
             });
-            times
-                .collect::<Option<Vec<_>>>()
-                .inspect(|times| println!("| {operation} | {interface} | {} |", times.join(" | ")));
+            if let Some(times) = times.collect::<Option<Vec<_>>>() {
+                println!("| {operation} | {interface} | {} |", times.join(" | "));
+            }
         }
     }
     Ok(())

@@ -116,6 +116,8 @@ impl TestRing {
 
 impl Drop for TestRing {
     fn drop(&mut self) {
-        self.nodes().for_each(|node| node.shared().with(|engine, _| engine.end(Ok(()))));
+        for node in self.nodes() {
+            node.shared().with(|engine, _| engine.end(Ok(())));
+        }
     }
 }

@@ -146,7 +146,8 @@ mod tests {
     #[test]
     fn a_ticket_survives_being_pasted() {
         let (ticket, text) = (ticket(), |ticket: &Ticket| ticket.to_string());
-        let (head, tail) = (&text(&ticket)[..40], &text(&ticket)[40..]);
+        let head = &text(&ticket)[..40];
+        let tail = &text(&ticket)[40..];
         assert_eq!(format!("\u{feff}\r\n  \"{head}\r\n{tail}\" \r\n\r\n").parse(), Ok(ticket));
     }
 

@@ -33,7 +33,8 @@ pub enum Command {
     },
     /// Make a peer hand over its ranges and exit
     Leave { peer: String },
-    /// Declare peers gone for good, and restart the ranges that they block from the best copies left
+    /// Declare peers gone for good, and restart the ranges that they block from the best copies
+    /// left
     Forget {
         #[arg(required_unless_present = "missing")]
         peers: Vec<String>,
@@ -123,8 +124,16 @@ impl Command {
                 let before = node.ring().await?.peak_to_mean();
                 let moved = output::with_transfers(node, node.rebalance()).await?;
                 let after = node.ring().await?.peak_to_mean();
-                out.print(&json!({ "positions_moved": moved, "peak_to_mean_before": before, "peak_to_mean": after }), || {
-                    format!("moved {moved} positions; the fullest peer goes from {before:.2} to {after:.2} times its share")
+                let report = json!({
+                    "positions_moved": moved,
+                    "peak_to_mean_before": before,
+                    "peak_to_mean": after,
+                });
+                out.print(&report, || {
+                    format!(
+                        "moved {moved} positions; the fullest peer goes from {before:.2} \
+                         to {after:.2} times its share"
+                    )
                 })
             }
             Command::Weight { peer, weight } => {
@@ -187,7 +196,9 @@ fn print_ring(ring: &Ring, out: Out) -> Result<()> {
             size(peer.transfers.iter().map(|transfer| transfer.total - transfer.sent).sum()),
         ]
     })?;
-    output::transfers(ring).into_iter().chain(ring.problems()).for_each(|line| output::note(&line));
+    for line in output::transfers(ring).into_iter().chain(ring.problems()) {
+        output::note(&line);
+    }
     Ok(())
 }
 
@@ -233,15 +244,26 @@ async fn check(node: &Node, out: Out) -> Result<()> {
     let (ring, diverging) = node.audit().await?;
     let mut problems = ring.problems();
     problems.extend(diverging.iter().map(|range| format!("the replicas of {range} differ")));
-    let (peers, ranges) = (ring.peers(), ring.range_count());
+    let peers = ring.peers();
+    let ranges = ring.range_count();
     let copies: u64 = peers.iter().map(|peer| peer.keys).sum();
-    let report = json!({ "ok": problems.is_empty(), "peers": peers.len(), "ranges": ranges, "copies": copies, "missing": ring.missing(), "problems": problems });
-    out.print(&report, || match problems.is_empty() {
-        true => format!(
-            "all is well: {} peers, {ranges} ranges, {copies} copies, and all replicas agree",
-            peers.len()
-        ),
-        false => problems.join("\n"),
+    let report = json!({
+        "ok": problems.is_empty(),
+        "peers": peers.len(),
+        "ranges": ranges,
+        "copies": copies,
+        "missing": ring.missing(),
+        "problems": problems,
+    });
+    out.print(&report, || {
+        if problems.is_empty() {
+            format!(
+                "all is well: {} peers, {ranges} ranges, {copies} copies, and all replicas agree",
+                peers.len()
+            )
+        } else {
+            problems.join("\n")
+        }
     })?;
     no_unless(
         problems.is_empty(),
@@ -253,25 +275,22 @@ async fn check(node: &Node, out: Out) -> Result<()> {
 }
 
 async fn forget(node: &Node, plan: &ForgetPlan, dry_run: bool, yes: bool, out: Out) -> Result<()> {
-    let (intact, stale, lost) = (plan.intact(), plan.stale(), plan.lost());
+    let intact = plan.intact();
+    let stale = plan.stale();
+    let lost = plan.lost();
     let names = |ranges: &[Range]| {
         ranges
             .iter()
             .map(|range| [range.first().to_string(), range.last().to_string()])
             .collect::<Vec<_>>()
     };
-    let report = json!({ "forgotten": plan.forgotten, "intact": intact.len(), "stale": names(&stale), "lost": names(&lost) });
-    out.print(&report, || {
-        let forgotten = if plan.forgotten.is_empty() { "no peer".into() } else { list(&plan.forgotten) };
-        let mut text = format!("forgetting {forgotten}\n{} blocked ranges restart from an up-to-date copy, and lose nothing", intact.len());
-        for (ranges, fate) in [(&stale, "restart from an older copy; their latest writes and deletes may be undone"), (&lost, "have no copy left, and restart empty")] {
-            let share = 100.0 * ranges.iter().map(|range| range.turns()).sum::<f64>();
-            if !ranges.is_empty() {
-                text += &format!("\n{} ranges, with {share:.2}% of the keys, {fate}: {}", ranges.len(), list(ranges));
-            }
-        }
-        text
-    })?;
+    let report = json!({
+        "forgotten": plan.forgotten,
+        "intact": intact.len(),
+        "stale": names(&stale),
+        "lost": names(&lost),
+    });
+    out.print(&report, || describe_plan(plan))?;
     if dry_run {
         return Ok(());
     }
@@ -282,4 +301,27 @@ async fn forget(node: &Node, plan: &ForgetPlan, dry_run: bool, yes: bool, out: O
         }
     }
     Ok(node.forget(plan).await?)
+}
+
+fn describe_plan(plan: &ForgetPlan) -> String {
+    let forgotten =
+        if plan.forgotten.is_empty() { "no peer".into() } else { list(&plan.forgotten) };
+    let intact = plan.intact().len();
+    let mut lines = vec![
+        format!("forgetting {forgotten}"),
+        format!("{intact} blocked ranges restart from an up-to-date copy, and lose nothing"),
+    ];
+    let losses = [
+        (plan.stale(), "restart from an older copy; their latest writes and deletes may be undone"),
+        (plan.lost(), "have no copy left, and restart empty"),
+    ];
+    for (ranges, fate) in losses.iter().filter(|(ranges, _)| !ranges.is_empty()) {
+        let count = ranges.len();
+        let share = 100.0 * ranges.iter().map(|range| range.turns()).sum::<f64>();
+        lines.push(format!(
+            "{count} ranges, with {share:.2}% of the keys, {fate}: {}",
+            list(ranges)
+        ));
+    }
+    lines.join("\n")
 }

@@ -121,7 +121,8 @@ pub struct RingSettings {
     #[arg(long, value_name = "DURATION")]
     #[serde(deserialize_with = "node::parsed")]
     forget_after: Option<humantime::Duration>,
-    /// How long to wait for a missing replica before making a new copy [default: 60s; 2s in a testnet]
+    /// How long to wait for a missing replica before making a new copy [default: 60s; 2s in a
+    /// testnet]
     #[arg(long, value_name = "DURATION")]
     #[serde(deserialize_with = "node::parsed")]
     repair_delay: Option<humantime::Duration>,

@@ -44,7 +44,8 @@ async fn tour(out: Out) -> Result<()> {
         )
     })?;
 
-    let (node, start) = (testnet.client().await?, Instant::now());
+    let node = testnet.client().await?;
+    let start = Instant::now();
     node.put_many((0..KEYS).map(|number| (key(number), value(number))))
         .await
         .into_iter()

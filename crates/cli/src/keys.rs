@@ -8,7 +8,7 @@ use std::{
 };
 
 use anyhow::Result;
-use chordial::{Change, Condition, Entry, MAX_VALUE, Text, Version, Write};
+use chordial::{Change, Condition, Entry, MAX_VALUE, Node, Text, Version, Write};
 use clap::Subcommand;
 use futures::TryStreamExt;
 
@@ -80,31 +80,15 @@ impl Command {
                 let entry = if stale { node.get_stale(key).await? } else { node.get(key).await? };
                 print_value(&entry.ok_or_else(|| No(format!("not found: {}", Text(key))))?, out)
             }
-            Command::Watch { key } => {
-                let mut watch = node.watch(key.as_bytes()).await?;
-                let (mut checks, mut linked) =
-                    (tokio::time::interval(Duration::from_secs(2)), true);
-                loop {
-                    tokio::select! {
-                        change = watch.next() => {
-                            let change = change.ok_or(chordial::Error::Stopped)?;
-                            out.print(&change, || describe(&change))?;
-                        }
-                        _ = checks.tick() => if std::mem::replace(&mut linked, node.metrics().links > 0) != linked {
-                            output::note(if linked { "in touch with the ring again" } else { "lost touch with the ring; still trying" });
-                        },
-                    }
-                }
-            }
+            Command::Watch { key } => watch(&node, key.as_bytes(), out).await,
             Command::Keys { prefix } => {
-                let (mut keys, mut stdout) = (
-                    node.keys(prefix.unwrap_or_default().as_bytes().to_vec()),
-                    BufWriter::new(io::stdout()),
-                );
+                let mut keys = node.keys(prefix.unwrap_or_default().as_bytes().to_vec());
+                let mut stdout = BufWriter::new(io::stdout());
                 while let Some(key) = keys.try_next().await? {
-                    match out.json {
-                        true => writeln!(stdout, "{}", chordial::json::key(&key))?,
-                        false => writeln!(stdout, "{}", Text(&key))?,
+                    if out.json {
+                        writeln!(stdout, "{}", chordial::json::key(&key))?;
+                    } else {
+                        writeln!(stdout, "{}", Text(&key))?;
                     }
                 }
                 Ok(stdout.flush()?)
@@ -114,6 +98,29 @@ impl Command {
                 out.print(&found, || {
                     format!("owner {}, replicas {}", found.owner, output::list(&found.replicas))
                 })
+            }
+        }
+    }
+}
+
+async fn watch(node: &Node, key: &[u8], out: Out) -> Result<()> {
+    let mut changes = node.watch(key).await?;
+    let mut checks = tokio::time::interval(Duration::from_secs(2));
+    let mut was_linked = true;
+    loop {
+        tokio::select! {
+            change = changes.next() => {
+                let change = change.ok_or(chordial::Error::Stopped)?;
+                out.print(&change, || describe(&change))?;
+            }
+            _ = checks.tick() => {
+                let linked = node.metrics().links > 0;
+                match (was_linked, linked) {
+                    (true, false) => output::note("lost touch with the ring; still trying"),
+                    (false, true) => output::note("in touch with the ring again"),
+                    _ => {}
+                }
+                was_linked = linked;
             }
         }
     }

@@ -44,7 +44,8 @@ pub struct LoadArgs {
     /// The most requests in flight
     #[arg(long, default_value_t = 64, value_parser = clap::value_parser!(u32).range(1..=100_000))]
     concurrency: u32,
-    /// Start this many requests a second, and time each from when it was due [default: as many as can be]
+    /// Start this many requests a second, and time each from when it was due [default: as many as
+    /// can be]
     #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
     rate: Option<u32>,
 }
@@ -157,23 +158,22 @@ impl Load {
             if (due.max(Instant::now()) - self.start) >= self.args.duration {
                 return times;
             }
-            // A request that is late has queued, and that counts. The timer's own lateness does not.
+            // A request that is late has queued, and that counts. The timer's own lateness does
+            // not.
             let mut since = due;
             if due > Instant::now() {
                 tokio::time::sleep_until(due).await;
                 since = Instant::now();
             }
-            let (number, reads) = (
-                rand::rng().sample(self.popularity) as u64 - 1,
-                rand::random_bool(self.args.reads),
-            );
-            let right = match reads {
-                true => self
-                    .node
+            let number = rand::rng().sample(self.popularity) as u64 - 1;
+            let reads = rand::random_bool(self.args.reads);
+            let right = if reads {
+                self.node
                     .get(self.key(number))
                     .await
-                    .is_ok_and(|entry| entry.is_some_and(|e| e.value == self.value)),
-                false => self.put(number).await.is_ok(),
+                    .is_ok_and(|entry| entry.is_some_and(|e| e.value == self.value))
+            } else {
+                self.put(number).await.is_ok()
             };
             let Times(histogram, failed) = &mut times[usize::from(!reads)];
             if right { *histogram += since.elapsed().as_micros() as u64 } else { *failed += 1 }

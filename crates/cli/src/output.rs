@@ -105,7 +105,9 @@ pub async fn with_transfers<T>(node: &Node, work: impl Future<Output = T>) -> T 
     let show = async {
         loop {
             tokio::time::sleep(Duration::from_secs(1)).await;
-            node.ring().await.ok().and_then(|ring| transfers(&ring)).inspect(|text| note(text));
+            if let Some(text) = node.ring().await.ok().and_then(|ring| transfers(&ring)) {
+                note(&text);
+            }
         }
     };
     tokio::select! {

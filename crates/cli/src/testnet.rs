@@ -219,9 +219,10 @@ fn logs(testnet: &Testnet, peers: &[String], request: &str, out: Out) -> Result<
     // Each line starts with its time, in a form that sorts.
     let mut stdout = BufWriter::new(io::stdout());
     for (line, peer) in logs.into_iter().kmerge() {
-        match out.json {
-            true => writeln!(stdout, "{}", json!({ "name": peer, "line": line }))?,
-            false => writeln!(stdout, "{peer:4} {line}")?,
+        if out.json {
+            writeln!(stdout, "{}", json!({ "name": peer, "line": line }))?;
+        } else {
+            writeln!(stdout, "{peer:4} {line}")?;
         }
     }
     Ok(stdout.flush()?)
@@ -229,7 +230,9 @@ fn logs(testnet: &Testnet, peers: &[String], request: &str, out: Out) -> Result<
 
 async fn ui(testnet: Testnet, port: u16, out: Out) -> Result<()> {
     let listener = tokio::net::TcpListener::bind(("127.0.0.1", port)).await?;
-    let (node, token, testnet) = (testnet.client().await?, testnet.token()?, Arc::new(testnet));
+    let node = testnet.client().await?;
+    let token = testnet.token()?;
+    let testnet = Arc::new(testnet);
     // Browsers keep the fragment to themselves, so the token is in no request line or log.
     let url = format!("http://{}/#{token}", listener.local_addr()?);
     out.print(&json!({ "url": url }), || &url)?;

@@ -29,7 +29,8 @@ pub struct TraceArgs {
     #[arg(long, value_name = "FILE")]
     svg: Option<PathBuf>,
     /// Trace this many random keys from random peers, and show a histogram of their hops
-    #[arg(long, value_name = "N", conflicts_with_all = ["key", "svg"], value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, value_name = "N", conflicts_with_all = ["key", "svg"])]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
     sample: Option<u32>,
 }
 
@@ -61,8 +62,8 @@ async fn sample(node: &Node, count: u32, warm: bool, from_anywhere: bool, out: O
             .map_or(node.clone(), |peer| node.via(peer.member.clone()));
         trace(&start, &rand::random::<[u8; 16]>(), warm).await
     };
-    let (mut traces, mut by_hops) =
-        (stream::iter(0..count).map(one).buffer_unordered(AT_ONCE), Vec::new());
+    let mut traces = stream::iter(0..count).map(one).buffer_unordered(AT_ONCE);
+    let mut by_hops = Vec::new();
     while let Some(trace) = traces.try_next().await? {
         by_hops.resize(by_hops.len().max(trace.hops.len() + 1), 0);
         by_hops[trace.hops.len()] += 1;

@@ -152,7 +152,7 @@ impl Errands {
     pub fn deliver(&mut self, io: &mut Io, request: RequestId, result: Result<Outcome, Failure>) {
         match self.0.remove(&request) {
             Some((asker, query)) => {
-                io.send(asker, Message::Answer(query, Answer::Ran(result.into())))
+                io.send(asker, Message::Answer(query, Answer::Ran(result.into())));
             }
             None => io.emit(Output::Done(request, result)),
         }

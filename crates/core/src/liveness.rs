@@ -126,8 +126,8 @@ impl Liveness {
             || self.was_alive_at(io, peer, time)
     }
 
-    /// Whether `peer` has answered a ping sent at `time` or later. If not, it is sent one. Any other
-    /// message may have been on its way since before its sender died.
+    /// Whether `peer` has answered a ping sent at `time` or later. If not, it is sent one. Any
+    /// other message may have been on its way since before its sender died.
     pub fn was_alive_at(&mut self, io: &mut Io, peer: Peer, time: Time) -> bool {
         let Health { answered, pinged, .. } = *self.peers.entry(peer).or_default();
         let alive = peer == io.me || answered >= time;
@@ -153,6 +153,11 @@ impl Liveness {
     /// Whether everyone who answers at all has confirmed our latest standing.
     pub fn all_informed(&self) -> bool {
         self.uninformed.iter().all(|&peer| self.is_down(peer))
+    }
+
+    /// Whether we track any peer or client but `me`. On our way out, that is all who spoke.
+    pub fn tracks_others(&self, me: Peer) -> bool {
+        self.peers.len() > usize::from(self.peers.contains_key(&me))
     }
 
     /// The next peer whose state has changed.
@@ -272,7 +277,9 @@ impl Liveness {
             return;
         }
         if stalled {
-            self.probing.values_mut().for_each(|since| *since = io.now);
+            for since in self.probing.values_mut() {
+                *since = io.now;
+            }
         }
         let waited_on: Vec<_> = self.probing.iter().map(|(&peer, &since)| (peer, since)).collect();
         for (peer, since) in waited_on {

@@ -45,6 +45,8 @@ pub(crate) struct Ties {
     pub holds_a_range: bool,
     pub is_needed: bool,
     pub has_neighbours: bool,
+    /// Some peer or client may have a request on its way to it.
+    pub has_callers: bool,
     pub all_is_answered: bool,
 }
 
@@ -106,7 +108,8 @@ impl Membership {
             ),
             Phase::SayingGoodbye { until, quiet_since, .. } => {
                 *quiet_since = ties.all_is_answered.then(|| quiet_since.unwrap_or(now));
-                if now < *until && quiet_since.is_none_or(|since| now - since < LINGER) {
+                let linger = if ties.has_callers { LINGER } else { Duration::ZERO };
+                if now < *until && quiet_since.is_none_or(|since| now - since < linger) {
                     return self.wait(now);
                 }
                 (Phase::Departed, Step::Exit)

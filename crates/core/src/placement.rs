@@ -48,7 +48,8 @@ pub fn voters(replicas: &[Peer], peers: &[Peer], count: usize) -> Vec<Peer> {
 
 /// The replicas of a sector, from the peers of all positions clockwise from it.
 pub fn replicas_along(clockwise: impl Iterator<Item = Peer>, count: usize) -> Vec<Peer> {
-    let (mut peers, mut zones) = (Vec::with_capacity(count), 0);
+    let mut peers = Vec::with_capacity(count);
+    let mut zones = 0;
     for peer in clockwise.take(16 * ZONED_LOOKAHEAD) {
         if !peers.contains(&peer) {
             zones += usize::from(in_zone(&peers, peer.zone()) == 0);

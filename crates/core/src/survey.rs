@@ -132,9 +132,9 @@ impl Survey {
     pub fn stored_shares(&self) -> BTreeMap<Peer, f64> {
         let mut shares = BTreeMap::new();
         for view in &self.views {
-            view.replicas
-                .iter()
-                .for_each(|&peer| *shares.entry(peer).or_default() += view.range.turns());
+            for &peer in &view.replicas {
+                *shares.entry(peer).or_default() += view.range.turns();
+            }
         }
         shares
     }

@@ -86,7 +86,9 @@ pub(crate) async fn put(
 }
 
 async fn read_value(body: Body) -> Result<Vec<u8>, Problem> {
-    let (mut chunks, mut value, mut size) = (body.into_data_stream(), Vec::new(), 0);
+    let mut chunks = body.into_data_stream();
+    let mut value = Vec::new();
+    let mut size = 0;
     // A client that is still sending would see a reset in place of the refusal, so a body that is
     // somewhat too large is read to its end.
     while size <= 4 * MAX_VALUE

@@ -45,8 +45,8 @@ type Shared = State<Arc<Gateway>>;
 impl Gateway {
     /// A gateway to `node` for whoever has `token`.
     pub fn new(node: Node, token: &str) -> Gateway {
-        let (uploads, watches) =
-            (Semaphore::new(MAX_UPLOADS), Arc::new(Semaphore::new(MAX_WATCHES)));
+        let uploads = Semaphore::new(MAX_UPLOADS);
+        let watches = Arc::new(Semaphore::new(MAX_WATCHES));
         Gateway {
             node,
             token: blake3::hash(token.as_bytes()),

@@ -100,11 +100,11 @@ impl Collector for OfNode {
         }
         let by_hops = || (0..).map(f64::from).zip(node.lookups_by_hops.iter().copied());
         let mut buckets: Vec<(f64, u64)> = by_hops().collect();
-        buckets.last_mut().into_iter().for_each(|last| last.0 = f64::INFINITY);
-        let (sum, count) = (
-            by_hops().map(|(hops, count)| hops * count as f64).sum(),
-            node.lookups_by_hops.iter().sum(),
-        );
+        if let Some(last) = buckets.last_mut() {
+            last.0 = f64::INFINITY;
+        }
+        let sum = by_hops().map(|(hops, count)| hops * count as f64).sum();
+        let count = node.lookups_by_hops.iter().sum();
         let help = "Hops of the lookups that ended here.";
         encoder
             .encode_descriptor("lookup_hops", help, None, MetricType::Histogram)?

@@ -145,9 +145,11 @@ impl Scheme {
         let placed = self.assign(keys, &all, copies);
         let peak = |weight: &dyn Fn(usize) -> f64| {
             let mut loads = vec![0.0; peers];
-            placed.iter().enumerate().for_each(|(key, holders)| {
-                holders.iter().for_each(|&peer| loads[peer] += weight(key))
-            });
+            for (key, holders) in placed.iter().enumerate() {
+                for &peer in holders {
+                    loads[peer] += weight(key);
+                }
+            }
             loads.iter().copied().fold(0.0, f64::max) * peers as f64 / loads.iter().sum::<f64>()
         };
 
@@ -167,8 +169,8 @@ impl Scheme {
         for joiner in peers..peers + CHANGES {
             let moved = arrivals(&(0..joiner).collect(), &(0..=joiner).collect());
             joins += moved.len() as f64 / ideal(joiner + 1);
-            (strays, moves) =
-                (strays + moved.iter().filter(|&&to| to != joiner).count(), moves + moved.len());
+            strays += moved.iter().filter(|&&to| to != joiner).count();
+            moves += moved.len();
             let leaver = rng.random_range(0..peers);
             leaves += arrivals(&all, &all.iter().copied().filter(|&peer| peer != leaver).collect())
                 .len() as f64
@@ -278,8 +280,9 @@ fn put_through_churn(
     }
     let after_a_quarter_left = peak(overlay);
 
-    let (mut survey, mut unhelpful, mut positions_moved) =
-        (overlay.world.survey(Detail::Totals), BTreeSet::new(), 0);
+    let mut survey = overlay.world.survey(Detail::Totals);
+    let mut unhelpful = BTreeSet::new();
+    let mut positions_moved = 0;
     while let Some(peer) = survey.next_to_move(&unhelpful) {
         overlay.world.query(peer.into(), Query::Reposition(None, 1));
         overlay.run_for(Duration::from_millis(20));

@@ -31,7 +31,8 @@ pub enum Effect {
 pub struct Operation {
     /// When it was made.
     pub start: Duration,
-    /// When it was answered. Nothing if its outcome is unknown: it happens at any later time, or never.
+    /// When it was answered. Nothing if its outcome is unknown: it happens at any later time, or
+    /// never.
     pub end: Option<Duration>,
     /// What it did.
     pub effect: Effect,
@@ -74,7 +75,8 @@ pub fn check(history: &[Operation]) -> Result<(), NotLinearizable> {
     let mut moments: Vec<_> = starts.chain(ends).collect();
     moments.sort_unstable();
 
-    let (mut checker, mut slots) = (Checker::default(), BTreeMap::new());
+    let mut checker = Checker::default();
+    let mut slots = BTreeMap::new();
     let mut possible = BTreeSet::from([Possibility { state: None, applied: 0, deletes_used: 0 }]);
     for (_, is_end, index) in moments {
         match history[index] {
@@ -91,7 +93,7 @@ pub fn check(history: &[Operation]) -> Result<(), NotLinearizable> {
                 slots.insert(index, slot);
             }
             Operation { effect: Effect::Write { from: None, to: None }, .. } => {
-                checker.spare_deletes += 1
+                checker.spare_deletes += 1;
             }
             Operation { effect: Effect::Write { from: Some(from), to: None }, .. } => {
                 checker.may_vanish.insert(from);
@@ -140,7 +142,8 @@ impl Checker {
     /// All that is possible once the operation in `slot` has taken effect.
     fn close(&mut self, slot: u32, possible: BTreeSet<Possibility>) -> BTreeSet<Possibility> {
         let mut todo: Vec<Possibility> = possible.iter().copied().collect();
-        let (mut visited, mut closed) = (possible, BTreeSet::new());
+        let mut visited = possible;
+        let mut closed = BTreeSet::new();
         while let Some(mut now) = todo.pop() {
             // Reading changes nothing, so a read that can happen now may as well.
             for (&open, _) in

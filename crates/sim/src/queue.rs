@@ -45,7 +45,8 @@ impl<T> Queue<T> {
     pub fn pop(&mut self, limit: Duration) -> Option<(Duration, T)> {
         if self.current.is_empty() {
             let (slot, entries) = self.later.pop_first()?;
-            (self.slot, self.current) = (slot, entries.into());
+            self.slot = slot;
+            self.current = entries.into();
         }
         let &Reverse((time, _, place)) =
             self.current.peek().filter(|next| u128::from(next.0.0) <= limit.as_nanos())?;

@@ -109,8 +109,11 @@ impl Overlay {
 
     /// Starts `count` joins at once, and runs until they are done.
     pub fn join(&mut self, count: usize) {
-        let (goal, limit) = (self.members.len() + count, self.world.now() + PATIENCE);
-        (0..count).for_each(|_| self.start_join());
+        let goal = self.members.len() + count;
+        let limit = self.world.now() + PATIENCE;
+        for _ in 0..count {
+            self.start_join();
+        }
         while self.members.len() < goal {
             assert!(self.world.step(limit), "a join never finished");
             self.collect();
@@ -120,7 +123,9 @@ impl Overlay {
     /// Takes the member at `index` out: by a crash, or else by leaving.
     pub fn remove(&mut self, index: usize, crash: bool) {
         let host = self.members.remove(index);
-        self.positions(host).into_iter().for_each(|position| _ = self.truth.remove(&position));
+        for position in self.positions(host) {
+            self.truth.remove(&position);
+        }
         self.started.retain(|&(origin, _), _| origin != host);
         if crash {
             self.world.crash(host, Crash::Machine);
@@ -228,7 +233,9 @@ impl Overlay {
 /// Lookups in a ring at rest. `progress` hears how many peers have joined.
 pub fn lookups(experiment: Experiment, progress: &mut dyn FnMut(usize)) -> Measured {
     let mut overlay = Overlay::grow(experiment, None, progress);
-    (0..experiment.lookups).for_each(|_| overlay.look_up());
+    for _ in 0..experiment.lookups {
+        overlay.look_up();
+    }
     overlay.conclude(experiment.peers)
 }
 
@@ -245,7 +252,9 @@ pub fn failures(
         let index = overlay.world.rng.random_range(0..overlay.members.len());
         overlay.remove(index, true);
     }
-    (0..experiment.lookups).for_each(|_| overlay.look_up());
+    for _ in 0..experiment.lookups {
+        overlay.look_up();
+    }
     overlay.conclude(experiment.peers)
 }
 
@@ -282,13 +291,12 @@ pub fn churn(experiment: Experiment, churn: Churn, progress: &mut dyn FnMut(usiz
 
 /// How many of `count` lookups in any running ring go wrong, for tests.
 pub fn wrong_lookups(world: &mut World, count: usize) -> usize {
-    let (survey, members) = (world.survey(Detail::Totals), world.members());
+    let survey = world.survey(Detail::Totals);
+    let members = world.members();
     let mut expected = BTreeSet::new();
     for _ in 0..count {
-        let (host, target) = (
-            *members.choose(&mut world.rng).expect("a member"),
-            Id::from(world.rng.random::<u128>()),
-        );
+        let host = *members.choose(&mut world.rng).expect("a member");
+        let target = Id::from(world.rng.random::<u128>());
         let id = world.with(host, |core, now| core.look_up(now, target, None, false));
         expected.insert((host, id, survey.clockwise(target).next()));
     }

@@ -188,7 +188,8 @@ impl World {
 
     /// Starts a host that founds a ring.
     pub fn found(&mut self, spec: HostSpec) -> Host {
-        let (weight, host) = (spec.weight, self.add(spec));
+        let weight = spec.weight;
+        let host = self.add(spec);
         self.with(host, |core, now| core.found(now, weight));
         host
     }
@@ -225,8 +226,9 @@ impl World {
         config.suspect_after = machine.spec.suspect_after.unwrap_or(config.suspect_after);
         machine.core =
             Ok(Box::new(Core::new(config, clock).expect("a simulated disk is never damaged")));
-        (machine.started, machine.timer, machine.paused_until) =
-            ((self.now, clock), Duration::MAX, self.now);
+        machine.started = (self.now, clock);
+        machine.timer = Duration::MAX;
+        machine.paused_until = self.now;
         machine.life += 1;
         machine.links.clear();
         self.with(host, |_, _| ());
@@ -399,7 +401,8 @@ impl World {
         patience: Duration,
         mut pick: impl FnMut(Host, &Output) -> Option<T>,
     ) -> Option<T> {
-        let (limit, mut seen) = (self.now + patience, 0);
+        let limit = self.now + patience;
+        let mut seen = 0;
         loop {
             while let Some((host, output)) = self.outputs.get(seen) {
                 if let Some(picked) = pick(*host, output) {
@@ -428,7 +431,8 @@ impl World {
 
     /// Runs until the ring is settled, or returns one of its faults after `patience`.
     pub fn settle(&mut self, patience: Duration) -> Result<Survey, Fault> {
-        let (start, limit) = (self.now, self.now + patience);
+        let start = self.now;
+        let limit = self.now + patience;
         loop {
             let survey = self.survey(Detail::Ranges);
             let Some(fault) = survey.faults().next() else { return Ok(survey) };

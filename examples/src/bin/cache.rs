@@ -21,7 +21,8 @@ async fn page(cache: &Node, origin: &mut Origin, path: &str) -> chordial::Result
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
-    let (mut ring, mut origin) = (TestRing::start(4).await?, Origin::default());
+    let mut ring = TestRing::start(4).await?;
+    let mut origin = Origin::default();
     let cache = ring.client().await?;
     for old in 0..4 {
         for number in 0..100 {

@@ -30,7 +30,8 @@ impl Resource {
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
-    let (ring, mut resource) = (TestRing::start(3).await?, Resource::default());
+    let ring = TestRing::start(3).await?;
+    let mut resource = Resource::default();
     let stalled = acquire(ring.node(0), "lock").await?;
     let current = acquire(ring.node(1), "lock").await?;
 

@@ -19,7 +19,8 @@ use super::{EXIT_TIMEOUT, SPLIT, Testnet};
 impl Testnet {
     /// Makes these peers hand over their ranges and exit.
     pub async fn leave(&self, names: &[impl AsRef<str>]) -> Result<()> {
-        let (peers, client) = (self.named(names, Peer::is_answering)?, self.client().await?);
+        let peers = self.named(names, Peer::is_answering)?;
+        let client = self.client().await?;
         if self.peers().filter(Peer::is_answering).count() == peers.len() {
             return Err(chordial::Error::LastPeer.into());
         }
@@ -59,7 +60,9 @@ impl Testnet {
     }
 
     fn signal(&self, peers: &[Peer], signal: Signal, mark: Mark) -> Result<()> {
-        peers.iter().for_each(|peer| peer.signal(signal));
+        for peer in peers {
+            peer.signal(signal);
+        }
         Ok(peers.iter().try_for_each(|peer| peer.mark(mark))?)
     }
 
@@ -93,12 +96,14 @@ impl Testnet {
 
     /// Cuts these peers off from the rest, in place of any earlier split. Clients reach both sides.
     pub async fn split(&self, names: &[impl AsRef<str>]) -> Result<()> {
-        let (inside, client) = (self.named(names, Peer::is_answering)?, self.client().await?);
+        let inside = self.named(names, Peer::is_answering)?;
+        let client = self.client().await?;
         let is_inside = |peer: &Peer| inside.iter().any(|named| named.name == peer.name);
         let outside: Vec<Peer> =
             self.peers().filter(|peer| peer.is_answering() && !is_inside(peer)).collect();
         let ring = client.ring().await?;
-        let (inside, outside) = (self.members(&ring, &inside)?, self.members(&ring, &outside)?);
+        let inside = self.members(&ring, &inside)?;
+        let outside = self.members(&ring, &outside)?;
         // Peers take a while to notice, and until then the ring would pass for settled.
         fs::write(
             self.folder.join(SPLIT),

@@ -83,7 +83,8 @@ impl Testnet {
     /// Like [`Testnet::up`] in a temporary folder, but it all ends when this is dropped.
     pub async fn temporary(program: impl Into<PathBuf>, options: &Options) -> Result<Testnet> {
         let home = TempDir::with_prefix("chordial-")?;
-        let (folder, temporary) = (home.path().to_owned(), Some((Mutex::default(), home)));
+        let folder = home.path().to_owned();
+        let temporary = Some((Mutex::default(), home));
         Testnet { program: program.into(), folder, memory: options.memory, temporary }
             .start(options)
             .await
@@ -193,9 +194,9 @@ impl Testnet {
     /// Kills all peers, and deletes their data and the testnet's other files.
     pub async fn down(self) -> Result<()> {
         self.clear().await?;
-        ["ticket", "token", "dashboard.html", SPLIT, MANIFEST]
-            .into_iter()
-            .for_each(|file| _ = fs::remove_file(self.folder.join(file)));
+        for file in ["ticket", "token", "dashboard.html", SPLIT, MANIFEST] {
+            let _ = fs::remove_file(self.folder.join(file));
+        }
         // Anything else in there is not ours to delete.
         let _ = fs::remove_dir(&self.folder);
         Ok(())
@@ -206,7 +207,9 @@ impl Drop for Testnet {
     fn drop(&mut self) {
         // A paused peer would never notice that its leash is gone.
         if self.temporary.is_some() {
-            self.peers().for_each(|peer| peer.signal(Signal::KILL));
+            for peer in self.peers() {
+                peer.signal(Signal::KILL);
+            }
             while self.is_running() {
                 std::thread::sleep(Duration::from_millis(1));
             }

@@ -34,7 +34,8 @@ pub struct PeerStatus {
     pub id: Option<String>,
     /// Its process, if it has one.
     pub pid: Option<u32>,
-    /// `up`, `joining`, `leaving`, `stopping`, `missing`, `paused`, `stopped`, `killed`, `left` or `exited`.
+    /// `up`, `joining`, `leaving`, `stopping`, `missing`, `paused`, `stopped`, `killed`, `left` or
+    /// `exited`.
     pub state: String,
     /// The URL of its HTTP API.
     pub http: Option<String>,
@@ -80,7 +81,8 @@ impl Testnet {
         let ring = async { self.client().await.ok()?.ring().await.ok() }.await;
         let reported = ring.as_ref().map(Ring::peers).unwrap_or_default();
         let status = |peer: Peer| {
-            let (card, state) = (peer.card(), peer.state());
+            let card = peer.card();
+            let state = peer.state();
             let id = card.as_ref().map(|card| card.id.clone());
             let report = reported.iter().find(|report| Some(report.member.id.to_string()) == id);
             let card = card.filter(|_| peer.is_alive());

@@ -14,7 +14,8 @@ const MAX_UNREAD_CALLS: usize = 256;
 
 /// A request that [`Node::call`] routed to this peer, as the owner of its key.
 ///
-/// If it is dropped unanswered, its sender gets [`Error::OutcomeUnknown`](crate::Error::OutcomeUnknown).
+/// If it is dropped unanswered, its sender gets
+/// [`Error::OutcomeUnknown`](crate::Error::OutcomeUnknown).
 pub struct Call {
     node: Node,
     call: chordial_core::Call,
@@ -123,7 +124,8 @@ impl Node {
     /// Sends `payload` to the peer that owns `key`, and returns what its application answers.
     /// It is handed to an application at most once.
     pub async fn call(&self, key: impl AsRef<[u8]>, payload: impl Into<Bytes>) -> Result<Bytes> {
-        let (key, payload) = (key.as_ref(), payload.into());
+        let key = key.as_ref();
+        let payload = payload.into();
         check_value(&payload)?;
         match self
             .request(id_of(key)?, Op::Call(Box::new((Bytes::copy_from_slice(key), payload))))

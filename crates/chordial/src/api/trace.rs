@@ -191,7 +191,9 @@ impl fmt::Display for Trace {
         }
         for (number, Hop { peer, position, by, left, time, timeouts, .. }) in (1..).zip(&self.hops)
         {
-            let (by, left, ms) = (by.to_string(), 100.0 * left, 1000.0 * time.as_secs_f64());
+            let by = by.to_string();
+            let left = 100.0 * left;
+            let ms = 1000.0 * time.as_secs_f64();
             write!(
                 f,
                 "\n  {number:>3}  {peer:width$}  {position:.8}  {by:16}  {left:>8.3}%  {ms:>6.2} ms"

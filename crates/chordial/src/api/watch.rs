@@ -47,7 +47,9 @@ impl WatchQueue {
     pub fn push(&self, mut update: Update) {
         let mut unread = self.0.lock();
         if unread.updates.len() >= MAX_UNREAD || unread.bytes >= MAX_UNREAD_BYTES {
-            (unread.updates, unread.bytes, update.missed) = (VecDeque::new(), 0, true);
+            unread.updates = VecDeque::new();
+            unread.bytes = 0;
+            update.missed = true;
         }
         unread.bytes += size(&update);
         unread.updates.push_back(update);
@@ -129,7 +131,8 @@ impl Node {
     /// # Ok(()) }
     /// ```
     pub async fn watch(&self, key: impl AsRef<[u8]>) -> Result<Watch> {
-        let (target, unread) = (id_of(key.as_ref())?, Arc::<Mutex<Unread>>::default());
+        let target = id_of(key.as_ref())?;
+        let unread = Arc::<Mutex<Unread>>::default();
         let id = self.shared().with(|engine, now| {
             let id = (!engine.has_ended())
                 .then(|| engine.core.watch(now, target))

@@ -143,7 +143,8 @@ impl Node {
         key: impl AsRef<[u8]>,
         mut change: impl FnMut(Option<&Entry>) -> V,
     ) -> Result<V> {
-        let (key, start) = (key.as_ref(), Instant::now());
+        let key = key.as_ref();
+        let start = Instant::now();
         loop {
             let attempt = Instant::now();
             let old = self.get(key).await?;

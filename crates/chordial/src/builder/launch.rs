@@ -34,10 +34,12 @@ impl Builder {
         Ok(node)
     }
 
-    /// Starts the node, and returns once it listens. It joins in the background: see [`Node::joined`].
+    /// Starts the node, and returns once it listens. It joins in the background: see
+    /// [`Node::joined`].
     pub async fn launch(self) -> Result<Node> {
         let mut opened = self.open()?;
-        let (keypair, stored) = (opened.identity.keypair()?, opened.identity.listen.clone());
+        let keypair = opened.identity.keypair()?;
+        let stored = opened.identity.listen.clone();
         let (node, behaviour) = self.assemble(&mut opened, keypair.public().to_peer_id())?;
         let shared = node.shared().clone();
         let mut swarm = OwnSwarm::new(keypair, behaviour)?;
@@ -149,11 +151,13 @@ impl Builder {
     }
 
     fn assemble(&self, opened: &mut Opened, id: PeerId) -> Result<(Node, Behaviour)> {
-        let (identity, rows) = (opened.identity.clone(), std::mem::take(&mut opened.rows));
+        let identity = opened.identity.clone();
+        let rows = std::mem::take(&mut opened.rows);
         let others =
             |slot| matches!(slot, Slot::Transport(row) if row != IDENTITY_ROW).then_some(());
         let contacts: Vec<((), Contact)> = rows.select(others).map_err(Error::damaged)?;
-        let (me, now) = (identity.contact(id), clock::now());
+        let me = identity.contact(id);
+        let now = clock::now();
         #[allow(unused_mut, reason = "only with the disk feature")]
         let mut config = Config::new(me.peer, identity.ticket.settings(), rand::random());
         #[cfg(feature = "disk")]
@@ -196,7 +200,8 @@ impl Builder {
     /// Nothing is written before this, so a start that fails leaves a new folder unused.
     #[cfg_attr(not(feature = "disk"), expect(unused_variables))]
     fn run(self, node: Node, opened: Opened, mut tasks: JoinSet<()>) -> Node {
-        let (shared, inner) = (node.shared().clone(), node.detached());
+        let shared = node.shared().clone();
+        let inner = node.detached();
         #[cfg(feature = "disk")]
         if let Some(folder) = opened.folder {
             tasks.spawn(folder.spawn(shared.clone()));
@@ -225,7 +230,7 @@ impl Builder {
             };
             node.reached(Status::Dialable).await?;
             shared.with(|engine, now| {
-                engine.core.join(now, self.weight.unwrap_or(weight), positions)
+                engine.core.join(now, self.weight.unwrap_or(weight), positions);
             });
         }
         if let Ok(joined) = tokio::time::timeout(SLOW_JOIN, node.reached(Status::Joined)).await {

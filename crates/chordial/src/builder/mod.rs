@@ -78,7 +78,8 @@ impl Builder {
         Builder { cache: bytes, ..self }
     }
 
-    /// Adds an address to listen on, such as `/ip4/0.0.0.0/tcp/4000` or `/ip4/0.0.0.0/udp/4000/quic-v1`.
+    /// Adds an address to listen on, such as `/ip4/0.0.0.0/tcp/4000` or
+    /// `/ip4/0.0.0.0/udp/4000/quic-v1`.
     ///
     /// With none, a node listens where it did last time, or else on a free TCP port: on loopback,
     /// unless its ticket points to other hosts.

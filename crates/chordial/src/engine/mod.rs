@@ -25,6 +25,8 @@ use crate::{
 
 /// How many other peers' addresses a ticket carries.
 const PEERS_IN_TICKET: usize = 3;
+const REPLACED: &str =
+    "another peer has replaced this one; to join again, start with a new data folder";
 
 pub(crate) struct Engine {
     pub core: Core,
@@ -126,7 +128,8 @@ impl Engine {
     }
 
     fn learn(&mut self, now: Time, contact: Contact) {
-        let (peer, dialable) = (contact.peer, contact.is_dialable());
+        let peer = contact.peer;
+        let dialable = contact.is_dialable();
         if peer != self.me.peer
             && contact.is_plausible()
             && self.directory.learn(contact, now)
@@ -159,10 +162,10 @@ impl Engine {
             }
             // The same identity is back without its data, which makes it another peer.
             Some(Dial::Member(dialled)) if dialled.peer != peer => {
-                self.on_dial_failed(now, Dial::Member(dialled), None)
+                self.on_dial_failed(now, Dial::Member(dialled), None);
             }
             None if self.directory.member(peer).is_dialable() && self.entrance.on_dialled() => {
-                self.core.on_contact(now, peer)
+                self.core.on_contact(now, peer);
             }
             _ => {}
         }
@@ -230,7 +233,9 @@ impl Engine {
 
     fn on_timeout(&mut self, now: Time) {
         self.core.on_timeout(now);
-        self.links.overdue(now).into_iter().for_each(|peer| self.give_up_on(now, peer));
+        for peer in self.links.overdue(now) {
+            self.give_up_on(now, peer);
+        }
         self.entrance.on_timeout(&mut self.links, &self.me, now);
         if now >= self.next_sweep {
             self.sweep(now);
@@ -284,15 +289,19 @@ impl Engine {
                 Output::Joined => self.entrance.reach(Status::Joined),
                 Output::LastPeer if self.stopping => self.end(Ok(())),
                 Output::LastPeer => {
-                    self.waiters.leavers.drain(..).for_each(|leaver| _ = leaver.send(()))
+                    for leaver in self.waiters.leavers.drain(..) {
+                        let _ = leaver.send(());
+                    }
                 }
                 Output::Departing => {
-                    self.links.members().for_each(|member| self.core.on_link(now, member.peer))
+                    for member in self.links.members() {
+                        self.core.on_link(now, member.peer);
+                    }
                 }
                 Output::Departed
                     if !self.is_joined() && !self.stopping && self.waiters.leavers.is_empty() =>
                 {
-                    self.end(Err(Error::Usage("another peer has replaced this one; to join again, start with a new data folder")));
+                    self.end(Err(Error::Usage(REPLACED)));
                 }
                 Output::Departed => self.end(Ok(())),
             }

@@ -63,7 +63,8 @@ impl Shared {
         result
     }
 
-    /// Blocks for the next batch, for at most `patience`. Nothing at all means that the node has ended.
+    /// Blocks for the next batch, for at most `patience`. Nothing at all means that the node has
+    /// ended.
     #[cfg(feature = "disk")]
     pub fn next_batch(&self, patience: Duration) -> Option<Option<chordial_core::Batch>> {
         let mut engine = self.engine.lock();

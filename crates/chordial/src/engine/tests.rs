@@ -21,7 +21,9 @@ async fn idle_links_are_let_go_and_made_again_without_a_failed_write() {
         );
         let sweeps = async {
             node.shared().with(|engine, now| {
-                (0..6).for_each(|_| engine.sweep(now));
+                for _ in 0..6 {
+                    engine.sweep(now);
+                }
                 assert_eq!(engine.links.dialable().count(), 0);
                 assert!(engine.links.has_identity(client.member().id));
             });

@@ -36,7 +36,9 @@ impl Waiters {
         match (self.by_id.remove(&id), ended) {
             (Some(Waiter::Request(caller, _)), ended) => _ = caller.send(ended),
             (_, Err(failure)) => {
-                self.watches.remove(&id).into_iter().for_each(|watch| watch.fail(failure.clone()))
+                if let Some(watch) = self.watches.remove(&id) {
+                    watch.fail(failure.clone());
+                }
             }
             _ => {}
         }
@@ -55,7 +57,9 @@ impl Waiters {
     }
 
     pub fn on_changed(&mut self, id: RequestId, update: Update) {
-        self.watches.get(&id).inspect(|watch| watch.push(update));
+        if let Some(watch) = self.watches.get(&id) {
+            watch.push(update);
+        }
     }
 
     /// Gives the call back, with why, if the application cannot take it.

@@ -11,7 +11,8 @@ use crate::{Error, Result, Ticket};
 
 const FORMAT: &str = "chordial data folder, format 1";
 
-/// The blocks in use below `path`. The store's own figure counts journal space that is only reserved.
+/// The blocks in use below `path`. The store's own figure counts journal space that is only
+/// reserved.
 pub(super) fn disk_use(path: &Path) -> u64 {
     let entries = fs::read_dir(path).into_iter().flatten().flatten();
     let size = |entry: fs::DirEntry| match entry.metadata() {

@@ -61,7 +61,8 @@ pub(super) async fn listen(
     own: &Contact,
     remote: PeerId,
 ) -> Result<Contact, NoLink> {
-    let (tag, proof) = (read::<32>(stream).await?, read::<32>(stream).await?);
+    let tag = read::<32>(stream).await?;
+    let proof = read::<32>(stream).await?;
     // Comparing a `blake3::Hash` takes constant time.
     let (verdict, refusal) = if ticket.ring_tag(remote, own.id) != tag {
         (OTHER_RING, Refusal::OtherRing)

@@ -92,7 +92,7 @@ impl NetworkBehaviour for Behaviour {
                     tracing::debug!(?dial, error = %failure.error, "dial failed");
                     self.shared.with(|engine, now| match (failure.error, &dial) {
                         (DialError::LocalPeerId { .. }, Dial::Seed(address)) => {
-                            engine.on_dialled_self(address)
+                            engine.on_dialled_self(address);
                         }
                         _ => engine.on_dial_failed(now, dial, None),
                     });
@@ -101,13 +101,13 @@ impl NetworkBehaviour for Behaviour {
             }
             FromSwarm::NewListenAddr(new) => self.listening.push(new.addr.clone()),
             FromSwarm::ExpiredListenAddr(old) => {
-                self.listening.retain(|address| address != old.addr)
+                self.listening.retain(|address| address != old.addr);
             }
             FromSwarm::ExternalAddrConfirmed(new) if !self.announced.contains(new.addr) => {
-                self.announced.push(new.addr.clone())
+                self.announced.push(new.addr.clone());
             }
             FromSwarm::ExternalAddrExpired(old) => {
-                self.announced.retain(|address| address != old.addr)
+                self.announced.retain(|address| address != old.addr);
             }
             _ => return,
         }

@@ -62,8 +62,8 @@ impl Reader {
             return Poll::Ready(Err(io::ErrorKind::UnexpectedEof.into()));
         }
         self.filled += read;
-        let (was_full, was_sparse) =
-            (self.filled == self.buffer.len(), 8 * self.filled < self.buffer.len());
+        let was_full = self.filled == self.buffer.len();
+        let was_sparse = 8 * self.filled < self.buffer.len();
 
         let mut rest = &self.buffer[..self.filled];
         while let Some((header, body)) = rest.split_first_chunk::<HEADER>() {
@@ -161,7 +161,9 @@ mod tests {
     #[test]
     fn frames_arrive_whole_however_the_bytes_do() {
         let mut bytes = Vec::new();
-        (0..1000).for_each(|_| Frame::DialMe.append_to(&mut bytes));
+        for _ in 0..1000 {
+            Frame::DialMe.append_to(&mut bytes);
+        }
         for step in [1, 3, 1024, 9999] {
             assert_eq!(reframe(&bytes, step).unwrap(), bytes);
         }

@@ -81,12 +81,15 @@ impl Handler {
     }
 
     fn admit(&mut self, mut stream: Stream) {
-        let (shared, remote, dialled) = (self.shared.clone(), self.remote, self.dial.is_some());
+        let shared = self.shared.clone();
+        let remote = self.remote;
+        let dialled = self.dial.is_some();
         let handshake = async move {
             let own = shared.with(|engine, _| engine.me.clone());
-            let contact = match dialled {
-                true => admission::dial(&mut stream, &shared.ticket, &own, remote).await?,
-                false => admission::listen(&mut stream, &shared.ticket, &own, remote).await?,
+            let contact = if dialled {
+                admission::dial(&mut stream, &shared.ticket, &own, remote).await?
+            } else {
+                admission::listen(&mut stream, &shared.ticket, &own, remote).await?
             };
             Ok((stream, contact))
         };
@@ -137,7 +140,9 @@ impl Linked {
             // What the core answers is written just below, so it need not wake us.
             self.link.waker.take();
             shared.with(|engine, now| {
-                self.frames.drain(..).for_each(|frame| engine.on_frame(now, &self.link, frame))
+                for frame in self.frames.drain(..) {
+                    engine.on_frame(now, &self.link, frame);
+                }
             });
             self.frames.shrink_to(4);
         }
@@ -146,7 +151,7 @@ impl Linked {
         self.link.waker.register(cx.waker());
         let outbox = &self.link.outbox;
         let _ = self.writer.poll_write(&mut self.stream, cx, |next| {
-            std::mem::swap(next, &mut outbox.lock().small)
+            std::mem::swap(next, &mut outbox.lock().small);
         })?;
         if let BulkOut::Open(stream, writer) = &mut self.bulk_out {
             let _ = writer
@@ -233,7 +238,7 @@ impl ConnectionHandler for Handler {
             }) => match self.phase {
                 Phase::Idle => self.admit(stream),
                 Phase::Admitting(_) | Phase::Linked(_) => {
-                    _ = self.bulk_in.get_or_insert((stream, Reader::default()))
+                    _ = self.bulk_in.get_or_insert((stream, Reader::default()));
                 }
                 Phase::Dialled | Phase::Opening | Phase::Ended => {}
             },
@@ -249,7 +254,7 @@ impl ConnectionHandler for Handler {
                 self.end(match error {
                     StreamUpgradeError::NegotiationFailed => Refusal::OtherProtocol.into(),
                     other => io::Error::other(other).into(),
-                })
+                });
             }
             _ => {}
         }

@@ -156,7 +156,8 @@ impl Links {
             return self.hold(directory, to, message, now);
         };
         *idle_sweeps = 0;
-        let (link, bulk) = (links.last().expect("a linked peer has a link"), message.is_bulk());
+        let link = links.last().expect("a linked peer has a link");
+        let bulk = message.is_bulk();
         let mut outbox = link.outbox.lock();
         let buffer = if bulk { &mut outbox.bulk } else { &mut outbox.small };
         if !has_room(buffer.len(), &message) {
@@ -184,7 +185,9 @@ impl Links {
         if !self.waiting.contains_key(&to) {
             let dialable = directory.get(to).filter(|member| member.is_dialable());
             let until = dialable.is_none().then(|| now + WAIT_FOR_CALL);
-            dialable.into_iter().for_each(|member| self.dial(Dial::Member(member.clone())));
+            if let Some(member) = dialable {
+                self.dial(Dial::Member(member.clone()));
+            }
             self.waiting.insert(to, Waiting { messages: Vec::new(), bytes: 0, until });
         }
         let waiting = self.waiting.get_mut(&to).expect("just made");
@@ -200,9 +203,14 @@ impl Links {
     pub fn add(&mut self, link: Arc<Link>) -> bool {
         let peer = link.member.peer;
         let mut links = self.up.remove(&peer).map(|linked| linked.links).unwrap_or_default();
-        let stale = links.extract_if(.., |old| old.member.serial.0 < link.member.serial.0);
-        let restarted = stale.inspect(|old| old.close()).count() > 0;
-        links.drain(..links.len().saturating_sub(2)).for_each(|surplus| surplus.close());
+        let mut restarted = false;
+        for stale in links.extract_if(.., |old| old.member.serial.0 < link.member.serial.0) {
+            stale.close();
+            restarted = true;
+        }
+        for surplus in links.drain(..links.len().saturating_sub(2)) {
+            surplus.close();
+        }
         links.push(link);
         self.up.insert(peer, Linked { links, introduced: HashMap::default(), idle_sweeps: 0 });
         restarted
@@ -223,16 +231,18 @@ impl Links {
     }
 
     pub fn close(&mut self, peer: Peer) {
-        self.up
-            .remove(&peer)
-            .into_iter()
-            .flat_map(|linked| linked.links)
-            .for_each(|link| link.close());
+        for link in self.up.remove(&peer).into_iter().flat_map(|linked| linked.links) {
+            link.close();
+        }
     }
 
     pub fn close_all(&mut self) {
-        self.up.drain().flat_map(|(_, linked)| linked.links).for_each(|link| link.close());
-        self.retired.drain(..).for_each(|link| link.close());
+        for link in self.up.drain().flat_map(|(_, linked)| linked.links) {
+            link.close();
+        }
+        for link in self.retired.drain(..) {
+            link.close();
+        }
     }
 
     /// Stops sending on `link`. Closing it at once would leave a write on its way in doubt.
@@ -246,7 +256,9 @@ impl Links {
     /// Retires idle links, or a peer of a large ring would in time be linked to all the others.
     /// Of two links to one peer, the lesser of `me` and that peer retires the older.
     pub fn retire_unused(&mut self, me: Peer) {
-        self.retired.drain(..).for_each(|link| link.close());
+        for link in self.retired.drain(..) {
+            link.close();
+        }
         self.up.retain(|&peer, Linked { links, idle_sweeps, .. }| {
             *idle_sweeps = idle_sweeps.saturating_add(1);
             let is_client = links.iter().any(|link| !link.member.is_dialable());
@@ -280,6 +292,8 @@ impl Links {
     }
 
     pub fn forget_introductions(&mut self) {
-        self.up.values_mut().for_each(|linked| linked.introduced = HashMap::default());
+        for linked in self.up.values_mut() {
+            linked.introduced = HashMap::default();
+        }
     }
 }

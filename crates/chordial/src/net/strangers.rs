@@ -1,6 +1,7 @@
 //! Closes inbound connections that do not show the ticket.
 //!
-//! A swarm's idle timeout is not enough: it starts anew with every stream that the other side opens.
+//! A swarm's idle timeout is not enough: it starts anew with every stream that the other side
+//! opens.
 
 use std::{collections::VecDeque, time::Duration};
 

@@ -137,7 +137,8 @@ impl Node {
             voters: self.members(held.view.voters.clone()),
             keys: held.summary.map_or(0, |summary| summary.keys),
         });
-        let (name, known_peers) = (peer.name.clone(), report.routing.known_peers);
+        let name = peer.name.clone();
+        let known_peers = report.routing.known_peers;
         Ok(Inspection {
             peer: peer.clone(),
             name,

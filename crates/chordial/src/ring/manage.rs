@@ -175,8 +175,9 @@ impl Node {
     /// helps. Returns how many it moved. The data follows in the background.
     pub async fn rebalance(&self) -> Result<usize> {
         let in_place = |ring: &Ring| ring.survey.overlay_faults().next().is_none();
-        let (mut ring, mut unhelpful, mut moves) =
-            (self.wait_until(self.timeout, in_place).await?, BTreeSet::new(), 0);
+        let mut ring = self.wait_until(self.timeout, in_place).await?;
+        let mut unhelpful = BTreeSet::new();
+        let mut moves = 0;
         while let Some(peer) =
             ring.survey.next_to_move(&unhelpful).filter(|_| moves < ring.survey.ring.len())
         {

@@ -52,7 +52,8 @@ impl Node {
         });
         let mut members: BTreeMap<Peer, Member> =
             unasked.iter().map(|member| (member.peer, member.clone())).collect();
-        let (mut asking, mut reports) = (FuturesUnordered::new(), Vec::new());
+        let mut asking = FuturesUnordered::new();
+        let mut reports = Vec::new();
         loop {
             while asking.len() < AT_ONCE
                 && let Some(member) = unasked.pop()
@@ -104,40 +105,33 @@ impl Ring {
         }
         let (mut ranges, mut peers) =
             (BTreeMap::<String, usize>::new(), BTreeMap::<&str, BTreeSet<Peer>>::new());
+        let mut of_a_range = |problem: &str| *ranges.entry(problem.into()).or_default() += 1;
+        let mut of_a_peer = |problem, peer| _ = peers.entry(problem).or_default().insert(peer);
         for fault in self.survey.faults() {
-            let of_a_range = match fault {
-                Fault::NoView(_) => {
-                    "every holder is missing; wait for them, or run `chordial forget --missing`"
-                        .into()
-                }
+            match fault {
+                Fault::NoView(_) => of_a_range(
+                    "every holder is missing; wait for them, or run `chordial forget --missing`",
+                ),
                 Fault::Blocked(_, missing) => {
-                    peers.entry("block ranges by being missing; bring them back, or run `chordial forget` on them").or_default().extend(missing);
-                    "blocked".into()
+                    of_a_range("blocked");
+                    for peer in missing {
+                        of_a_peer(
+                            "block ranges by being missing; bring them back, or run \
+                             `chordial forget` on them",
+                            peer,
+                        );
+                    }
                 }
                 Fault::TooFewCopies(_, copies) => {
-                    format!("only {copies} of the copies can be reached")
+                    of_a_range(&format!("only {copies} of the copies can be reached"));
                 }
-                Fault::Moving(_) => "moving to other peers, or short of a voter".into(),
+                Fault::Moving(_) => of_a_range("moving to other peers, or short of a voter"),
                 Fault::Leftover(_, peer) => {
-                    peers
-                        .entry("old copies or views are yet to be dropped")
-                        .or_default()
-                        .insert(peer);
-                    continue;
+                    of_a_peer("old copies or views are yet to be dropped", peer);
                 }
-                Fault::InMotion(peer) => {
-                    peers.entry("joining, moving, stopping or leaving").or_default().insert(peer);
-                    continue;
-                }
-                Fault::Lists(position) => {
-                    peers
-                        .entry("successor lists are not right yet")
-                        .or_default()
-                        .insert(position.peer);
-                    continue;
-                }
-            };
-            *ranges.entry(of_a_range).or_default() += 1;
+                Fault::InMotion(peer) => of_a_peer("joining, moving, stopping or leaving", peer),
+                Fault::Lists(at) => of_a_peer("successor lists are not right yet", at.peer),
+            }
         }
         if !self.is_settled() && !self.survey.cut_off().is_empty() {
             peers.insert(
@@ -172,32 +166,21 @@ impl Ring {
 
     /// The peer with this name, or with this text in its id.
     pub fn find(&self, name: &str) -> Result<Member> {
-        let missing = &self.survey.missing();
-        let answers = |member: &&Member| self.survey.reports.contains_key(&member.peer);
+        let missing = self.survey.missing();
+        let mut found = self.members.values().filter(|member| member.name == name).collect_vec();
+        if found.is_empty() {
+            found.extend(
+                self.members.values().filter(|member| member.id.to_string().contains(name)),
+            );
+        }
         // Names get reused, so a peer that is in the ring goes before one that is only remembered.
-        let tiers = [0, 1, 2].map(|tier| {
-            move |member: &&Member| {
-                tier == if answers(member) {
-                    0
-                } else {
-                    1 + usize::from(!missing.contains(&member.peer))
-                }
-            }
-        });
-        let by_name = tiers.iter().map(|tier| {
-            self.members.values().filter(tier).filter(|m| m.name == name).collect_vec()
-        });
-        let by_id = tiers.iter().map(|tier| {
-            self.members
-                .values()
-                .filter(tier)
-                .filter(|m| m.id.to_string().contains(name))
-                .collect_vec()
-        });
-        match by_name.chain(by_id).find(|found| !found.is_empty()).as_deref() {
-            None => Err(Error::NoSuchPeer(name.to_owned())),
-            Some(&[member]) => Ok(member.clone()),
-            Some(several) => Err(Error::AmbiguousPeer {
+        let standing = |member: &&Member| {
+            (self.survey.reports.contains_key(&member.peer), missing.contains(&member.peer))
+        };
+        match found.into_iter().max_set_by_key(standing).as_slice() {
+            [] => Err(Error::NoSuchPeer(name.to_owned())),
+            &[member] => Ok(member.clone()),
+            several => Err(Error::AmbiguousPeer {
                 name: name.to_owned(),
                 candidates: several.iter().copied().cloned().collect(),
             }),

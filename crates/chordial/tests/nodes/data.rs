@@ -109,7 +109,8 @@ async fn calls_reach_the_owner_and_ownership_events_follow_the_keys() {
     ring.add(1).await.unwrap();
     ring.settle().await.unwrap();
     for node in ring.nodes() {
-        let (mut calls, name) = (node.calls(), node.member().to_string());
+        let mut calls = node.calls();
+        let name = node.member().to_string();
         tokio::spawn(async move {
             while let Some(call) = calls.next().await {
                 call.answer(name.clone()).unwrap();

@@ -32,10 +32,8 @@ async fn every_acknowledged_key_survives_the_end_of_all_peers() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_peer_that_is_back_at_once_is_not_held_up_by_stale_connections() {
     for listen in ["/ip4/127.0.0.1/tcp/0", "/ip4/127.0.0.1/udp/0/quic-v1"] {
-        let (ring, folder) = (
-            TestRing::start_with(Node::builder().listen(address(listen)), 1).await.unwrap(),
-            tempfile::tempdir().unwrap(),
-        );
+        let ring = TestRing::start_with(Node::builder().listen(address(listen)), 1).await.unwrap();
+        let folder = tempfile::tempdir().unwrap();
         let second = Node::builder()
             .data(folder.path())
             .listen(address(listen))

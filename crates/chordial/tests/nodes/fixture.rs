@@ -1,4 +1,5 @@
-//! Data folders that format 1 wrote. Every later release must open them whole, so never remake them.
+//! Data folders that format 1 wrote. Every later release must open them whole, so never remake
+//! them.
 //!
 //! `a` and `b` are the peers of a ring with one replica, in zones of their names. They hold tables,
 //! large values and a journal, and were killed. Of the keys `0` to `299` the last hundred were

@@ -32,8 +32,8 @@ async fn a_ticket_works_with_dead_addresses_in_it_and_without_the_founder() {
 
 #[tokio::test]
 async fn another_rings_ticket_and_a_wrong_secret_get_their_own_errors() {
-    let (node, other) =
-        (Node::builder().start().await.unwrap(), Node::builder().start().await.unwrap());
+    let node = Node::builder().start().await.unwrap();
+    let other = Node::builder().start().await.unwrap();
     let foreign = other.ticket().with_addresses(node.member().addresses.clone());
     let joined = Node::builder().join(foreign).start().await;
     assert!(matches!(joined, Err(Error::Refused { reason: Refusal::OtherRing, .. })));

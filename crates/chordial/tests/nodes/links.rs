@@ -52,8 +52,8 @@ async fn a_libp2p_peer_without_this_protocol_is_named_as_such() {
     let builder = SwarmBuilder::with_new_identity().with_tokio();
     let builder =
         builder.with_tcp(tcp::Config::new(), noise::Config::new, yamux::Config::default).unwrap();
-    let (mut stranger, place) =
-        (builder.with_behaviour(|_| dummy::Behaviour).unwrap().build(), unused_address());
+    let mut stranger = builder.with_behaviour(|_| dummy::Behaviour).unwrap().build();
+    let place = unused_address();
     stranger.listen_on(place.clone()).unwrap();
     tokio::spawn(stranger.count());
     let joined =

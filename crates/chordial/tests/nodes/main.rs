@@ -33,7 +33,9 @@ async fn fill(node: &Node, keys: usize) {
     let puts = node
         .put_many((0..keys).map(|number| (number.to_string(), format!("value {number}"))))
         .await;
-    puts.into_iter().for_each(|put| _ = put.unwrap());
+    for put in puts {
+        put.unwrap();
+    }
 }
 
 async fn verify(node: &Node, keys: usize) {

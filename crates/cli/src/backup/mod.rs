@@ -70,15 +70,19 @@ async fn import(path: &Path, global: &Global, out: Out) -> Result<()> {
     let count = items(&file)?.try_fold(0, |count, item| item.map(|_| count + 1));
     let count = count.with_context(|| format!("nothing was imported from {}", path.display()))?;
 
-    let (node, progress) = (global.connect().await?, output::progress_bar(count, "importing"));
+    let node = global.connect().await?;
+    let progress = output::progress_bar(count, "importing");
     let mut items = items(&file)?.peekable();
     while items.peek().is_some() {
-        let (mut batch, mut lines, mut bytes) = (HashMap::new(), 0, 0);
+        let mut batch = HashMap::new();
+        let mut lines = 0;
+        let mut bytes = 0;
         while lines < BATCH_KEYS
             && bytes < BATCH_BYTES
             && let Some(Item { key, value, ttl }) = items.next().transpose()?
         {
-            (lines, bytes) = (lines + 1, bytes + value.len());
+            lines += 1;
+            bytes += value.len();
             batch.insert(key, (value, ttl));
         }
         let results = node
@@ -86,7 +90,12 @@ async fn import(path: &Path, global: &Global, out: Out) -> Result<()> {
             .await;
         for (result, key) in results.into_iter().zip(batch.keys()) {
             result.with_context(|| {
-                format!("the import stopped part-way, after {} lines, and can safely be run again; key {}", progress.position(), Text(key))
+                let done = progress.position();
+                format!(
+                    "the import stopped part-way, after {done} lines, and can safely be run \
+                     again; key {}",
+                    Text(key)
+                )
             })?;
         }
         progress.inc(lines as u64);
@@ -96,8 +105,9 @@ async fn import(path: &Path, global: &Global, out: Out) -> Result<()> {
 }
 
 async fn export(node: &Node) -> Result<()> {
-    let (mut entries, mut stdout, mut conflicts) =
-        (node.entries(""), BufWriter::with_capacity(1 << 16, io::stdout()), 0);
+    let mut entries = node.entries("");
+    let mut stdout = BufWriter::with_capacity(1 << 16, io::stdout());
+    let mut conflicts = 0;
     while let Some(entry) = entries.try_next().await.context("the export is incomplete")? {
         let mut line = Map::new();
         insert_bytes(&mut line, "key", &entry.key);

@@ -38,8 +38,8 @@ pub async fn run(args: NodeArgs, global: &Global, out: Out) -> Result<()> {
     }
     let (args, settings) = args.with_config(global.join.clone())?;
     output::start_logging("warn,chordial=info", args.log_json);
-    let (mut terminate, mut interrupt) =
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     let mut signalled =
         async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
 
@@ -69,7 +69,8 @@ pub async fn run(args: NodeArgs, global: &Global, out: Out) -> Result<()> {
     }
 
     let report = |joined, left| {
-        let (me, ticket) = (node.member(), node.ticket().to_string());
+        let me = node.member();
+        let ticket = node.ticket().to_string();
         let card = Card {
             pid: std::process::id(),
             id: me.id.to_string(),
@@ -113,7 +114,13 @@ pub async fn run(args: NodeArgs, global: &Global, out: Out) -> Result<()> {
 fn announce(node: &Node, args: &NodeArgs, http: Option<SocketAddr>, out: Out) -> Result<()> {
     let me = node.member();
     let ticket = (args.memory && args.join.is_none()).then(|| node.ticket().to_string());
-    let report = json!({ "id": me, "name": me.name, "addresses": me.addresses, "http": http.map(|a| format!("http://{a}")), "ticket": ticket });
+    let report = json!({
+        "id": me,
+        "name": me.name,
+        "addresses": me.addresses,
+        "http": http.map(|a| format!("http://{a}")),
+        "ticket": ticket,
+    });
     if let Some(folder) = args.folder()? {
         tracing::info!(
             "`chordial ticket --data {}` prints the ticket that lets others in",

@@ -30,7 +30,8 @@ pub struct NodeArgs {
     /// Keep everything in memory
     #[arg(long, conflicts_with = "data")]
     pub(super) memory: bool,
-    /// Listen here, such as /ip4/0.0.0.0/tcp/4000 or /ip4/0.0.0.0/udp/4000/quic-v1 [default: a free port, on loopback unless the ticket points to other hosts]
+    /// Listen here, such as /ip4/0.0.0.0/tcp/4000 or /ip4/0.0.0.0/udp/4000/quic-v1 [default: a free
+    /// port, on loopback unless the ticket points to other hosts]
     #[arg(long, env = "CHORDIAL_LISTEN", value_delimiter = ',', value_name = "MULTIADDR")]
     listen: Vec<Multiaddr>,
     /// Have others dial this address in place of those

@@ -8,15 +8,15 @@ use super::{Common, results::Plot};
 use crate::output::{self, Out};
 
 pub fn run(common: &Common, keys: Option<u32>, churn: bool, out: Out) -> Result<()> {
-    let (settings, mut lines, mut rows) = (common.settings()?, Vec::new(), Vec::new());
+    let settings = common.settings()?;
+    let mut lines = Vec::new();
+    let mut rows = Vec::new();
     for peers in common.sizes(100) {
         ensure!(peers >= 2, "--peers must be 2 or more");
-        let (bar, keys) = (
-            output::progress_bar(peers as u64, "peers joined"),
-            keys.map_or((2000 * peers).min(500_000), |keys| keys as usize),
-        );
+        let bar = output::progress_bar(peers as u64, "peers joined");
+        let keys = keys.map_or((2000 * peers).min(500_000), |keys| keys as usize);
         let balance = balance::run(common.seed, settings, peers, keys, churn, &mut |joined| {
-            bar.set_position(joined as u64)
+            bar.set_position(joined as u64);
         });
         drop(bar);
         for figures in &balance.schemes {
@@ -28,12 +28,15 @@ pub fn run(common: &Common, keys: Option<u32>, churn: bool, out: Out) -> Result<
                 "{peers} peers: the fullest has {:.3} times the mean share of the ring",
                 balance.peak_to_mean
             ));
-            balance.churned.iter().for_each(|churned| {
+            if let Some(churned) = &balance.churned {
                 output::note(&format!(
                     "  {:.3} after every peer was replaced, {:.3} after a quarter left, {:.3} after a rebalance that moved {} positions",
-                    churned.after_replacing_all, churned.after_a_quarter_left, churned.after_rebalance, churned.positions_moved
+                    churned.after_replacing_all,
+                    churned.after_a_quarter_left,
+                    churned.after_rebalance,
+                    churned.positions_moved
                 ));
-            });
+            }
         }
         lines.push(json!(balance));
     }

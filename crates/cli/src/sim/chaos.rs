@@ -33,7 +33,7 @@ pub fn run(common: &Common, runs: u64, gentle: bool, out: Out) -> Result<()> {
             Err(_) => "a panic".into(),
         };
         bar.suspend(|| {
-            output::note(&format!("seed {seed}: {violation}\n  replay: {}", replay_command(seed)))
+            output::note(&format!("seed {seed}: {violation}\n  replay: {}", replay_command(seed)));
         });
         None
     };
@@ -63,7 +63,8 @@ pub fn run(common: &Common, runs: u64, gentle: bool, out: Out) -> Result<()> {
 
 /// This command, for just one seed.
 fn replay_command(seed: u64) -> String {
-    let (mut words, mut kept) = (std::env::args().skip(1), vec!["chordial".to_owned()]);
+    let mut words = std::env::args().skip(1);
+    let mut kept = vec!["chordial".to_owned()];
     while let Some(word) = words.next() {
         match word.split_once('=') {
             None if word == "--seed" || word == "--runs" => _ = words.next(),

@@ -17,7 +17,8 @@ use crate::{args::RingSettings, output::Out};
 #[derive(Args)]
 pub struct Common {
     /// The sizes of ring to run, such as 64,1024
-    #[arg(long, value_delimiter = ',', value_name = "N", value_parser = clap::value_parser!(u32).range(1..=100_000))]
+    #[arg(long, value_delimiter = ',', value_name = "N")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=100_000))]
     peers: Vec<u32>,
     /// The same seed gives the same run
     #[arg(long, default_value_t = 1)]

@@ -64,7 +64,7 @@ impl Lookups {
             (
                 value,
                 measure(experiment, value, &mut |now| {
-                    bar.inc((now - std::mem::replace(&mut joined, now)) as u64)
+                    bar.inc((now - std::mem::replace(&mut joined, now)) as u64);
                 }),
             )
         };

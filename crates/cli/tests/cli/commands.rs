@@ -44,7 +44,8 @@ fn keys_have_their_fields_and_exit_codes() {
     user.ok("put k brief --ttl 100ms");
     assert_eq!([next(), next()], ["brief".into(), Value::Null]);
 
-    let (lookup, trace) = (user.json("lookup k"), user.json("trace k --via p0 --svg trace.svg"));
+    let lookup = user.json("lookup k");
+    let trace = user.json("trace k --via p0 --svg trace.svg");
     assert_eq!(
         (&lookup["owner"], lookup["replicas"].as_array().unwrap().len()),
         (&trace["owner"], 3)
@@ -66,7 +67,9 @@ fn awkward_keys_round_trip_and_are_shown_as_text() {
     let user = User::with_testnet("--peers 2 --memory");
     let key = OsStr::from_bytes(b"a/%\"<script>\x1b[2J\xff");
     assert_eq!(user.run_with([OsStr::new("put"), key], b"\0\xfe").code, 0);
-    (0..3).for_each(|_| assert_eq!(user.run_with([OsStr::new("get"), key], b"").out, b"\0\xfe"));
+    for _ in 0..3 {
+        assert_eq!(user.run_with([OsStr::new("get"), key], b"").out, b"\0\xfe");
+    }
     assert_eq!(user.ok("keys"), "a/%\"<script>\\u{1b}[2J\\xff\n");
     assert!(user.ok("hot").contains("<script>\\u{1b}"));
     user.run_with([OsStr::new("trace"), key, OsStr::new("--svg=trace.svg")], b"");
@@ -193,7 +196,8 @@ fn one_seed_gives_one_trace_in_two_processes() {
 
 #[test]
 fn the_snippets_of_the_http_manual_run_as_written() {
-    let (user, manual) = (User::new(), include_str!("../../../../docs/http.md"));
+    let user = User::new();
+    let manual = include_str!("../../../../docs/http.md");
     let blocks = |language: &str| {
         manual
             .split(&format!("```{language}\n"))

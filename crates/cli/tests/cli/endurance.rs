@@ -188,9 +188,10 @@ async fn ten_times_the_sustainable_load_evicts_no_peer_and_loses_nothing() {
     while start.elapsed().as_secs() < SECONDS {
         let due = 10 * rate * start.elapsed().as_millis() as u64 / 1000;
         // In slices, so that a generator that falls behind shows as a lower rate and not as memory.
-        for number in offered..due.min(offered + rate / 4) {
+        let slice = offered..due.min(offered + rate / 4);
+        offered = slice.end;
+        for number in slice {
             tokio::spawn(put(nodes[number as usize % nodes.len()].clone(), number, tally.clone()));
-            offered += 1;
         }
         let peak = &mut peaks[(start.elapsed().as_secs() / 10).min(5) as usize];
         peak[0] = peak[0].max(resident(pids[0]));

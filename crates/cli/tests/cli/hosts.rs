@@ -53,7 +53,8 @@ async fn five_hosts_stay_right_through_a_partition_loss_and_a_rolling_restart() 
     sh(
         "ip link set lo up; ip link add switch type bridge; ip address add 10.77.0.100/24 dev switch; ip link set switch up",
     );
-    let (hosts, user) = ((0..HOSTS).map(Host::new).collect_vec(), User::new());
+    let hosts = (0..HOSTS).map(Host::new).collect_vec();
+    let user = User::new();
     let addresses =
         (1..=HOSTS).map(|number| format!("/ip4/10.77.0.{number}/tcp/4000").parse().unwrap());
     let ticket = Ticket::new(
@@ -108,12 +109,20 @@ async fn five_hosts_stay_right_through_a_partition_loss_and_a_rolling_restart() 
     let on_each_host = whole().await.peers().into_iter().map(|peer| node.via(peer.member));
     let load =
         Load::start(&[node.clone()].into_iter().chain(on_each_host).collect_vec(), 500).await;
-    hosts[..2].iter().for_each(|host| host.drop_incoming("ip saddr 10.77.0.3-10.77.0.5"));
-    hosts[2..].iter().for_each(|host| host.drop_incoming("ip saddr 10.77.0.1-10.77.0.2"));
+    for host in &hosts[..2] {
+        host.drop_incoming("ip saddr 10.77.0.3-10.77.0.5");
+    }
+    for host in &hosts[2..] {
+        host.drop_incoming("ip saddr 10.77.0.1-10.77.0.2");
+    }
     tokio::time::sleep(Duration::from_secs(10)).await;
-    hosts.iter().for_each(|host| host.drop_incoming("numgen random mod 100 < 5"));
+    for host in &hosts {
+        host.drop_incoming("numgen random mod 100 < 5");
+    }
     tokio::time::sleep(Duration::from_secs(10)).await;
-    hosts.iter().for_each(|host| host.sh("nft flush ruleset"));
+    for host in &hosts {
+        host.sh("nft flush ruleset");
+    }
     whole().await;
     assert!(!load.finish(&node).await.is_empty(), "the partition never bit");
 

@@ -40,11 +40,9 @@ pub struct Load {
 impl Load {
     /// Gives each of `keys` keys the value 0, then reads and overwrites them through `nodes`.
     pub async fn start(nodes: &[Node], keys: usize) -> Load {
-        nodes[0]
-            .put_many((0..keys).map(|number| (key(number), "0")))
-            .await
-            .into_iter()
-            .for_each(|put| _ = put.unwrap());
+        for put in nodes[0].put_many((0..keys).map(|number| (key(number), "0"))).await {
+            put.unwrap();
+        }
         let shared = Arc::new(Shared {
             start: Instant::now(),
             keys,
@@ -110,14 +108,13 @@ impl Shared {
         while !self.stop.load(Relaxed) {
             // Half the load goes to a few keys, so that operations on one key overlap.
             let number = rand::random_range(0..if rand::random() { self.keys } else { 8 });
-            let (start, value) = (self.start.elapsed(), self.values.fetch_add(1, Relaxed));
+            let start = self.start.elapsed();
+            let value = self.values.fetch_add(1, Relaxed);
             let write = Effect::Write { from: None, to: Some(value) };
-            let (result, writes) = match rand::random() {
-                true => (
-                    node.put(key(number), format!("{value:VALUE_BYTES$}")).await.map(|_| write),
-                    true,
-                ),
-                false => (node.get(key(number)).await.map(read), false),
+            let (result, writes) = if rand::random() {
+                (node.put(key(number), format!("{value:VALUE_BYTES$}")).await.map(|_| write), true)
+            } else {
+                (node.get(key(number)).await.map(read), false)
             };
             records.push(match result {
                 Ok(effect) => {

@@ -68,14 +68,16 @@ async fn answers_stay_right_through_kills_a_pause_a_split_and_a_power_cut() {
             .collect_vec()
     };
 
-    let (victims, start) = (replicas().await, Instant::now());
+    let victims = replicas().await;
+    let start = Instant::now();
     testnet.kill(&victims[..2]).await.unwrap();
     nodes[0].get(key(0)).await.unwrap();
     println!("readable {:.2?} after two replicas were killed", start.elapsed());
     testnet.restart(&victims[..2]).await.unwrap();
     testnet.wait(PATIENCE).await.unwrap();
 
-    let (owner, start) = (replicas().await, Instant::now());
+    let owner = replicas().await;
+    let start = Instant::now();
     testnet.pause(&owner[..1]).unwrap();
     nodes[0].get(key(0)).await.unwrap();
     println!("served {:.2?} after the owner was paused", start.elapsed());

@@ -31,7 +31,7 @@ impl Core {
                 }
             }
             Body::Control(control::Message::Answer(id, answer)) => {
-                self.queries.on_answer(io, id, answer)
+                self.queries.on_answer(io, id, answer);
             }
             Body::Control(control::Message::Query(id, query)) => {
                 if let Some(answer) = self.on_query(from, id, *query) {
@@ -47,7 +47,7 @@ impl Core {
         match query {
             Query::Report(detail) => return Some(Answer::Report(Box::new(self.report(detail)))),
             Query::Run(_, op, _) if self.errands.is_full() || matches!(op, Op::Watch(..)) => {
-                agreed = false
+                agreed = false;
             }
             Query::Run(target, op, timeout) => {
                 let run = self.requests.submit(&mut self.io, &self.liveness, target, op, timeout);
@@ -59,11 +59,15 @@ impl Core {
                 None => agreed = false,
             },
             Query::Leave => agreed = self.begin_leave(),
-            Query::Dismiss(peers) => peers.into_iter().for_each(|peer| self.dismiss(peer)),
+            Query::Dismiss(peers) => {
+                for peer in peers {
+                    self.dismiss(peer);
+                }
+            }
             Query::Restart(ranges) => {
-                ranges
-                    .into_iter()
-                    .for_each(|(range, above)| self.ranges.restart(env!(self), range, above));
+                for (range, above) in ranges {
+                    self.ranges.restart(env!(self), range, above);
+                }
             }
             Query::Reposition(weight, moves) => {
                 agreed = self.overlay.reposition(&mut self.io, &mut self.liveness, weight, moves);
@@ -120,7 +124,7 @@ impl Core {
                 self.requests.on_found(&mut self.io, id, found.map(|found| found.owner.peer));
             }
             Event::Found(Asker::Ranges, target, Some(found)) => {
-                self.ranges.on_found(env!(self), target, found.placement)
+                self.ranges.on_found(env!(self), target, found.placement);
             }
             Event::Found(Asker::Ranges, _, None) => {}
             Event::Published(profile) => {
@@ -181,6 +185,7 @@ impl Core {
             holds_a_range: self.ranges.holds_any(),
             is_needed: self.ranges.need(self.io.me, &self.liveness),
             has_neighbours: !self.overlay.neighbours().is_empty(),
+            has_callers: self.liveness.tracks_others(self.io.me),
             all_is_answered: self.liveness.all_informed()
                 && self.requests.is_idle()
                 && self.store.has_synced(self.store.mark()),

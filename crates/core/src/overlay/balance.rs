@@ -84,7 +84,9 @@ impl Sample {
             self.shift(self.me, reserved);
             let best = self.best_candidate();
             self.shift(self.me, -reserved);
-            best.inspect(|&(_, id)| self.add(id));
+            if let Some((_, id)) = best {
+                self.add(id);
+            }
         }
         while self.own().count() > count {
             let own: Vec<Id> = self.own().collect();
@@ -95,7 +97,9 @@ impl Sample {
         if held == 0 {
             // A joiner holds no data yet, so trying again is free.
             for id in self.own().collect::<Vec<_>>() {
-                self.best_move(id).inspect(|&(_, to)| self.relocate(id, to));
+                if let Some((_, to)) = self.best_move(id) {
+                    self.relocate(id, to);
+                }
             }
         }
         for _ in 0..moves {
@@ -143,7 +147,8 @@ impl Sample {
         };
         // A large sector moves only as a whole, so its holders could never be relieved a little.
         // Splitting it counts as much as evening out the same difference between two peers.
-        let (index, length) = (self.index(id), self.ring.len().max(1));
+        let index = self.index(id);
+        let length = self.ring.len().max(1);
         let side = |index: usize| {
             self.ring.get(index % length).map_or(0.0, |end| turns(end.id.distance(id)))
         };
@@ -153,20 +158,18 @@ impl Sample {
 
     /// The share that each peer would gain or lose if we took a position at `id`.
     fn effect(&self, id: Id) -> Vec<(Peer, f64)> {
-        let (index, length) = (self.index(id), self.ring.len());
+        let index = self.index(id);
+        let length = self.ring.len();
         let mut effect = vec![(self.me, 0.0)];
         let mut upto = id;
-        for back in 0..length.min(if self.me.zone() == Zone::NONE {
-            8 * self.replicas
-        } else {
-            ZONED_REACH
-        }) {
+        let reach = if self.me.zone() == Zone::NONE { 8 * self.replicas } else { ZONED_REACH };
+        for back in 0..length.min(reach) {
             let first = index + length - back;
             let after = self.ring[(first - 1) % length].id;
             let peers = self.peers_from(first);
             let with_us = peers.clone().take(back).chain([self.me]).chain(peers.clone().skip(back));
-            let (old, new) =
-                (replicas_along(peers, self.replicas), replicas_along(with_us, self.replicas));
+            let old = replicas_along(peers, self.replicas);
+            let new = replicas_along(with_us, self.replicas);
             if new.contains(&self.me) && !old.contains(&self.me) {
                 let share = Sector { after, upto }.turns();
                 effect[0].1 += share;
@@ -197,13 +200,17 @@ impl Sample {
     }
 
     fn add(&mut self, id: Id) {
-        self.effect(id).into_iter().for_each(|(peer, share)| self.shift(peer, share));
+        for (peer, share) in self.effect(id) {
+            self.shift(peer, share);
+        }
         self.ring.insert(self.index(id), Position { id, peer: self.me });
     }
 
     fn remove(&mut self, id: Id) {
         self.ring.retain(|&position| position != Position { id, peer: self.me });
-        self.effect(id).into_iter().for_each(|(peer, share)| self.shift(peer, -share));
+        for (peer, share) in self.effect(id) {
+            self.shift(peer, -share);
+        }
     }
 
     fn shift(&mut self, peer: Peer, share: f64) {

@@ -112,7 +112,9 @@ impl Fingers {
                     .or_insert_with(|| old.remove(&target).unwrap_or(fresh));
             }
         }
-        old.values().filter_map(|finger| finger.position).for_each(|p| cx.table.release(p.peer));
+        for p in old.values().filter_map(|finger| finger.position) {
+            cx.table.release(p.peer);
+        }
         let refresh = cx.io.now >= self.refresh_at;
         if refresh {
             self.refresh_at = cx.io.about(match cx.io.settings.routing {
@@ -152,7 +154,11 @@ fn offsets(settings: &Settings, list: Option<f64>, known_peers: usize) -> Vec<f6
             // A finger's own lists cover one list's length to each side of it.
             let mut last = f64::INFINITY;
             let apart = |&offset: &f64| {
-                last - offset >= 0.6 * list && std::mem::replace(&mut last, offset) > 0.0
+                let apart = last - offset >= 0.6 * list;
+                if apart {
+                    last = offset;
+                }
+                apart
             };
             let needed = grid
                 .filter(|&offset| offset <= horizon)

@@ -53,7 +53,9 @@ impl Found {
     pub(crate) fn mentions(&self, visit: &mut impl FnMut(Peer)) {
         let path = self.path.iter().flat_map(|hop| hop.timed_out.iter().chain([&hop.to.peer]));
         let window = self.window.iter().map(|position| &position.peer);
-        path.chain(window).chain(&self.placement.peers).for_each(|&peer| visit(peer));
+        for &peer in path.chain(window).chain(&self.placement.peers) {
+            visit(peer);
+        }
         visit(self.start);
     }
 }
@@ -245,7 +247,8 @@ impl Lookups {
                     position
                 }
             };
-            (lookup.hops, lookup.aimed_at) = (lookup.hops + 1, Some(position.id));
+            lookup.hops += 1;
+            lookup.aimed_at = Some(position.id);
             position
         } else {
             let Some(peer) = pending.way_in(cx, routes) else {
@@ -254,10 +257,12 @@ impl Lookups {
             Position { id: lookup.target, peer }
         };
         if !matches!(pending.duty, Duty::Transit) {
-            (lookup.reply_to, lookup.reply_nonce) = (cx.io.me, nonce);
+            lookup.reply_to = cx.io.me;
+            lookup.reply_nonce = nonce;
         }
         cx.io.send(to.peer, Message::Lookup(nonce, lookup));
-        (pending.sent, pending.taken) = (Some(to), false);
+        pending.sent = Some(to);
+        pending.taken = false;
         pending.deadline = cx.io.now + HOP_TIMEOUT;
         self.alarm.set(pending.deadline);
         self.deadlines.push(Reverse((pending.deadline, nonce)));
@@ -269,7 +274,8 @@ impl Lookups {
         if matches!(pending.duty, Duty::Transit) {
             self.pending.remove(&nonce);
         } else if pending.awaits(from) {
-            (pending.taken, pending.deadline) = (true, now + ANSWER_TIMEOUT);
+            pending.taken = true;
+            pending.deadline = now + ANSWER_TIMEOUT;
             self.deadlines.push(Reverse((pending.deadline, nonce)));
         }
     }
@@ -341,11 +347,11 @@ impl Lookups {
         match (pending.duty, found) {
             (Duty::Origin(purpose), found) => self.finished.push_back((purpose, target, found)),
             (Duty::Relay(peer, nonce), Some(found)) => {
-                cx.io.send(peer, Message::Found(nonce, found))
+                cx.io.send(peer, Message::Found(nonce, found));
             }
             (Duty::Relay(peer, nonce), None) => cx.io.send(peer, Message::Declined(nonce)),
             (Duty::Transit, Some(found)) => {
-                cx.io.send(reply_to, Message::Found(reply_nonce, found))
+                cx.io.send(reply_to, Message::Found(reply_nonce, found));
             }
             (Duty::Transit, None) => {}
         }

@@ -44,7 +44,11 @@ pub(crate) enum Message {
 impl Message {
     pub fn mentions(&self, visit: &mut impl FnMut(Peer)) {
         match self {
-            Message::Neighbours { positions, .. } => positions.iter().for_each(|p| visit(p.peer)),
+            Message::Neighbours { positions, .. } => {
+                for p in positions {
+                    visit(p.peer);
+                }
+            }
             Message::Lookup(_, lookup) => visit(lookup.reply_to),
             Message::QueueAt(gate) => visit(*gate),
             Message::Found(_, found) => found.mentions(visit),

@@ -203,7 +203,7 @@ impl Overlay {
         traced: bool,
     ) {
         self.run(io, liveness, |parts, cx| {
-            parts.look_up(cx, Purpose::Outer(asker), target, via, traced)
+            parts.look_up(cx, Purpose::Outer(asker), target, via, traced);
         });
     }
 

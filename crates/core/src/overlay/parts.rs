@@ -58,7 +58,7 @@ impl Parts {
                 self.stabilizer.on_neighbours(cx, from, at, positions);
             }
             Message::Doubt(peer) if cx.table.profile(peer).is_some() => {
-                cx.liveness.probe(cx.io, peer)
+                cx.liveness.probe(cx.io, peer);
             }
             Message::Doubt(_) => {}
             Message::Lookup(nonce, lookup) => {
@@ -75,7 +75,9 @@ impl Parts {
             Message::Found(nonce, found) => self.lookups.on_found(cx, &self.fingers, nonce, found),
             Message::AskTurn => self.turns.on_ask(cx.io, from),
             Message::QueueAt(gate) => {
-                self.placing.iter_mut().for_each(|p| p.on_queue_moved(gate, cx.io.now))
+                if let Some(p) = &mut self.placing {
+                    p.on_queue_moved(gate, cx.io.now);
+                }
             }
             Message::TurnDone => self.turns.on_done(from),
             Message::Turn => match &mut self.placing {
@@ -87,7 +89,11 @@ impl Parts {
                 let share = *self.stored_share.get_or_insert_with(|| cx.table.stored_share());
                 cx.io.send(from, Message::Load(Load { share, weight }));
             }
-            Message::Load(load) => self.placing.iter_mut().for_each(|p| p.on_load(from, load)),
+            Message::Load(load) => {
+                if let Some(p) = &mut self.placing {
+                    p.on_load(from, load);
+                }
+            }
         }
     }
 
@@ -165,7 +171,8 @@ impl Parts {
                 self.stabilizer.on_change(cx, id, change);
             }
             self.fingers.on_lists_changed(cx.table, cx.io.now);
-            (self.stored_share, self.placements_changed) = (None, true);
+            self.stored_share = None;
+            self.placements_changed = true;
         }
     }
 
@@ -175,7 +182,7 @@ impl Parts {
         }
         match (purpose, found) {
             (Purpose::Outer(asker), found) => {
-                self.events.push_back(Event::Found(asker, target, found))
+                self.events.push_back(Event::Found(asker, target, found));
             }
             (Purpose::Placing, found) => {
                 if let Some(placing) = &mut self.placing {
@@ -211,7 +218,9 @@ impl Parts {
                 self.events.push_back(Event::Placed);
                 // Only now, so that everyone hears of us before they hear that it is leaving.
                 let replaced = cx.table.profile(cx.io.me).and_then(|own| own.replaces);
-                replaced.into_iter().for_each(|peer| self.stabilizer.greet(cx, peer));
+                if let Some(peer) = replaced {
+                    self.stabilizer.greet(cx, peer);
+                }
             }
         }
     }
@@ -224,7 +233,9 @@ impl Parts {
         audience.retain(|&peer| Some(peer) != profile.replaces);
         cx.table.insert(cx.io.me, profile.clone());
         cx.table.set_homes(&profile.positions.iter().copied().collect());
-        audience.into_iter().for_each(|peer| self.stabilizer.greet(cx, peer));
+        for peer in audience {
+            self.stabilizer.greet(cx, peer);
+        }
         self.fingers.aim_by(cx.io.now);
         self.events.extend(profile.replaces.map(Event::Replaced));
         self.events.push_back(Event::Published(profile));

@@ -130,7 +130,9 @@ impl Placing {
 
     /// There is a new way into the ring, so lookups that found none can go at once.
     pub fn on_contact(&mut self, now: Time) {
-        self.wanted.values_mut().for_each(|due| *due = now);
+        for due in self.wanted.values_mut() {
+            *due = now;
+        }
     }
 
     pub fn on_found(
@@ -145,7 +147,8 @@ impl Placing {
         self.wanted.remove(&target);
         match &mut self.stage {
             Stage::Queued { gate, .. } => {
-                (*gate, self.deadline) = (Some(found.owner.peer), cx.io.now)
+                *gate = Some(found.owner.peer);
+                self.deadline = cx.io.now;
             }
             Stage::Sampling { candidates, ring, .. } => {
                 candidates.push(target);
@@ -163,7 +166,8 @@ impl Placing {
 
     pub fn on_queue_moved(&mut self, to: Peer, now: Time) {
         if let Stage::Queued { gate, .. } = &mut self.stage {
-            (*gate, self.deadline) = (Some(to), now);
+            *gate = Some(to);
+            self.deadline = now;
         }
     }
 
@@ -226,7 +230,9 @@ impl Placing {
                 let sample = Sample::new(cx.io.me, cx.io.settings.replicas, ring, candidates);
                 let mut awaited = sample.affected();
                 awaited.retain(|&peer| !cx.liveness.is_down(peer));
-                awaited.iter().for_each(|&peer| cx.io.send(peer, Message::Weigh));
+                for &peer in &awaited {
+                    cx.io.send(peer, Message::Weigh);
+                }
                 self.wanted.clear();
                 self.deadline = if awaited.is_empty() { now } else { now + SAMPLE_TIMEOUT };
                 self.stage = Stage::Weighing { wish, sample, awaited };
@@ -259,7 +265,9 @@ impl Placing {
                 self.stage = Stage::Meeting { profile, publish_by };
             }
             Stage::Announcing if !stabilizer.is_greeting() => {
-                self.turn_from.inspect(|&gate| cx.io.send(gate, Message::TurnDone));
+                if let Some(gate) = self.turn_from {
+                    cx.io.send(gate, Message::TurnDone);
+                }
                 return Progress::Done;
             }
             unchanged => self.stage = unchanged,

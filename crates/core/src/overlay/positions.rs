@@ -73,7 +73,8 @@ mod tests {
         #[test]
         fn it_walks_like_a_sorted_set(changes in any::<Vec<(u8, u8, bool)>>(), start in any::<(u8, u8)>()) {
             let id = |high: u8, low: u8| Id::from(u128::from(high % 4 * 85) << 120 | u128::from(low % 8));
-            let (mut set, mut model) = (PositionSet::new(), BTreeSet::new());
+            let mut set = PositionSet::new();
+            let mut model = BTreeSet::new();
             for (high, low, present) in changes {
                 let position = Position { id: id(high, low), peer: Peer::new(0, Zone::NONE) };
                 if present {
@@ -82,7 +83,8 @@ mod tests {
                     set.remove(position); model.remove(&position);
                 }
             }
-            let (start, mut expected) = (id(start.0, start.1), Vec::from_iter(model));
+            let start = id(start.0, start.1);
+            let mut expected = Vec::from_iter(model);
             expected.sort_by_key(|position| start.clockwise_to(position.id));
             prop_assert_eq!(set.clockwise(start).collect::<Vec<_>>(), expected);
         }

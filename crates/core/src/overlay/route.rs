@@ -34,7 +34,8 @@ pub(super) fn next_hop(
 ) -> Option<Step> {
     let successor = cx.table.clockwise(target).find(|p| !skipped.contains(&p.peer))?;
     if successor.peer == cx.io.me {
-        // If nobody before us has tried the true owner, one slow answer is too little to pass it by.
+        // If nobody before us has tried the true owner, one slow answer is too little to pass it
+        // by.
         let tried_once = |p: &Position| skipped.iter().filter(|&&peer| peer == p.peer).count() == 1;
         let owner = cx.table.clockwise(target).next().filter(|p| !closing && tried_once(p));
         return Some(owner.map_or(Step::Arrived(successor.id), Step::Close));
@@ -87,7 +88,8 @@ fn quickest(
     // The cost is in hops of mean latency: this one, and those that will probably follow.
     let cost = |position: Position, may_own: bool| {
         let distance = turns(position.id.distance(target));
-        let (gaps, lists) = (distance / gap, distance / list);
+        let gaps = distance / gap;
+        let lists = distance / list;
         let owns =
             if may_own { 1.0 / (1.0 + gaps * (1.0 + gaps * (0.5 + gaps / 6.0))) } else { 0.0 };
         let out_of_its_reach = 1.0 - 1.0 / (1.0 + lists.powi(5));

@@ -61,7 +61,9 @@ impl Stabilizer {
     /// Meets the peers of those `positions` that belong in our lists, and says if there were any.
     pub fn consider(&mut self, cx: &mut Cx, positions: &[Position]) -> bool {
         let wanted: Vec<_> = positions.iter().filter(|&&p| cx.table.wants(p)).collect();
-        wanted.iter().for_each(|position| self.meet(cx, position.peer));
+        for position in &wanted {
+            self.meet(cx, position.peer);
+        }
         !wanted.is_empty()
     }
 
@@ -86,7 +88,9 @@ impl Stabilizer {
             self.meet(cx, from);
         }
         let listed = cx.table.home(at).into_iter().flat_map(|home| home.positions());
-        listed.for_each(|listed| positions.retain(|&position| position != listed));
+        for listed in listed {
+            positions.retain(|&position| position != listed);
+        }
         for position in positions.iter().filter(|p| cx.liveness.is_down(p.peer)) {
             cx.io.send(from, Message::Doubt(position.peer));
         }
@@ -141,9 +145,13 @@ impl Stabilizer {
             if round.unanswered.is_empty() {
                 round.period = (round.period * 4).min(SLOWEST);
             }
-            round.unanswered.iter().for_each(|&peer| cx.liveness.probe(cx.io, peer));
+            for &peer in &round.unanswered {
+                cx.liveness.probe(cx.io, peer);
+            }
             round.unanswered = nearest_neighbours(cx.table, at);
-            round.unanswered.iter().for_each(|&peer| cx.io.send(peer, Message::Stabilize { at }));
+            for &peer in &round.unanswered {
+                cx.io.send(peer, Message::Stabilize { at });
+            }
             round.due = cx.io.about(round.period);
             self.alarm.set(round.due);
             if round.period == SLOWEST {
@@ -152,7 +160,9 @@ impl Stabilizer {
             }
         }
         // Catches a further neighbour whose news of a move was lost.
-        spot_checks.into_iter().for_each(|position| self.meet(cx, position.peer));
+        for position in spot_checks {
+            self.meet(cx, position.peer);
+        }
     }
 }
 

@@ -275,8 +275,12 @@ impl Table {
         let old = std::mem::take(&mut self.homes);
         self.homes = ids.iter().map(|&id| self.around(id, self.me)).collect();
         let listed: Vec<_> = self.homes.iter().flat_map(Neighbourhood::positions).collect();
-        listed.into_iter().for_each(|position| self.hold(position.peer));
-        old.iter().flat_map(Neighbourhood::positions).for_each(|p| self.release(p.peer));
+        for position in listed {
+            self.hold(position.peer);
+        }
+        for p in old.iter().flat_map(Neighbourhood::positions) {
+            self.release(p.peer);
+        }
         self.changes.extend(ids.iter().map(|&id| (id, Change::Unsure)));
     }
 
@@ -297,12 +301,16 @@ impl Table {
         if affected.is_empty() && peer != self.me && !self.uses.contains_key(&peer) {
             return;
         }
-        positions().for_each(|position| self.positions.insert(position));
+        for position in positions() {
+            self.positions.insert(position);
+        }
         *self.zones.entry(peer.zone()).or_default() += 1;
         self.replaced.extend(profile.replaces.map(|replaced| (replaced, peer)));
         self.peers.insert(peer, Known { profile, round_trip: None });
         self.hold(peer);
-        affected.into_iter().for_each(|home| self.refresh(home, Change::Further));
+        for home in affected {
+            self.refresh(home, Change::Further);
+        }
         self.release(peer);
     }
 
@@ -347,17 +355,21 @@ impl Table {
             }
         }
         self.homes[home] = new;
-        dropped.into_iter().for_each(|position| self.release(position.peer));
+        for position in dropped {
+            self.release(position.peer);
+        }
     }
 
     pub fn set_round_trip(&mut self, peer: Peer, round_trip: Option<Duration>) {
         let Some(known) = self.peers.get_mut(&peer) else { return };
         let (total, count) = &mut self.round_trips;
         if let Some(old) = std::mem::replace(&mut known.round_trip, round_trip) {
-            (*total, *count) = (*total - old, *count - 1);
+            *total -= old;
+            *count -= 1;
         }
         if let Some(new) = round_trip {
-            (*total, *count) = (*total + new, *count + 1);
+            *total += new;
+            *count += 1;
         }
     }
 

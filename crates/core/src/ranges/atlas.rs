@@ -83,7 +83,9 @@ impl Atlas {
         let Some(range) = self.at(id).map(|holding| holding.view().range) else { return };
         if let (Some(lower), Some(upper)) = (range.upto(id), range.after(id)) {
             let whole = self.holdings.remove(&range.last()).expect("just found");
-            whole.cut(cx, lower, upper).into_iter().for_each(|half| self.insert(half));
+            for half in whole.cut(cx, lower, upper) {
+                self.insert(half);
+            }
         }
     }
 
@@ -134,8 +136,9 @@ impl Atlas {
         tracing::debug!(?view, "adopted");
         let whole = self.gaps(view.range).is_empty();
         let lasts: Vec<Id> = self.overlapping(view.range).map(|h| h.view().range.last()).collect();
-        let (mut estate, mut granted_until, mut copies) =
-            (Estate::default(), Time::ZERO, Vec::new());
+        let mut estate = Estate::default();
+        let mut granted_until = Time::ZERO;
+        let mut copies = Vec::new();
         for last in lasts {
             let mut old = self.holdings.remove(&last).expect("just listed");
             old.note_progress();
@@ -174,7 +177,9 @@ impl Atlas {
     /// `witnesses` become its voters, so that it takes no write before it has a second copy.
     pub fn restart(&mut self, cx: &mut Cx, range: Range, above: u32, witnesses: &[Peer]) {
         self.cut_around(cx, range);
-        self.holdings.range_mut(range.ids()).for_each(|(_, holding)| holding.note_progress());
+        for (_, holding) in self.holdings.range_mut(range.ids()) {
+            holding.note_progress();
+        }
         let held = self
             .overlapping(range)
             .map(|holding| (holding.view().range, Some(holding.durable.clone())));
@@ -197,7 +202,9 @@ impl Atlas {
             }
             let crew = Crew { replicas: vec![cx.io.me], voters, away: Vec::new() };
             let mut roster = Roster::first(Lineage { generation, id: cx.io.nonce() as u32 }, crew);
-            old.iter().flat_map(|old| &old.copy).for_each(|copy| roster.absorb(copy));
+            for copy in old.iter().flat_map(|old| &old.copy) {
+                roster.absorb(copy);
+            }
             let view = View { range, roster: Arc::new(roster) };
             tracing::warn!(%range, "restarting a blocked range as a new lineage");
             succession::announce(cx, old.as_ref().map_or(&view, |old| &old.view), view.clone());

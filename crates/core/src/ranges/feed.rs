@@ -97,11 +97,14 @@ impl Feed {
             self.progressed = cx.io.now;
         }
         let nonce = cx.io.nonce();
-        self.large
-            .drain(..)
-            .for_each(|(_, by)| cx.shared.backlogs.remove(self.peer, by, cx.io.now));
+        for (_, by) in self.large.drain(..) {
+            cx.shared.backlogs.remove(self.peer, by, cx.io.now);
+        }
         self.phase = Phase::Opening { nonce };
-        (self.sent, self.stored, self.seal, self.opened) = (0, 0, None, cx.io.now);
+        self.sent = 0;
+        self.stored = 0;
+        self.seal = None;
+        self.opened = cx.io.now;
         cx.alarm.set(cx.io.now + PROBE_AFTER);
         // Our own adoption of the view must be on disk before anyone builds on it.
         cx.send_after_sync(self.peer, Message::Open(view.clone(), nonce));
@@ -190,19 +193,21 @@ impl Feed {
         self.progressed = cx.io.now;
         let ours = cx.store.summary(view.range);
         if ours == theirs {
-            (self.phase, self.confirmed) = (Phase::Live { token }, Some(seq));
+            self.phase = Phase::Live { token };
+            self.confirmed = Some(seq);
         } else {
             let tasks = vec![task(view.range, ours, theirs.keys)];
             self.phase = Phase::Syncing { token, tasks, comparing: 0, bulk: Vec::new() };
-            (self.transfer.sent, self.transfer.total) =
-                (0, ours.bytes.saturating_sub(theirs.bytes));
+            self.transfer.sent = 0;
+            self.transfer.total = ours.bytes.saturating_sub(theirs.bytes);
         }
         true
     }
 
     pub fn on_differs(&mut self, cx: &mut Cx, view: &View, parts: Vec<(Range, u64)>) {
         let Phase::Syncing { tasks, comparing, .. } = &mut self.phase else { return };
-        (*comparing, self.compared) = (comparing.saturating_sub(1), cx.io.now);
+        *comparing = comparing.saturating_sub(1);
+        self.compared = cx.io.now;
         let parts = parts.into_iter().take(FANOUT).filter(|part| view.range.covers(part.0));
         tasks
             .extend(parts.map(|(part, their_keys)| task(part, cx.store.summary(part), their_keys)));
@@ -213,7 +218,9 @@ impl Feed {
         if index <= self.stored || index > self.sent {
             return;
         }
-        (self.stored, self.progressed, self.patience) = (index, cx.io.now, FIRST_PATIENCE);
+        self.stored = index;
+        self.progressed = cx.io.now;
+        self.patience = FIRST_PATIENCE;
         while let Some((_, by)) = self.large.pop_front_if(|entry| entry.0 <= index) {
             cx.shared.backlogs.remove(self.peer, by, cx.io.now);
             self.compared = cx.io.now;

@@ -37,7 +37,8 @@ pub(super) struct Follower {
 impl Follower {
     /// Answers an `Open`. From here on, entries of any earlier feed are ignored.
     pub fn open(cx: &mut Cx, view: &View, nonce: u64) -> Follower {
-        let (token, summary) = (cx.io.nonce(), cx.store.summary(view.range));
+        let token = cx.io.nonce();
+        let summary = cx.store.summary(view.range);
         cx.note_after_sync(view.owner(), view.range.last(), Note::Opened { nonce, token, summary });
         Follower {
             token,
@@ -68,7 +69,9 @@ impl Follower {
             self.early_bytes -= entry.item.size();
             seq = self.apply(cx, view, entry);
         }
-        let (token, index, full) = (self.token, self.applied, cx.store.is_full());
+        let token = self.token;
+        let index = self.applied;
+        let full = cx.store.is_full();
         cx.note_after_sync(
             view.owner(),
             view.range.last(),
@@ -77,7 +80,8 @@ impl Follower {
     }
 
     fn apply(&mut self, cx: &mut Cx, view: &View, Entry { index, progress, item }: Entry) -> u64 {
-        (self.applied, self.committed) = (index, progress.committed);
+        self.applied = index;
+        self.committed = progress.committed;
         self.copied_at.get_or_insert(progress.seq);
         match item {
             Item::Write(id, stored) if view.range.contains(id) => {
@@ -111,7 +115,9 @@ impl Follower {
     }
 
     pub fn on_grant(&mut self, from: Peer, nonce: u64) {
-        self.lease.as_mut().map(|lease| lease.on_grant(from, nonce));
+        if let Some(lease) = &mut self.lease {
+            lease.on_grant(from, nonce);
+        }
     }
 
     /// Whether our record at `id` is the latest committed one right now.
@@ -138,5 +144,7 @@ fn replace(cx: &mut Cx, range: Range, records: Vec<Stored>) {
             cx.store.set(id, Some(stored), cx.io.now);
         }
     }
-    surplus.into_iter().for_each(|id| cx.store.set(id, None, cx.io.now));
+    for id in surplus {
+        cx.store.set(id, None, cx.io.now);
+    }
 }

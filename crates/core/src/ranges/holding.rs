@@ -77,7 +77,9 @@ impl Holding {
             Role::Owner(Box::new(Owner::new(cx, view, phase, estate)))
         } else {
             estate.legacy.abandon(cx, view);
-            estate.held.iter().for_each(|arrival| arrival.reply(cx, Reply::Moved(view.clone())));
+            for arrival in &estate.held {
+                arrival.reply(cx, Reply::Moved(view.clone()));
+            }
             Role::Idle
         };
         let unmerged = durable.copy.as_ref().is_some_and(|copy| !view.includes(copy.roster.epoch));
@@ -164,12 +166,13 @@ impl Holding {
         }
     }
 
-    /// The holding as two that meet after `id`, with the same epoch and the same vote.
+    /// The holding as two, with the same epoch and the same vote.
     pub fn cut(mut self, cx: &mut Cx, lower: Range, upper: Range) -> [Holding; 2] {
         self.note_progress();
         let retired = self.owner().is_some_and(|owner| owner.phase == Phase::Retired);
         let phase = if retired { Phase::Retired } else { Phase::Fresh };
-        let (durable, grants) = (self.durable.clone(), self.grants);
+        let durable = self.durable.clone();
+        let grants = self.grants;
         let mut below = self.into_estate(false);
         let held =
             below.held.extract_if(.., |arrival| upper.contains(arrival.request.target)).collect();
@@ -276,12 +279,14 @@ impl Holding {
             }
             (Note::Entry { token, .. }, _) => cx.note(from, at, Note::Closed { token }),
             (Note::AskLease { range, epoch, nonce }, _) => {
-                self.on_ask_lease(cx, from, range, epoch, nonce)
+                self.on_ask_lease(cx, from, range, epoch, nonce);
             }
             (Note::Lease { nonce }, Role::Follower(follower)) => follower.on_grant(from, nonce),
             (Note::Checked { nonce, release }, _) => self.on_checked(cx, nonce, release),
             (Note::Merged { nonce }, _) => {
-                self.merging.iter_mut().for_each(|m| m.on_merged(cx, nonce))
+                if let Some(m) = &mut self.merging {
+                    m.on_merged(cx, nonce);
+                }
             }
             (note @ (Note::Promise(..) | Note::Accepted(_) | Note::Outvoted(_)), role) => {
                 self.succession.on_note(cx, view, from, note, |cx| {
@@ -369,7 +374,8 @@ impl Holding {
         let view = &self.durable.view;
         let peers = match cx.shared.placement(view.range.middle()) {
             Some((own, placement)) if own.covers(view.range) => {
-                (self.elsewhere, self.look_up) = (None, Backoff::new(cx.io.now, ms(50)));
+                self.elsewhere = None;
+                self.look_up = Backoff::new(cx.io.now, ms(50));
                 Some(placement.peers.clone())
             }
             Some(&(own, _))
@@ -392,8 +398,8 @@ impl Holding {
     fn discard(&mut self, cx: &mut Cx, rest: Range) {
         let view = &self.durable.view;
         if let Some(rest) = cx.store.clear(rest, DISCARD_STEP, cx.io.now) {
-            (self.role, cx.shared.next_discard) =
-                (Role::Discarding(rest), cx.io.now + DISCARD_PAUSE);
+            self.role = Role::Discarding(rest);
+            cx.shared.next_discard = cx.io.now + DISCARD_PAUSE;
             return cx.alarm.set(cx.shared.next_discard);
         }
         self.role = Role::Released;
@@ -419,7 +425,8 @@ impl Holding {
 
     /// Our place in the line of those who could restart the range: better copies go first.
     fn rank_as_source(&self, cx: &Cx) -> u32 {
-        let (view, me) = (self.view(), cx.io.me);
+        let view = self.view();
+        let me = cx.io.me;
         let alive = view.voters.iter().filter(|&&voter| !cx.liveness.is_down(voter));
         let place = alive.take_while(|&&voter| voter != me).count();
         let class =

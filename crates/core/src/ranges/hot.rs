@@ -57,7 +57,8 @@ impl HotKeys {
 
     fn decay(&mut self, now: Time) {
         if self.total == 0 {
-            (self.covered, self.halved) = (Duration::ZERO, now);
+            self.covered = Duration::ZERO;
+            self.halved = now;
         }
         while self.total > 0 && now - self.halved >= HALF_LIFE {
             self.scale(|count| count / 2);
@@ -81,7 +82,8 @@ mod tests {
 
     #[test]
     fn a_hot_key_stands_out_among_many_cold_ones() {
-        let (mut keys, hot) = (HotKeys::default(), Id::of(b"hot"));
+        let mut keys = HotKeys::default();
+        let hot = Id::of(b"hot");
         for cold in 0..100_000u128 {
             assert!(!keys.count(Id::from(cold), Time::ZERO));
             if cold % 4 == 0 {

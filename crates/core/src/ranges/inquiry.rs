@@ -39,7 +39,9 @@ impl Inquiry {
 
     /// The owner has spoken. A release that is still on its way no longer counts.
     pub fn confirm(&mut self, cx: &mut Cx, nothing_left_to_ask: bool) {
-        (self.nonce, self.unanswered, self.confirmed) = (cx.io.nonce(), None, true);
+        self.nonce = cx.io.nonce();
+        self.unanswered = None;
+        self.confirmed = true;
         if nothing_left_to_ask {
             self.timer = Backoff::new(cx.io.about(AT_REST), 16 * FIRST);
         }

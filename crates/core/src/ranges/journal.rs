@@ -162,7 +162,9 @@ impl Journal {
 
     pub fn broadcast(&mut self, cx: &mut Cx, view: &View, item: &Item) {
         let progress = self.progress();
-        self.feeds.iter_mut().for_each(|feed| feed.send(cx, view, progress, item.clone()));
+        for feed in &mut self.feeds {
+            feed.send(cx, view, progress, item.clone());
+        }
     }
 
     /// Numbers a write, applies it and sends it on. Follow it with [`Journal::commit`].
@@ -254,7 +256,9 @@ impl Journal {
                 cx.io.send(answer.to, answer.message);
             }
         }
-        need_a_second_copy.into_iter().rev().for_each(|kept| self.legacy.waiting.push_front(kept));
+        for kept in need_a_second_copy.into_iter().rev() {
+            self.legacy.waiting.push_front(kept);
+        }
     }
 }
 

@@ -51,7 +51,9 @@ impl Lease {
             }
             // The same nonce, so that an answer that is merely slow still counts.
             Some(asking) if now < asking.asked + 4 * HOLD_TERM => {
-                asking.awaited.iter().for_each(|&peer| cx.liveness.probe(cx.io, peer));
+                for &peer in &asking.awaited {
+                    cx.liveness.probe(cx.io, peer);
+                }
                 asking.repeated = now;
                 asking
             }
@@ -78,8 +80,12 @@ impl Lease {
             return false;
         };
         asking.awaited.retain(|&peer| peer != from);
-        let complete = self.asking.take_if(|asking| asking.awaited.is_empty());
-        complete.inspect(|asking| self.since = Some(asking.asked)).is_some()
+        let complete = asking.awaited.is_empty();
+        if complete {
+            self.since = Some(asking.asked);
+            self.asking = None;
+        }
+        complete
     }
 }
 
@@ -101,6 +107,10 @@ impl Grants {
 
     /// We do not know what we granted before a restart, so we assume the most.
     pub fn after_restart(now: Time, view: &View) -> Grants {
+        // A lone voter grants nothing, and the drain that left it alone waited for all leases.
+        if view.voters.len() == 1 {
+            return Grants::default();
+        }
         Grants { until: now + GRANT_TERM, ..Grants::inherit(now + GRANT_TERM, view) }
     }
 

@@ -30,8 +30,8 @@ impl Merging {
         if !cx.reached(self.due) {
             return;
         }
-        let (nonce, mut records) =
-            (self.sent.map_or_else(|| cx.io.nonce(), |sent| sent.0), Vec::new());
+        let nonce = self.sent.map_or_else(|| cx.io.nonce(), |sent| sent.0);
+        let mut records = Vec::new();
         if let Some(rest) = self.rest {
             // A repeat may cover more than the first try did, so it never reaches further.
             let rest = self.sent.and_then(|(_, last)| rest.upto(last)).unwrap_or(rest);
@@ -52,7 +52,8 @@ impl Merging {
 
     pub fn on_merged(&mut self, cx: &mut Cx, nonce: u64) {
         if let Some((_, last)) = self.sent.take_if(|sent| sent.0 == nonce) {
-            (self.rest, self.due) = (self.rest.and_then(|rest| rest.after(last)), Time::ZERO);
+            self.rest = self.rest.and_then(|rest| rest.after(last));
+            self.due = Time::ZERO;
             cx.wake_now();
         }
     }

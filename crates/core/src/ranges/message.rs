@@ -155,7 +155,7 @@ impl Message {
                 views.iter().flat_map(|view| view.peers()).chain(next.peers()).for_each(visit);
             }
             Message::About(_, Note::Promise(_, Some((_, roster)))) => {
-                roster.peers().for_each(visit)
+                roster.peers().for_each(visit);
             }
             Message::About(..) => {}
         }

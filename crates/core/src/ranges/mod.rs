@@ -119,17 +119,17 @@ impl Ranges {
     pub fn on_message(&mut self, env: &mut Env, from: Peer, message: Message) {
         match message {
             Message::About(at, note) => {
-                _ = self.with(env, at, |h, cx| h.on_note(cx, from, at, note))
+                _ = self.with(env, at, |h, cx| h.on_note(cx, from, at, note));
             }
             Message::Tell(view) => self.with_view(env, from, &view, |h, cx| h.on_tell(cx, from)),
             Message::Check(view, nonce) => {
-                self.with_view(env, from, &view, |h, cx| h.on_check(cx, from, nonce))
+                self.with_view(env, from, &view, |h, cx| h.on_check(cx, from, nonce));
             }
             Message::Open(view, nonce) => {
-                self.with_view(env, from, &view, |h, cx| h.on_open(cx, from, nonce))
+                self.with_view(env, from, &view, |h, cx| h.on_open(cx, from, nonce));
             }
             Message::Merge(view, merge) => {
-                self.with_view(env, from, &view, |h, cx| h.on_merge(cx, from, *merge))
+                self.with_view(env, from, &view, |h, cx| h.on_merge(cx, from, *merge));
             }
             Message::Prepare(view, ballot) => self.with_view(env, from, &view, |holding, cx| {
                 let vote = holding.durable.vote.prepare(ballot);
@@ -139,7 +139,7 @@ impl Ranges {
                 cx.note_after_sync(from, view.range.last(), note);
             }),
             Message::Accept(views, ballot, next) => {
-                self.on_accept(env, from, &views, ballot, &next)
+                self.on_accept(env, from, &views, ballot, &next);
             }
         }
         self.act(env);
@@ -155,7 +155,9 @@ impl Ranges {
         next: &Arc<Roster>,
     ) {
         let Some(at) = views.first().map(|view| view.range.last()) else { return };
-        views.iter().for_each(|view| self.learn(env, from, view));
+        for view in views {
+            self.learn(env, from, view);
+        }
         let votes =
             views.iter().map(|view| Some(self.atlas.exactly(view)?.durable.vote.admit(ballot)));
         let Some(admitted) = votes.collect::<Option<Result<(), Ballot>>>() else { return };
@@ -194,7 +196,9 @@ impl Ranges {
         self.adopt(env, view);
         if self.atlas.exactly(view).is_none() && from != env.io.me {
             let better = self.atlas.overlapping(view.range).take(MAX_CORRECTIONS);
-            better.for_each(|holding| env.io.send(from, Message::Tell(holding.view().clone())));
+            for holding in better {
+                env.io.send(from, Message::Tell(holding.view().clone()));
+            }
         }
     }
 
@@ -208,9 +212,9 @@ impl Ranges {
         {
             let owned =
                 self.owned.overlapping(held.range.ids()).map(|ids| Range::from(ids.clone()));
-            owned
-                .filter_map(|owned| owned.overlap(held.range))
-                .for_each(|lost| env.io.emit(Output::Lost(lost)));
+            for lost in owned.filter_map(|owned| owned.overlap(held.range)) {
+                env.io.emit(Output::Lost(lost));
+            }
             self.owned.remove(held.range.ids());
         }
     }
@@ -222,10 +226,10 @@ impl Ranges {
             match action {
                 Action::Adopt(view) => self.adopt(env, &view),
                 Action::CutAfter(id) => {
-                    self.atlas.cut_after(&mut Cx::new(env, &mut self.shared), id)
+                    self.atlas.cut_after(&mut Cx::new(env, &mut self.shared), id);
                 }
                 Action::Release(range) => {
-                    self.atlas.release(&mut Cx::new(env, &mut self.shared), range)
+                    self.atlas.release(&mut Cx::new(env, &mut self.shared), range);
                 }
                 Action::Restart(range) => self.restart(env, range, 0),
             }
@@ -249,7 +253,9 @@ impl Ranges {
             .flat_map(|p| p.sector.ranges().map(|range| (range.last(), (range, p.clone()))));
         self.shared.placements = own.collect();
         let owned = self.atlas.holdings.values_mut().filter(|holding| holding.owner().is_some());
-        owned.for_each(|holding| holding.alarm.set(env.io.now));
+        for holding in owned {
+            holding.alarm.set(env.io.now);
+        }
         self.alarm.set(env.io.now);
         self.tidy.set(env.io.now + TIDY_PERIOD);
     }
@@ -326,9 +332,11 @@ impl Ranges {
         let sectors: Vec<Range> =
             self.shared.placements.values().map(|&(sector, _)| sector).collect();
         let cx = &mut Cx::new(env, &mut self.shared);
-        if sectors.iter().filter(|&&sector| coalesce::coalesce(cx, &mut self.atlas, sector)).count()
-            > 0
-        {
+        let mut unfinished = false;
+        for &sector in &sectors {
+            unfinished |= coalesce::coalesce(cx, &mut self.atlas, sector);
+        }
+        if unfinished {
             self.tidy.set(now + TIDY_PERIOD);
             self.alarm.set(now);
         }
@@ -342,7 +350,9 @@ impl Ranges {
             let generations =
                 self.atlas.holdings.values().map(|h| h.view().epoch.lineage.generation);
             let above = generations.max().unwrap_or(0);
-            gaps.into_iter().for_each(|gap| self.restart(env, gap, above));
+            for gap in gaps {
+                self.restart(env, gap, above);
+            }
         }
     }
 
@@ -351,8 +361,11 @@ impl Ranges {
     }
 
     pub fn set_transfer_rate(&mut self, now: Time, rate: Option<u64>) {
-        (self.shared.throttle.rate, self.shared.throttle.free_at) = (rate, now);
-        self.atlas.holdings.values_mut().for_each(|holding| holding.alarm.set(now));
+        self.shared.throttle.rate = rate;
+        self.shared.throttle.free_at = now;
+        for holding in self.atlas.holdings.values_mut() {
+            holding.alarm.set(now);
+        }
         self.alarm.set(now);
     }
 

@@ -114,7 +114,7 @@ impl Owner {
                 feed.on_differs(cx, view, parts);
             }
             (Note::Closed { token }, Some(feed)) if feed.token() == Some(token) => {
-                feed.reopen(cx, view)
+                feed.reopen(cx, view);
             }
             (Note::Synced { nonce, seq }, _) => self.journal.on_synced(nonce, seq),
             (Note::Lease { nonce }, _) => {
@@ -139,13 +139,16 @@ impl Owner {
         let items: Vec<_> =
             watchers.map(|(id, watchers)| Item::Watchers(id, watchers.to_vec())).collect();
         let feed = self.journal.feed(peer).expect("it just opened");
-        items.into_iter().for_each(|item| feed.send(cx, view, progress, item));
+        for item in items {
+            feed.send(cx, view, progress, item);
+        }
         cx.wake_now();
     }
 
     /// Grants our part of a follower's read lease, and says whether we did.
     pub fn grant(&mut self, cx: &mut Cx, view: &View, to: Peer, nonce: u64) -> bool {
-        let (serving, progress) = (self.phase == Phase::Serving, self.journal.progress());
+        let serving = self.phase == Phase::Serving;
+        let progress = self.journal.progress();
         let feed = self.journal.feed(to).filter(|feed| serving && feed.is_live());
         feed.map(|feed| feed.send(cx, view, progress, Item::Lease { nonce })).is_some()
     }
@@ -246,7 +249,9 @@ impl Owner {
         let viable = plan::is_viable(cx, view, &crew, &self.enlisted, until - LONGEST_DRAIN);
         if !viable && self.inform.fires(cx.io.now, ms(200), &mut cx.alarm) {
             let newcomers = crew.voters.iter().filter(|voter| !view.voters.contains(voter));
-            newcomers.for_each(|&voter| cx.io.send(voter, Message::Tell(view.clone())));
+            for &voter in newcomers {
+                cx.io.send(voter, Message::Tell(view.clone()));
+            }
         }
         if !self.has_drained(cx, view, grants, until) || !viable && !cx.reached(until) {
             return None;
@@ -256,7 +261,9 @@ impl Owner {
         }
         self.phase = Phase::Retired;
         let mut next = view.next(crew, true);
-        self.absorbed.iter().for_each(|lineage| next.absorb(lineage));
+        for lineage in &self.absorbed {
+            next.absorb(lineage);
+        }
         Some(next)
     }
 
@@ -280,7 +287,9 @@ impl Owner {
                 &Item::Watchers(id, self.journal.legacy.watchers.of(id)),
             );
         }
-        self.journal.legacy.watchers.next_sweep().inspect(|&due| cx.alarm.set(due));
+        if let Some(due) = self.journal.legacy.watchers.next_sweep() {
+            cx.alarm.set(due);
+        }
         // Followers of a quiet view would otherwise never hear that it has started.
         let progress = self.journal.progress();
         for feed in self.journal.feeds.iter_mut().filter(|feed| feed.is_unused()) {
@@ -291,7 +300,9 @@ impl Owner {
         if cx.reached(self.next_scrub) {
             self.next_scrub = cx.io.about(SCRUB_PERIOD);
             let idle = self.journal.feeds.iter_mut().filter(|feed| feed.is_drained());
-            idle.for_each(|feed| feed.reopen(cx, view));
+            for feed in idle {
+                feed.reopen(cx, view);
+            }
         }
     }
 

@@ -39,7 +39,8 @@ impl Vote {
 
     pub fn accept(&mut self, ballot: Ballot, roster: Arc<Roster>) -> Result<(), Ballot> {
         self.admit(ballot)?;
-        (self.promised, self.accepted) = (ballot, Some((ballot, roster)));
+        self.promised = ballot;
+        self.accepted = Some((ballot, roster));
         Ok(())
     }
 

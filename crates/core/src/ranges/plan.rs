@@ -77,9 +77,12 @@ pub(super) fn is_viable(
     let risky = crew.voters.len() < old.voters.len() || !crew.replicas.contains(&cx.io.me);
     let mut spoke = crew.voters.clone();
     spoke.retain(|voter| old.voters.contains(voter) || enlisted.contains(voter));
-    spoke.retain(|&voter| match risky {
-        true => cx.liveness.was_alive_at(cx.io, voter, drain_began),
-        false => cx.liveness.has_spoken_since(cx.io, voter, drain_began - ms(400)),
+    spoke.retain(|&voter| {
+        if risky {
+            cx.liveness.was_alive_at(cx.io, voter, drain_began)
+        } else {
+            cx.liveness.has_spoken_since(cx.io, voter, drain_began - ms(400))
+        }
     });
     let viable = !crew.is_blocked(|peer| !spoke.contains(&peer));
     if !viable {

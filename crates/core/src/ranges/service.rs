@@ -76,7 +76,8 @@ impl Service {
                             record
                         }
                     };
-                    let (at, record) = (journal.position(view), cx.store.get(id).map(unless_seen));
+                    let at = journal.position(view);
+                    let record = cx.store.get(id).map(unless_seen);
                     Outcome::Watching(Box::new(Change { cursor, at, record }))
                 }
                 None => return arrival.reply(cx, Reply::Retry),

@@ -63,7 +63,8 @@ impl Succession {
 
     /// Starts no further round, though the running one may still finish.
     pub fn stand_down(&mut self) {
-        (self.due, self.timeout) = (None, Duration::ZERO);
+        self.due = None;
+        self.timeout = Duration::ZERO;
     }
 
     /// `own` gives the roster to propose if no other can have been chosen.

@@ -127,8 +127,8 @@ impl Roster {
             let lineage = ancestor.epoch.lineage;
             match self.ancestors.iter_mut().find(|known| known.epoch.lineage == lineage) {
                 Some(known) => {
-                    (known.epoch, known.seen) =
-                        (known.epoch.max(ancestor.epoch), known.seen.max(ancestor.seen))
+                    known.epoch = known.epoch.max(ancestor.epoch);
+                    known.seen = known.seen.max(ancestor.seen);
                 }
                 None if lineage != self.epoch.lineage => self.ancestors.push(ancestor),
                 None => {}

@@ -66,7 +66,9 @@ impl Watchers {
     /// Counts a change of `id`, and returns who is to hear of it.
     pub fn count_change(&mut self, id: Id) -> &[Watcher] {
         let watchers = self.by_id.get_mut(&id).map_or(&mut [][..], Vec::as_mut_slice);
-        watchers.iter_mut().for_each(|watcher| watcher.cursor = watcher.cursor.next());
+        for watcher in watchers.iter_mut() {
+            watcher.cursor = watcher.cursor.next();
+        }
         watchers
     }
 

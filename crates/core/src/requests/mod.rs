@@ -127,7 +127,8 @@ impl Requests {
         match cached {
             Some((to, epoch)) => pending.send(io, id, to, epoch, Some(By::Cache)),
             None => {
-                (pending.stage, pending.since) = (Stage::Locating, io.now);
+                pending.stage = Stage::Locating;
+                pending.since = io.now;
                 self.lookups.push_back((id, pending.target));
             }
         }
@@ -192,7 +193,9 @@ impl Requests {
         let caches = io.settings.routing == Routing::Tuned;
         match reply {
             Reply::Done { mut outcome, view, hot } => {
-                view.filter(|_| caches).into_iter().for_each(|view| self.cache.insert(view));
+                if let Some(view) = view.filter(|_| caches) {
+                    self.cache.insert(view);
+                }
                 if hot && caches {
                     self.crowds.mark_hot(target, io.now);
                 }
@@ -280,7 +283,8 @@ impl Requests {
             let since = pending.obstacle.as_ref().map_or(io.now, |earlier| earlier.1);
             pending.obstacle = Some(Box::new((obstacle, since)));
         }
-        (pending.stage, pending.since) = (Stage::Paused, io.now);
+        pending.stage = Stage::Paused;
+        pending.since = io.now;
         let pause = ms(1 << pending.setbacks.min(8)).min(LONGEST_PAUSE);
         self.paused.insert((io.about(pause), id));
     }
@@ -313,7 +317,9 @@ impl Requests {
                 self.finished.push_back((sharer, result.clone()));
             }
         }
-        crowd.next_leader.into_iter().for_each(|leader| self.dispatch(io, liveness, leader));
+        if let Some(leader) = crowd.next_leader {
+            self.dispatch(io, liveness, leader);
+        }
         self.finished.push_back((id, result));
     }
 

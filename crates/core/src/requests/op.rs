@@ -37,7 +37,8 @@ pub enum Op {
     Locate,
     /// Read a page of records, from the id on.
     List(Box<List>),
-    /// Start or renew this watch, which has seen this version. Use [`Core::watch`](crate::Core::watch).
+    /// Start or renew this watch, which has seen this version. Use
+    /// [`Core::watch`](crate::Core::watch).
     Watch(RequestId, Option<Version>),
     /// Hand this key and payload to the application on the owner.
     Call(Box<(Bytes, Bytes)>),

@@ -45,7 +45,8 @@ impl Pending {
     }
 
     pub fn send(&mut self, io: &mut Io, id: RequestId, to: Peer, assumed: Epoch, by: Option<By>) {
-        (self.stage, self.since) = (Stage::Sent { to, by }, io.now);
+        self.stage = Stage::Sent { to, by };
+        self.since = io.now;
         io.send(to, Request { id, target: self.target, assumed, op: self.op.clone() });
     }
 

@@ -115,7 +115,9 @@ impl Watches {
         let Some(watch) = self.watches.get_mut(&id) else { return true };
         watch.renew_at = io.now + if change.is_some() { RENEW_PERIOD } else { ms(200) };
         self.alarm.set(watch.renew_at);
-        change.into_iter().for_each(|change| watch.take(io, id, change));
+        if let Some(change) = change {
+            watch.take(io, id, change);
+        }
         watch.seen.is_some()
     }
 

@@ -121,7 +121,8 @@ impl Store {
 
     /// The first records of `range`, about `budget` bytes of them, and the part that they cover.
     pub fn page(&self, range: Range, budget: usize, now: Time) -> (Vec<Stored>, Range) {
-        let (mut page, mut used) = (Vec::new(), 0);
+        let mut page = Vec::new();
+        let mut used = 0;
         for (id, record) in self.scan(range) {
             used += record.as_ref().len();
             if used > budget && !page.is_empty() {
@@ -161,7 +162,9 @@ impl Store {
     /// Deletes the first records of `range`, about `budget` bytes of them, and returns the rest.
     pub fn clear(&mut self, range: Range, budget: usize, now: Time) -> Option<Range> {
         let (page, covered) = self.page(range, budget, now);
-        page.into_iter().for_each(|stored| self.set(stored.record.id(), None, now));
+        for stored in page {
+            self.set(stored.record.id(), None, now);
+        }
         range.after(covered.last())
     }
 

@@ -77,7 +77,8 @@ impl Faults {
         let bearable =
             if gentle || zones > 0 || world.rng.random_bool(0.7) { 0 } else { (voters - 1) / 2 };
         for _ in 0..bearable {
-            let (host, how) = (world.any_member(), pick_crash(world));
+            let host = world.any_member();
+            let how = pick_crash(world);
             world.crash(host, how);
             faults.peers.remove(&host);
         }
@@ -108,17 +109,15 @@ impl Faults {
     pub fn on_output(&mut self, world: &mut World, host: Host, output: &Output) {
         match output {
             Output::Departed if self.stopping.remove(&host) => {
-                self.after(world, 4000, Later::Restart(host))
+                self.after(world, 4000, Later::Restart(host));
             }
             Output::Departed => {
                 self.leaving.remove(&host);
                 self.peers.remove(&host);
                 // A ticket lists several peers. Without that, whoever knew only this one is adrift.
-                world
-                    .running()
-                    .collect::<Vec<_>>()
-                    .into_iter()
-                    .for_each(|other| world.introduce(other, &self.peers()));
+                for other in world.running().collect::<Vec<_>>() {
+                    world.introduce(other, &self.peers());
+                }
             }
             Output::LastPeer => _ = self.leaving.remove(&host),
             _ => {}
@@ -168,10 +167,8 @@ impl Faults {
                 world.with(victim, |core, now| core.stop(now));
             }
             Kind::Reweigh => {
-                let (peer, query) = (
-                    world.peer(victim),
-                    Query::Reposition(Some(world.rng.random_range(0.5..2.0)), 1),
-                );
+                let peer = world.peer(victim);
+                let query = Query::Reposition(Some(world.rng.random_range(0.5..2.0)), 1);
                 world
                     .with(victim, |core, now| core.query(now, peer, query, Duration::from_secs(1)));
             }
@@ -208,7 +205,9 @@ impl Faults {
             Kind::Bounce => self.crash(world, victim, 20),
             Kind::PowerCut => {
                 hosts.retain(|host| self.peers.contains(host));
-                hosts.into_iter().for_each(|host| self.crash(world, host, 1000));
+                for host in hosts {
+                    self.crash(world, host, 1000);
+                }
             }
         }
     }

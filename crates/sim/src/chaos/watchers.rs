@@ -45,13 +45,16 @@ impl Watchers {
     }
 
     pub fn drop_dead(&mut self, world: &World) {
-        self.0.iter_mut().for_each(|(&(host, _), watch)| watch.alive &= world.is_running(host));
+        for (&(host, _), watch) in &mut self.0 {
+            watch.alive &= world.is_running(host);
+        }
     }
 
     /// `last` holds the final state of each key.
     pub fn check(&self, keys: &mut [Key], last: &[State]) -> Result<(), Violation> {
         for watch in self.0.values() {
-            let (key, misled) = (&mut keys[watch.key], |how| Err(Violation::Watch(watch.key, how)));
+            let key = &mut keys[watch.key];
+            let misled = |how| Err(Violation::Watch(watch.key, how));
             if let Some((at, first)) = watch.updates.first() {
                 key.saw(watch.start, *at, first.record.as_ref());
             }
@@ -82,7 +85,8 @@ impl Watchers {
                         return misled("skipped a change and was not told");
                     }
                 }
-                (previous, absences) = (Some(record.version()), Some(0));
+                previous = Some(record.version());
+                absences = Some(0);
             }
             let end = watch.updates.last().map(|(_, update)| state(update.record.as_ref()));
             if watch.alive && end != Some(last[watch.key]) {

@@ -16,8 +16,8 @@ use crate::{
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 const LONGEST_TTL: Duration = Duration::from_secs(2);
-/// A stale read takes a write on one side of a split and then a read on the other. So clients do not
-/// all wait for the side that cannot answer: they go on, and send only the odd read there.
+/// A stale read takes a write on one side of a split and then a read on the other. So clients do
+/// not all wait for the side that cannot answer: they go on, and send only the odd read there.
 const STALLED_AFTER: Duration = Duration::from_millis(300);
 /// The checker's work doubles with each open write to a key.
 const MAX_ABANDONED_WRITES: usize = 3;
@@ -189,7 +189,7 @@ impl Workload {
                     None => self.watchers.end(host, id),
                 },
                 Output::Changed(watch, update) => {
-                    self.watchers.on_update(world.now(), host, watch, update)
+                    self.watchers.on_update(world.now(), host, watch, update);
                 }
                 Output::Departed => self.bury(world)?,
                 _ => {}
@@ -205,7 +205,8 @@ impl Workload {
         result: Result<Outcome, Failure>,
     ) -> Result<(), Violation> {
         tracing::debug!(?now, open.key, ?open.start, ?open.write, ?open.ttl, ?result, "ended");
-        let (key, start) = (&mut self.keys[open.key], open.start);
+        let key = &mut self.keys[open.key];
+        let start = open.start;
         match &result {
             Ok(_) => self.tally.succeeded += 1,
             Err(_) if self.must_succeed => return Err(Violation::Unavailable(open.key)),
@@ -220,7 +221,7 @@ impl Workload {
                 key.history.push(Operation { start, end: Some(now), effect });
             }
             (Err(Failure::Unknown), Some(effect)) => {
-                key.history.push(Operation { start, end: None, effect })
+                key.history.push(Operation { start, end: None, effect });
             }
             (Err(_), _) => {}
             (Ok(other), _) => panic!("a request ended in {other:?}"),

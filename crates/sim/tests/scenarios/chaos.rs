@@ -6,7 +6,8 @@ fn run(seeds: impl IntoIterator<Item = u64>, scenario: Scenario) -> Tally {
         let tally = chaos::run(seed, scenario).unwrap_or_else(|violation| {
             panic!("{violation}\nreplay: chordial sim chaos --seed {seed}{gentle}")
         });
-        let (succeeded, refused) = (sum.succeeded + tally.succeeded, sum.refused + tally.refused);
+        let succeeded = sum.succeeded + tally.succeeded;
+        let refused = sum.refused + tally.refused;
         Tally { succeeded, refused, unknown: sum.unknown + tally.unknown, trace: tally.trace }
     })
 }

@@ -71,9 +71,9 @@ fn a_long_pause_starts_no_copying_on_either_side() {
 fn either_side_may_die_in_the_middle_of_a_transfer() {
     for source_dies in [true, false] {
         let mut ring = Ring::of(3, 2000);
-        (0..3).for_each(|host| {
-            _ = ring.query(Host(host), chordial_core::Query::LimitTransfers(Some(2000)))
-        });
+        for host in 0..3 {
+            ring.query(Host(host), chordial_core::Query::LimitTransfers(Some(2000)));
+        }
         let joiner = ring.grow(with_disk());
         ring.run_for(seconds(2));
         assert!(
@@ -95,7 +95,9 @@ fn either_side_may_die_in_the_middle_of_a_transfer() {
 fn a_stop_just_after_two_silent_crashes_blocks_nothing_for_good() {
     for delay in [0, 100, 300, 1000, 3000] {
         let mut ring = Ring::of(5, 30);
-        [0, 1].into_iter().for_each(|host| ring.crash(Host(host), Crash::Machine));
+        for host in [0, 1] {
+            ring.crash(Host(host), Crash::Machine);
+        }
         ring.run_for(Duration::from_millis(delay));
         ring.stop(Host(2));
         ring.restart(Host(2));
@@ -111,14 +113,18 @@ fn a_full_peer_refuses_puts_serves_reads_and_recovers_through_deletes() {
     let puts = [0, 1].map(|_| ring.write(Host(0), &key(0), Some(&value(0))));
     assert_eq!(puts[1], Err(Failure::Full));
     ring.verify();
-    (20..100).for_each(|number| _ = ring.write(Host(0), &key(number), None).unwrap());
+    for number in 20..100 {
+        ring.write(Host(0), &key(number), None).unwrap();
+    }
     assert_eq!(ring.write(Host(0), &key(0), Some(&value(0))), Ok(3));
 }
 
 #[test]
 fn a_whole_zone_may_die() {
     let mut ring = Ring::with(settings(), (0..12).map(|number| in_zone(number % 3)), 200);
-    (0..12).step_by(3).for_each(|host| ring.crash(Host(host), Crash::Machine));
+    for host in (0..12).step_by(3) {
+        ring.crash(Host(host), Crash::Machine);
+    }
     assert!((0..200).all(|number| ring.read(Host(1), &key(number)) == Some(value(number))));
     ring.verify();
 }
@@ -126,8 +132,9 @@ fn a_whole_zone_may_die() {
 #[test]
 fn large_values_are_handed_over_on_a_slow_link() {
     let mut ring = Ring::of(1, 0);
-    (0..12)
-        .for_each(|number| _ = ring.write(Host(0), &key(number), Some(&vec![1; 4 << 20])).unwrap());
+    for number in 0..12 {
+        ring.write(Host(0), &key(number), Some(&vec![1; 4 << 20])).unwrap();
+    }
     ring.network.bandwidth = Some(1 << 20);
     let joiner = ring.grow(with_disk());
     assert_eq!(ring.settled().reports[&ring.peer(joiner)].stored.keys, 12);
@@ -137,9 +144,9 @@ fn large_values_are_handed_over_on_a_slow_link() {
 #[test]
 fn a_copy_waits_for_room_on_a_full_joiner() {
     let mut ring = Ring::of(1, 0);
-    (0..300).for_each(|number| {
-        _ = ring.write(Host(0), &key(number), Some(&vec![1; 200 << 10])).unwrap()
-    });
+    for number in 0..300 {
+        ring.write(Host(0), &key(number), Some(&vec![1; 200 << 10])).unwrap();
+    }
     let joiner = ring.grow(with_disk());
     ring.world.with(joiner, |core, _| core.set_capacity(1));
     ring.run_for(seconds(60));
@@ -162,7 +169,9 @@ fn a_client_that_reaches_both_sides_of_a_split_is_served_by_the_larger() {
 fn an_owner_that_was_away_until_its_voters_had_let_go_finds_out() {
     let mut ring = Ring::of(5, 30);
     ring.crash(Host(0), Crash::Process);
-    (0..20).for_each(|_| _ = ring.grow(with_disk()));
+    for _ in 0..20 {
+        ring.grow(with_disk());
+    }
     ring.settled();
     ring.restart(Host(0));
     ring.verify();

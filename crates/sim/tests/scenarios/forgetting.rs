@@ -26,7 +26,9 @@ impl Ring {
 fn half_may_die(peers: usize) {
     let keys = 400;
     let mut ring = Ring::with(settings(), (0..peers).map(|_| HostSpec::default()), keys);
-    (0..peers).step_by(2).for_each(|host| ring.crash(Host(host), Crash::Machine));
+    for host in (0..peers).step_by(2) {
+        ring.crash(Host(host), Crash::Machine);
+    }
     let start = ring.now();
     while ring.survey(Detail::Totals).overlay_faults().next().is_some() {
         ring.run_for(seconds(5));
@@ -46,7 +48,7 @@ fn half_may_die(peers: usize) {
         };
         match ring.wait_for(PATIENCE, done).unwrap() {
             Ok(chordial_core::Outcome::Value(Some(record))) => {
-                assert!((0..keys).any(|n| (record.key(), record.value()) == (&key(n), &value(n))))
+                assert!((0..keys).any(|n| (record.key(), record.value()) == (&key(n), &value(n))));
             }
             Err(Failure::Blocked(_) | Failure::NoView) => refused += 1,
             other => panic!("{other:?}"),
@@ -85,7 +87,9 @@ fn half_of_a_thousand_peers_may_die_at_once() {
 fn a_blocked_range_names_the_missing_and_resumes_when_they_return() {
     let mut ring = Ring::of(7, 1);
     let voters = ring.voters(&key(0));
-    voters[..3].iter().for_each(|&host| ring.crash(host, Crash::Process));
+    for &host in &voters[..3] {
+        ring.crash(host, Crash::Process);
+    }
     let missing = voters[..3].iter().map(|&host| ring.peer(host)).collect();
     assert_eq!(ring.get(voters[3], &key(0)), Err(Failure::Blocked(missing)));
     ring.restart(voters[2]);
@@ -95,13 +99,19 @@ fn a_blocked_range_names_the_missing_and_resumes_when_they_return() {
 #[test]
 fn a_key_deleted_after_a_forget_stays_deleted_when_the_forgotten_return() {
     let mut ring = Ring::of(3, 50);
-    [1, 2].into_iter().for_each(|host| ring.crash(Host(host), Crash::Process));
+    for host in [1, 2] {
+        ring.crash(Host(host), Crash::Process);
+    }
     ring.run_for(seconds(3));
     assert!(
         ring.forget_missing(&[Host(0)]).iter().all(|restart| restart.copy == Remains::UpToDate)
     );
-    (25..50).for_each(|number| _ = ring.write(Host(0), &key(number), None).unwrap());
-    [1, 2].into_iter().for_each(|host| ring.restart(Host(host)));
+    for number in 25..50 {
+        ring.write(Host(0), &key(number), None).unwrap();
+    }
+    for host in [1, 2] {
+        ring.restart(Host(host));
+    }
     ring.keys = 25;
     ring.verify();
 }
@@ -113,8 +123,11 @@ fn both_sides_of_a_split_keep_their_latest_values() {
         (0..6).map(|_| with_disk()),
         0,
     );
-    let (left, right) = ([0, 1, 2].map(Host), [3, 4, 5].map(Host));
-    (0..120).for_each(|number| _ = ring.write(left[0], &key(number), Some(b"before")).unwrap());
+    let left = [0, 1, 2].map(Host);
+    let right = [3, 4, 5].map(Host);
+    for number in 0..120 {
+        ring.write(left[0], &key(number), Some(b"before")).unwrap();
+    }
     ring.network.split(&left, &right);
     ring.run_for(seconds(40));
     let expected =
@@ -149,7 +162,9 @@ fn both_sides_of_a_split_keep_their_latest_values() {
 fn a_ring_that_forgets_serves_again_even_where_every_holder_died() {
     let settings = Settings { forget_after: Some(seconds(5)), ..settings() };
     let mut ring = Ring::with(settings, (0..12).map(|_| HostSpec::default()), 0);
-    (2..12).for_each(|host| ring.crash(Host(host), Crash::Machine));
+    for host in 2..12 {
+        ring.crash(Host(host), Crash::Machine);
+    }
     assert!(ring.settled().viewless.is_empty());
     assert!((0..100).all(|number| ring.write(Host(0), &key(number), Some(b"back")) == Ok(2)));
 }

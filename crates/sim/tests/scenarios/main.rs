@@ -69,7 +69,9 @@ impl Ring {
             World::new(1, settings, Network::new(Latency::Exponential(Duration::from_millis(1))));
         let mut specs = specs.into_iter();
         let founder = world.found(specs.next().expect("a founder"));
-        specs.for_each(|spec| _ = world.join(spec, &[founder]));
+        for spec in specs {
+            world.join(spec, &[founder]);
+        }
         let mut ring = Ring { world, keys };
         ring.settled();
         for number in 0..keys {

@@ -15,10 +15,9 @@ fn tiny_rings_work_and_report_their_real_copies() {
 fn a_hundred_and_twenty_joins_at_once_end_in_one_ring() {
     for positions in [chordial_core::Positions::Chosen, chordial_core::Positions::Random] {
         let mut ring = Ring::of(1, 200);
-        (0..120).for_each(|_| {
-            _ = ring
-                .join(HostSpec { positions: positions.clone(), ..HostSpec::default() }, &[Host(0)])
-        });
+        for _ in 0..120 {
+            ring.join(HostSpec { positions: positions.clone(), ..HostSpec::default() }, &[Host(0)]);
+        }
         assert_eq!(ring.settled().reports.len(), 121);
         ring.verify();
     }
@@ -39,9 +38,9 @@ fn a_joiner_waits_for_its_ring_and_never_founds_one() {
 #[test]
 fn the_last_peer_refuses_to_leave_even_if_two_try_at_once() {
     let mut ring = Ring::of(2, 20);
-    [0, 1]
-        .into_iter()
-        .for_each(|host| _ = ring.world.with(Host(host), |core, now| core.leave(now)));
+    for host in [0, 1] {
+        ring.world.with(Host(host), |core, now| core.leave(now));
+    }
     ring.wait_for(PATIENCE, |_, output| matches!(output, Output::LastPeer).then_some(())).unwrap();
     ring.run_for(seconds(5));
     ring.verify();
@@ -52,7 +51,9 @@ fn a_key_deleted_at_a_joiner_stays_deleted_when_it_leaves() {
     let mut ring = Ring::of(5, 100);
     let joiner = ring.grow(with_disk());
     ring.settled();
-    (0..100).for_each(|number| _ = ring.write(joiner, &key(number), None).unwrap());
+    for number in 0..100 {
+        ring.write(joiner, &key(number), None).unwrap();
+    }
     ring.run_for(seconds(600));
     ring.leave(joiner);
     assert!((0..100).all(|number| ring.read(Host(0), &key(number)).is_none()));
@@ -79,8 +80,9 @@ fn a_rolling_restart_copies_only_the_differences() {
     for host in (0..6).map(Host) {
         ring.stop(host);
         let other = Host((host.0 + 1) % 6);
-        (0..10)
-            .for_each(|number| _ = ring.write(other, &key(number), Some(&value(number))).unwrap());
+        for number in 0..10 {
+            ring.write(other, &key(number), Some(&value(number))).unwrap();
+        }
         let before = ring.transferred();
         ring.restart(host);
         while ring.world.with(host, |core, _| core.is_ready()) != Some(true) {
@@ -102,7 +104,9 @@ fn a_ring_stopped_peer_by_peer_serves_down_to_its_last() {
         ring.write(Host(0), &key(0), Some(&value(0))).unwrap();
     }
     ring.stop(Host(0));
-    (0..5).rev().for_each(|host| ring.restart(Host(host)));
+    for host in (0..5).rev() {
+        ring.restart(Host(host));
+    }
     ring.verify();
 }
 
@@ -111,7 +115,9 @@ fn two_racing_founders_end_in_one_ring_with_both_sides_keys() {
     let mut world =
         World::new(1, settings(), Network::new(Latency::Fixed(Duration::from_millis(1))));
     let hosts = [0, 1, 2].map(|_| world.add(with_disk()));
-    hosts.iter().for_each(|&host| world.enter(host, &hosts));
+    for &host in &hosts {
+        world.enter(host, &hosts);
+    }
     world.network.split(&hosts[..1], &hosts[1..]);
     let mut ring = Ring { world, keys: 2 };
     for (number, host) in hosts.into_iter().take(2).enumerate() {

@@ -11,8 +11,8 @@ fn stored(ring: &mut Ring, host: Host) -> u64 {
 #[test]
 fn a_join_copies_its_share_and_only_to_the_joiner() {
     let mut ring = Ring::of(16, 8000);
-    let (before, total) =
-        (ring.transferred(), (0..16).map(|host| stored(&mut ring, Host(host))).sum::<u64>());
+    let before = ring.transferred();
+    let total = (0..16).map(|host| stored(&mut ring, Host(host))).sum::<u64>();
     let joiner = ring.grow(with_disk());
     ring.settled();
     let copied = ring.transferred() - before;
@@ -54,7 +54,8 @@ fn a_hundred_peers_stay_even_through_churn() {
 fn a_replacement_gets_the_data_once_and_nobody_else_gets_any() {
     for dead in [false, true] {
         let mut ring = Ring::with(Settings::default(), (0..7).map(|_| with_disk()), 1000);
-        let (old, survey) = (ring.peer(Host(2)), ring.settled());
+        let old = ring.peer(Host(2));
+        let survey = ring.settled();
         let had = stored(&mut ring, Host(2));
         if dead {
             ring.crash(Host(2), Crash::Process);

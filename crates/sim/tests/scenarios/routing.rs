@@ -67,9 +67,9 @@ fn lookups_stay_right_under_churn() {
 fn the_ring_heals_when_a_whole_successor_list_dies() {
     let mut ring = Ring::with(Settings::textbook(), (0..60).map(|_| HostSpec::default()), 0);
     let survey = ring.settled();
-    survey.ring[1..=12]
-        .iter()
-        .for_each(|position| ring.crash(position.peer.into(), Crash::Machine));
+    for position in &survey.ring[1..=12] {
+        ring.crash(position.peer.into(), Crash::Machine);
+    }
     ring.run_for(seconds(60));
     assert_eq!(ring.survey(Detail::Totals).overlay_faults().next(), None);
     assert_eq!(wrong_lookups(&mut ring, 1000), 0);
