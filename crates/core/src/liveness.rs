@@ -215,6 +215,10 @@ impl Liveness {
         self.update(peer, now, |health| health.suspected = true);
     }
 
+    pub fn excuse(&mut self, peer: Peer, now: Time) {
+        self.probing.entry(peer).and_modify(|since| *since = now);
+    }
+
     /// Takes `peer` to have left for good, until it says otherwise.
     pub fn dismiss(&mut self, peer: Peer, now: Time) {
         let presence = if self.is_down(peer) { Presence::Left } else { Presence::Leaving };

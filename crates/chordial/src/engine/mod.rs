@@ -232,6 +232,9 @@ impl Engine {
     }
 
     fn on_timeout(&mut self, now: Time) {
+        for peer in self.links.neglected(now) {
+            self.core.excuse(now, peer);
+        }
         self.core.on_timeout(now);
         for peer in self.links.overdue(now) {
             self.give_up_on(now, peer);

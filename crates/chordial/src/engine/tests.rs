@@ -55,3 +55,19 @@ async fn a_link_that_is_full_of_requests_still_takes_what_keeps_the_ring_going()
         assert!(engine.links.current(to).unwrap().queued() > full);
     });
 }
+
+#[tokio::test]
+async fn a_peer_is_not_blamed_while_our_own_link_to_it_gets_no_turn() {
+    let peer = Node::builder().start().await.unwrap();
+    let client = Node::builder().client(peer.ticket()).start().await.unwrap();
+    let to = peer.member().peer;
+    client.shared().with(|engine, start| {
+        engine.core.probe(start, to);
+        for tenths in 0..50 {
+            let now = start + Duration::from_millis(100) * tenths;
+            engine.on_timeout(now);
+            engine.flush(now);
+        }
+        assert!(engine.links.current(to).is_some());
+    });
+}

@@ -157,7 +157,8 @@ impl Linked {
             let _ = writer
                 .poll_write(stream, cx, |next| std::mem::swap(next, &mut outbox.lock().bulk))?;
         }
-        let outbox = outbox.lock();
+        let mut outbox = outbox.lock();
+        outbox.unattended_since = None;
         if outbox.closed {
             return Err(io::Error::other("closed on this side"));
         }

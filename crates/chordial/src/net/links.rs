@@ -25,6 +25,8 @@ const MAX_SHEDDABLE_BYTES: usize = 16 << 20;
 const WAITING_OVERHEAD: usize = 1 << 10;
 /// How long messages wait for a peer that we cannot dial, and that may be about to dial us.
 const WAIT_FOR_CALL: Duration = Duration::from_secs(3);
+/// A runtime that keeps up runs a woken task within this time.
+const LONGEST_TURN: Duration = Duration::from_millis(200);
 /// A link on which we have sent nothing for this many sweeps, ten minutes, is retired.
 const IDLE_SWEEPS: u8 = 5;
 
@@ -39,6 +41,8 @@ pub(super) struct Outbox {
     pub small: Vec<u8>,
     pub bulk: Vec<u8>,
     pub closed: bool,
+    /// Since when there has been work for the task, if it has not run since.
+    pub unattended_since: Option<Time>,
 }
 
 /// The engine's end of one admitted connection.
@@ -159,6 +163,7 @@ impl Links {
         let link = links.last().expect("a linked peer has a link");
         let bulk = message.is_bulk();
         let mut outbox = link.outbox.lock();
+        outbox.unattended_since.get_or_insert(now);
         let buffer = if bulk { &mut outbox.bulk } else { &mut outbox.small };
         if !has_room(buffer.len(), &message) {
             return Some(message);
@@ -280,6 +285,15 @@ impl Links {
     /// The messages that waited for a link to `peer`, if any did.
     pub fn take_waiting(&mut self, peer: Peer) -> Option<Vec<Message>> {
         self.waiting.remove(&peer).map(|waiting| waiting.messages)
+    }
+
+    /// The peers whose link's task is not getting its turn, because our runtime is overloaded.
+    pub fn neglected(&self, now: Time) -> impl Iterator<Item = Peer> {
+        let is_neglected = move |link: &&Arc<Link>| {
+            link.outbox.lock().unattended_since.is_some_and(|since| now - since > LONGEST_TURN)
+        };
+        let current = self.up.values().filter_map(|linked| linked.links.last());
+        current.filter(is_neglected).map(|link| link.member.peer)
     }
 
     /// The peers that we cannot dial and that have not dialled us in time.

@@ -154,12 +154,13 @@ async fn sustainable_rate(nodes: &[Node]) -> u64 {
 }
 
 /// The median and the 99th percentile, in microseconds, of a second of puts made one at a time.
+/// One that is refused is timed until a later try succeeds.
 async fn latency(node: &Node) -> [u64; 2] {
     let mut times = Histogram::<u64>::new(2).unwrap();
     let start = Instant::now();
     while start.elapsed().as_secs() < 1 {
         let asked = Instant::now();
-        let _ = node.put("probe", [0; 100]).await;
+        while node.put("probe", [0; 100]).await.is_err() {}
         times += asked.elapsed().as_micros() as u64;
     }
     [0.5, 0.99].map(|quantile| times.value_at_quantile(quantile))

@@ -258,6 +258,11 @@ impl Core {
         self.liveness.probe(&mut self.io, peer);
     }
 
+    /// The transport has been too busy to hear `peer`, so its silence so far does not count.
+    pub fn excuse(&mut self, now: Time, peer: Peer) {
+        self.liveness.excuse(peer, now);
+    }
+
     /// The connection to `peer` broke, with whatever was on its way.
     pub fn on_link_lost(&mut self, now: Time, peer: Peer) {
         self.io.now = now;

@@ -185,8 +185,10 @@ impl Lookups {
         mut lookup: Lookup,
     ) {
         let from_outside = lookup.start.is_none();
-        // A leaver still serves the clients that know no other peer.
-        let able = cx.is_member() || from_outside && !cx.liveness.is_staying(cx.io.me);
+        // A leaver still serves the clients that know no other peer. It takes nothing second-hand,
+        // or leavers would pass a lookup round for ever.
+        let first_hand = from_outside && lookup.hops == 0;
+        let able = cx.is_member() || first_hand && !cx.liveness.is_staying(cx.io.me);
         if !able || lookup.hops >= MAX_HOPS || self.pending.len() >= MAX_PENDING {
             return cx.io.send(from, Message::Declined(nonce));
         }
@@ -196,7 +198,10 @@ impl Lookups {
         } else {
             Duty::Transit
         };
-        lookup.start = lookup.start.or(cx.is_member().then_some(cx.io.me));
+        if from_outside {
+            lookup.start = cx.is_member().then_some(cx.io.me);
+            lookup.hops = u8::from(!cx.is_member());
+        }
         self.begin(cx, routes, lookup, duty, None);
     }
 

@@ -123,3 +123,22 @@ fn every_hop_gets_closer_with_empty_and_stale_fingers() {
         );
     }
 }
+
+#[test]
+fn leavers_do_not_pass_a_clients_lookup_round_among_themselves() {
+    let mut ring = Ring::of(3, 0);
+    let hosts = ring.members();
+    let client = ring.add(HostSpec::default());
+    ring.introduce(client, &hosts);
+    for &host in &hosts {
+        ring.introduce(host, &hosts);
+        ring.world.with(host, |core, now| core.leave(now));
+    }
+    ring.run_for(Duration::from_millis(50));
+    ring.recording = Some(Vec::new());
+    let lookup = ring.world.with(client, |core, now| core.look_up(now, Id::MIN, None, false));
+    ring.run_for(Duration::from_millis(200));
+    let sent = ring.recording.take().unwrap().into_iter().filter_map(|(.., sent)| sent.request());
+    // To each of the three, and from each to the two others.
+    assert_eq!(sent.filter(|&(id, _)| Some(id) == lookup).count(), 9);
+}
