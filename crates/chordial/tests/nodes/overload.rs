@@ -25,7 +25,7 @@ async fn requests_past_the_queue_are_busy_and_not_applied() {
     let patient = client.with_timeout(PATIENCE);
     // Unconstrained, so that all of them are made before the first can end.
     let mut puts: Vec<_> =
-        (0..40_000).map(|key| patient.put(key.to_string(), "v").into_future()).collect();
+        (0..70_000).map(|key| patient.put(key.to_string(), "v").into_future()).collect();
     let start = async {
         for put in &mut puts {
             assert!(futures::poll!(put).is_pending());
@@ -34,7 +34,7 @@ async fn requests_past_the_queue_are_busy_and_not_applied() {
     tokio::task::unconstrained(start).await;
 
     let results = join_all(puts).await;
-    let (taken, refused) = results.split_at(4096 + 32_768);
+    let (taken, refused) = results.split_at(4096 + 65_536);
     assert!(taken.iter().all(Result::is_ok));
     assert!(refused.iter().all(|put| matches!(put, Err(Error::Busy))));
     assert_eq!(node.metrics().keys, taken.len() as u64);

@@ -175,6 +175,7 @@ impl Overlay {
             return false;
         };
         let weight = weight.unwrap_or(own.weight);
+        let moves = moves.min(own.positions.len());
         self.run(io, liveness, |parts, cx| {
             if moves > 0
                 || weight != own.weight
