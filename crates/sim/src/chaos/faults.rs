@@ -23,6 +23,8 @@ enum Kind {
     Holes,
     Flap,
     Pause,
+    /// A pause in which its messages are lost, so that it wakes with no news of what has changed.
+    Suspend,
     Crash,
     /// A crash with a restart so quick that messages to the old process's peers are still about.
     Bounce,
@@ -31,10 +33,13 @@ enum Kind {
 }
 
 const GENTLE: [Kind; 3] = [Kind::Join, Kind::Leave, Kind::Reweigh];
-const HARSH: [Kind; 11] = {
+const HARSH: [Kind; 12] = {
     use Kind::*;
-    [Loss, Stragglers, Split, OneWay, Holes, Flap, Pause, Crash, Bounce, PowerCut, Stop]
+    [Loss, Stragglers, Split, OneWay, Holes, Flap, Pause, Suspend, Crash, Bounce, PowerCut, Stop]
 };
+
+/// How long a host that was suspended stays cut off once it has woken.
+const RECONNECTING: Duration = Duration::from_millis(300);
 
 enum Later {
     Restart(Host),
@@ -200,6 +205,14 @@ impl Faults {
             Kind::Pause => {
                 let time = Duration::from_millis(world.rng.random_range(100..7000));
                 world.pause(victim, time);
+            }
+            Kind::Suspend => {
+                let time = Duration::from_millis(world.rng.random_range(2000..7000));
+                let links: Vec<_> =
+                    hosts.iter().flat_map(|&host| [(host, victim), (victim, host)]).collect();
+                world.pause(victim, time);
+                world.network.cuts.extend(&links);
+                self.later.push((world.now() + time + RECONNECTING, Later::Mend(links)));
             }
             Kind::Crash => self.crash(world, victim, 6000),
             Kind::Bounce => self.crash(world, victim, 20),

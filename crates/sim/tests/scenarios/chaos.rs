@@ -22,12 +22,12 @@ fn assert_mostly_served(Tally { succeeded, refused, unknown, .. }: Tally) {
 
 #[test]
 fn even_seeds_keep_every_promise() {
-    assert_mostly_served(run((0..200).step_by(2), Scenario::default()));
+    assert_mostly_served(run((0..300).step_by(2), Scenario::default()));
 }
 
 #[test]
 fn odd_seeds_keep_every_promise() {
-    assert_mostly_served(run((1..200).step_by(2), Scenario::default()));
+    assert_mostly_served(run((1..300).step_by(2), Scenario::default()));
 }
 
 #[test]
