@@ -1,22 +1,19 @@
 //! Hosts that run cores, and the one queue of events that drives them all.
 
+mod observe;
+
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
     time::Duration,
 };
 
 use chordial_core::{
-    Answer, Batch, Condition, Config, Core, Failure, Id, Message, Op, Outcome, Output, Peer,
-    Positions, Query, Record, Settings, Stored, Time, Write, Zone, codec,
-    report::Detail,
-    survey::{Fault, Survey},
+    Batch, Config, Core, Message, Output, Peer, Positions, Settings, Time, Zone, codec,
 };
-use rand::{RngExt, SeedableRng, seq::IteratorRandom};
+use rand::{RngExt, SeedableRng};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::{Network, Rng, disk::SimDisk, queue::Queue};
-
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Names a machine of a [`World`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -393,100 +390,5 @@ impl World {
     pub fn run_for(&mut self, time: Duration) {
         let limit = self.now + time;
         while self.step(limit) {}
-    }
-
-    /// Runs until `pick` takes an output, for at most `patience`. Other outputs are kept.
-    pub fn wait_for<T>(
-        &mut self,
-        patience: Duration,
-        mut pick: impl FnMut(Host, &Output) -> Option<T>,
-    ) -> Option<T> {
-        let limit = self.now + patience;
-        let mut seen = 0;
-        loop {
-            while let Some((host, output)) = self.outputs.get(seen) {
-                if let Some(picked) = pick(*host, output) {
-                    self.outputs.remove(seen);
-                    return Some(picked);
-                }
-                seen += 1;
-            }
-            if !self.step(limit) {
-                return None;
-            }
-        }
-    }
-
-    /// The reports of all running peers, clients left out.
-    pub fn survey(&mut self, detail: Detail) -> Survey {
-        let cores = self.machines.iter_mut().filter_map(|machine| machine.core.as_mut().ok());
-        let reports = cores.map(|core| core.report(detail));
-        Survey::new(
-            self.settings,
-            reports.filter(|report| {
-                report.routing.placing || !report.routing.neighbourhoods.is_empty()
-            }),
-        )
-    }
-
-    /// Runs until the ring is settled, or returns one of its faults after `patience`.
-    pub fn settle(&mut self, patience: Duration) -> Result<Survey, Fault> {
-        let start = self.now;
-        let limit = self.now + patience;
-        loop {
-            let survey = self.survey(Detail::Ranges);
-            let Some(fault) = survey.faults().next() else { return Ok(survey) };
-            if self.now >= limit {
-                return Err(fault);
-            }
-            self.run_for(Duration::from_millis(50).max((self.now - start) / 8));
-        }
-    }
-
-    /// Some running member.
-    pub fn any_member(&mut self) -> Host {
-        self.members().into_iter().choose(&mut self.rng).expect("the ring has a member")
-    }
-
-    /// Makes a request at `host`, and runs until it ends.
-    pub fn request(&mut self, host: Host, key: &[u8], op: Op) -> Result<Outcome, Failure> {
-        let id = self.with(host, |core, now| core.request(now, Id::of(key), op, REQUEST_TIMEOUT));
-        let ended = self.wait_for(2 * REQUEST_TIMEOUT, |at, output| match output {
-            Output::Done(done, result) if at == host && Some(*done) == id => Some(result.clone()),
-            _ => None,
-        });
-        ended.expect("every request ends by its deadline")
-    }
-
-    /// Writes `value`, or deletes with none, and returns the number of copies.
-    pub fn write(
-        &mut self,
-        host: Host,
-        key: &[u8],
-        value: Option<&[u8]>,
-    ) -> Result<usize, Failure> {
-        let stored = value.map(|value| Stored { record: Record::new(key, value), ttl: None });
-        match self.request(host, key, Op::Write(Write { stored, condition: Condition::Always }))? {
-            Outcome::Written { copies, .. } => Ok(copies),
-            other => panic!("a write ended in {other:?}"),
-        }
-    }
-
-    /// Reads the record of `key`.
-    pub fn get(&mut self, host: Host, key: &[u8]) -> Result<Option<Record>, Failure> {
-        match self.request(host, key, Op::Get)? {
-            Outcome::Value(record) => Ok(record),
-            other => panic!("a get ended in {other:?}"),
-        }
-    }
-
-    /// Has `host` put `query` to itself.
-    pub fn query(&mut self, host: Host, query: Query) -> Option<Answer> {
-        let peer = self.peer(host);
-        let id = self.with(host, |core, now| core.query(now, peer, query, REQUEST_TIMEOUT))?;
-        self.wait_for(REQUEST_TIMEOUT, |at, output| match output {
-            Output::Answered(answered, answer) if at == host && *answered == id => answer.clone(),
-            _ => None,
-        })
     }
 }

@@ -1,0 +1,111 @@
+//! Putting questions to a world, and running it until they are answered.
+
+use std::time::Duration;
+
+use chordial_core::{
+    Answer, Condition, Failure, Id, Op, Outcome, Output, Query, Record, Stored, Write,
+    report::Detail,
+    survey::{Fault, Survey},
+};
+use rand::seq::IteratorRandom;
+
+use super::{Host, World};
+
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+
+impl World {
+    /// Runs until `pick` takes an output, for at most `patience`. Other outputs are kept.
+    pub fn wait_for<T>(
+        &mut self,
+        patience: Duration,
+        mut pick: impl FnMut(Host, &Output) -> Option<T>,
+    ) -> Option<T> {
+        let limit = self.now + patience;
+        let mut seen = 0;
+        loop {
+            while let Some((host, output)) = self.outputs.get(seen) {
+                if let Some(picked) = pick(*host, output) {
+                    self.outputs.remove(seen);
+                    return Some(picked);
+                }
+                seen += 1;
+            }
+            if !self.step(limit) {
+                return None;
+            }
+        }
+    }
+
+    /// The reports of all running peers, clients left out.
+    pub fn survey(&mut self, detail: Detail) -> Survey {
+        let cores = self.machines.iter_mut().filter_map(|machine| machine.core.as_mut().ok());
+        let reports = cores.map(|core| core.report(detail));
+        Survey::new(
+            self.settings,
+            reports.filter(|report| {
+                report.routing.placing || !report.routing.neighbourhoods.is_empty()
+            }),
+        )
+    }
+
+    /// Runs until the ring is settled, or returns one of its faults after `patience`.
+    pub fn settle(&mut self, patience: Duration) -> Result<Survey, Fault> {
+        let start = self.now;
+        let limit = self.now + patience;
+        loop {
+            let survey = self.survey(Detail::Ranges);
+            let Some(fault) = survey.faults().next() else { return Ok(survey) };
+            if self.now >= limit {
+                return Err(fault);
+            }
+            self.run_for(Duration::from_millis(50).max((self.now - start) / 8));
+        }
+    }
+
+    /// Some running member.
+    pub fn any_member(&mut self) -> Host {
+        self.members().into_iter().choose(&mut self.rng).expect("the ring has a member")
+    }
+
+    /// Makes a request at `host`, and runs until it ends.
+    pub fn request(&mut self, host: Host, key: &[u8], op: Op) -> Result<Outcome, Failure> {
+        let id = self.with(host, |core, now| core.request(now, Id::of(key), op, REQUEST_TIMEOUT));
+        let ended = self.wait_for(2 * REQUEST_TIMEOUT, |at, output| match output {
+            Output::Done(done, result) if at == host && Some(*done) == id => Some(result.clone()),
+            _ => None,
+        });
+        ended.expect("every request ends by its deadline")
+    }
+
+    /// Writes `value`, or deletes with none, and returns the number of copies.
+    pub fn write(
+        &mut self,
+        host: Host,
+        key: &[u8],
+        value: Option<&[u8]>,
+    ) -> Result<usize, Failure> {
+        let stored = value.map(|value| Stored { record: Record::new(key, value), ttl: None });
+        match self.request(host, key, Op::Write(Write { stored, condition: Condition::Always }))? {
+            Outcome::Written { copies, .. } => Ok(copies),
+            other => panic!("a write ended in {other:?}"),
+        }
+    }
+
+    /// Reads the record of `key`.
+    pub fn get(&mut self, host: Host, key: &[u8]) -> Result<Option<Record>, Failure> {
+        match self.request(host, key, Op::Get)? {
+            Outcome::Value(record) => Ok(record),
+            other => panic!("a get ended in {other:?}"),
+        }
+    }
+
+    /// Has `host` put `query` to itself.
+    pub fn query(&mut self, host: Host, query: Query) -> Option<Answer> {
+        let peer = self.peer(host);
+        let id = self.with(host, |core, now| core.query(now, peer, query, REQUEST_TIMEOUT))?;
+        self.wait_for(REQUEST_TIMEOUT, |at, output| match output {
+            Output::Answered(answered, answer) if at == host && *answered == id => answer.clone(),
+            _ => None,
+        })
+    }
+}
