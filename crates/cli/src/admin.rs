@@ -206,7 +206,7 @@ fn describe(inspection: &Inspection) -> String {
     let Inspection { peer, known_peers, positions, ranges, .. } = inspection;
     let entry = |entry: &Entry| format!("{} {:.8}", entry.peer, entry.position);
     let mut lines = vec![format!(
-        "{peer} ({}) has {} positions and knows {known_peers} other peers",
+        "{peer} ({}); positions: {}; other peers known: {known_peers}",
         peer.id,
         positions.len()
     )];
@@ -265,6 +265,9 @@ async fn check(node: &Node, out: Out) -> Result<()> {
             problems.join("\n")
         }
     })?;
+    if problems.is_empty() && !ring.missing().is_empty() {
+        output::note(&format!("still missing, and no longer needed: {}", list(ring.missing())));
+    }
     no_unless(
         problems.is_empty(),
         format!(
@@ -292,6 +295,7 @@ async fn forget(node: &Node, plan: &ForgetPlan, dry_run: bool, yes: bool, out: O
     });
     out.print(&report, || describe_plan(plan))?;
     if dry_run {
+        output::note("this was a dry run, and nothing was changed");
         return Ok(());
     }
     if !yes && stale.len() + lost.len() > 0 && io::stdin().is_terminal() {

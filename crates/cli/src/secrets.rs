@@ -41,7 +41,7 @@ pub enum NewTicket {
     /// Make a ticket ahead, for a fleet of identical nodes; `chordial init` then founds their ring
     New {
         /// Where some of the nodes will listen, such as /dns/node-0.example/tcp/4000
-        #[arg(required = true, value_name = "MULTIADDR")]
+        #[arg(required = true, value_name = "MULTIADDR", value_parser = crate::node::multiaddr)]
         addresses: Vec<Multiaddr>,
         #[command(flatten)]
         ring: RingSettings,
@@ -73,7 +73,9 @@ fn find_token(data: Option<PathBuf>, global: &Global) -> Result<String> {
     let path = match data.map_or_else(|| global.source(), |folder| Ok(Source::Node(folder))) {
         Ok(Source::Testnet(testnet)) => return Ok(testnet.token()?),
         Ok(Source::Node(folder)) => token_path(Some(&folder))?,
-        Err(error) if !connect::home("token")?.exists() => bail!(error),
+        Err(error) if !connect::home("token")?.exists() => {
+            bail!("{error}. For a node with a folder of its own, give `--data DIR`")
+        }
         _ => token_path(None)?,
     };
     ensure!(path.exists(), "there is no token in {}; start the node with --http", path.display());

@@ -48,6 +48,11 @@ pub(crate) struct PutOptions {
     ttl: Option<String>,
 }
 
+/// An option such as `?if-version=` must not be ignored, and the key deleted regardless.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct NoOptions {}
+
 fn etag(version: Version) -> [(header::HeaderName, String); 1] {
     [(header::ETAG, format!("\"{version}\""))]
 }
@@ -108,8 +113,10 @@ async fn read_value(body: Body) -> Result<Vec<u8>, Problem> {
 pub(crate) async fn delete(
     State(gateway): Shared,
     Key(key): Key,
+    options: Options<NoOptions>,
     headers: HeaderMap,
 ) -> Result<Response, Problem> {
+    options?;
     finish(gateway.node.delete(key), &headers).await
 }
 

@@ -85,6 +85,7 @@ fn conditions_and_limits_have_their_statuses() {
     assert_eq!(served.status("DELETE", "/v1/keys/k", &[("if-match", etag)]), 412);
     assert_eq!(served.status("PUT", "/v1/keys/k", &[("if-none-match", etag)]), 400);
     assert_eq!(served.status("PUT", "/v1/keys/k?ttl=soon", &[]), 400);
+    assert_eq!(served.status("DELETE", "/v1/keys/k?if-version=0-1-1-1", &[]), 400);
     assert_eq!(served.status("PUT", "/v1/keys/k?tll=1h", &[]), 400);
     assert_eq!(served.status("PUT", &format!("/v1/keys/{}", "k".repeat(1025)), &[]), 413);
     assert_eq!(served.send("PUT", "/v1/keys/k", &[], &vec![0; MAX_VALUE]).status(), 200);

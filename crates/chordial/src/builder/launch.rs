@@ -225,7 +225,7 @@ impl Builder {
         if !self.client && !shared.with(|engine, _| engine.core.has_place()) {
             node.reached(Status::Connected).await?;
             let (positions, weight) = match &self.replace {
-                Some(peer) => node.ring().await?.inheritance(peer)?,
+                Some(peer) => node.ring().await?.inheritance(&node.member(), peer)?,
                 None => (Positions::Chosen, 1.0),
             };
             node.reached(Status::Dialable).await?;

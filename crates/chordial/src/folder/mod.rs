@@ -18,7 +18,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use chordial_core::{Batch, Disk, Rows};
+use chordial_core::{Batch, Disk, Rows, Summary};
 
 use self::{
     room::{Room, Usage, Verdict},
@@ -94,7 +94,8 @@ impl Folder {
         let free = space.f_bavail.saturating_mul(space.f_frsize);
         let files = self.store.size();
         let verdict = shared.with(|engine, now| {
-            let verdict = self.room.judge(Usage { free, files, live: engine.core.stored_bytes() });
+            let Summary { bytes: live, keys, .. } = engine.core.stored();
+            let verdict = self.room.judge(Usage { free, files, live, keys });
             if let Verdict::Limit(limit) = verdict {
                 engine.core.set_capacity(limit.min(self.capacity));
             }

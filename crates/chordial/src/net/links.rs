@@ -163,7 +163,6 @@ impl Links {
         let link = links.last().expect("a linked peer has a link");
         let bulk = message.is_bulk();
         let mut outbox = link.outbox.lock();
-        outbox.unattended_since.get_or_insert(now);
         let buffer = if bulk { &mut outbox.bulk } else { &mut outbox.small };
         if !has_room(buffer.len(), &message) {
             return Some(message);
@@ -176,6 +175,7 @@ impl Links {
             }
         });
         Frame::Message(message).append_to(buffer);
+        outbox.unattended_since.get_or_insert(now);
         self.wakers.extend(link.waker.take());
         None
     }

@@ -192,8 +192,10 @@ impl Ring {
         self.survey.needing(peer.peer).count()
     }
 
-    /// The positions and the weight of the peer that a joiner is to replace.
-    pub(crate) fn inheritance(&self, name: &str) -> Result<(Positions, f64)> {
+    /// The positions and the weight of the peer that `heir` is to replace.
+    pub(crate) fn inheritance(mut self, heir: &Member, name: &str) -> Result<(Positions, f64)> {
+        // It may well have the same name.
+        self.members.remove(&heir.peer);
         let peer = self.find(name)?.peer;
         let own = self.survey.reports.get(&peer).and_then(|report| report.routing.profile.as_ref());
         let mut lost = self.survey.reports.values().flat_map(|report| &report.routing.lost);

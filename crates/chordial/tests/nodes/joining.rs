@@ -87,3 +87,14 @@ async fn dropping_the_last_handle_hands_the_data_over() {
     second.wait_until(PATIENCE, |ring| ring.is_settled() && ring.peers().len() == 1).await.unwrap();
     verify(&second, 100).await;
 }
+
+#[tokio::test]
+async fn a_dead_peer_is_replaced_by_one_of_the_same_name() {
+    let mut ring = TestRing::start(3).await.unwrap();
+    let before = ring.settle().await.unwrap().peers().remove(1);
+    ring.kill(1).await;
+    ring.settle().await.unwrap();
+    let heir = Node::builder().join(ring.node(0).ticket()).name("p1").replace("p1").start().await;
+    let after = heir.unwrap().settled(PATIENCE).await.unwrap().peers().remove(1);
+    assert!(after.member.id != before.member.id && after.positions == before.positions);
+}

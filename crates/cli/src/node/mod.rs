@@ -18,7 +18,7 @@ use tokio::{
 };
 
 use self::options::HttpAddress;
-pub use self::options::{NodeArgs, parsed};
+pub use self::options::{NodeArgs, multiaddr, parsed};
 use crate::{
     admin::Rate,
     args::Global,

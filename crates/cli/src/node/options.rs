@@ -33,9 +33,11 @@ pub struct NodeArgs {
     /// Listen here, such as /ip4/0.0.0.0/tcp/4000 or /ip4/0.0.0.0/udp/4000/quic-v1 [default: a free
     /// port, on loopback unless the ticket points to other hosts]
     #[arg(long, env = "CHORDIAL_LISTEN", value_delimiter = ',', value_name = "MULTIADDR")]
+    #[arg(value_parser = multiaddr)]
     listen: Vec<Multiaddr>,
     /// Have others dial this address in place of those
     #[arg(long, env = "CHORDIAL_ANNOUNCE", value_delimiter = ',', value_name = "MULTIADDR")]
+    #[arg(value_parser = multiaddr)]
     announce: Vec<Multiaddr>,
     /// The name that output shows [default: the end of its id]
     #[arg(long, env = "CHORDIAL_NAME")]
@@ -94,6 +96,10 @@ impl FromStr for HttpAddress {
         let address = port.map(|port| ([127, 0, 0, 1], port).into()).or_else(|_| text.parse());
         address.map(HttpAddress).map_err(|_| "expected a port, or IP:PORT")
     }
+}
+
+pub fn multiaddr(text: &str) -> Result<Multiaddr, String> {
+    text.parse().map_err(|error| format!("{error}; write one like /ip4/127.0.0.1/tcp/4000"))
 }
 
 /// Reads a config value as its flag would be read.

@@ -16,7 +16,7 @@ use bytes::Bytes;
 
 use crate::{
     Batch, Call, Disk, DiskError, Failure, Id, Message, Op, Outcome, Output, Peer, Positions,
-    Presence, Profile, Range, RequestId, Rows, Settings, Slot, Stored, Time,
+    Presence, Profile, Range, RequestId, Rows, Settings, Slot, Stored, Summary, Time,
     control::{Errands, Queries, Query},
     io::Io,
     liveness::{Liveness, SUSPECT_AFTER},
@@ -383,9 +383,9 @@ impl Core {
         self.store.capacity = bytes;
     }
 
-    /// The bytes of the keys and values that this peer stores.
-    pub fn stored_bytes(&self) -> u64 {
-        self.store.total().bytes
+    /// All the copies that this peer stores.
+    pub fn stored(&self) -> Summary {
+        self.store.total()
     }
 
     /// Notes how much of its disk this peer uses, for its reports.
