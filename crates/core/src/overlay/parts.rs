@@ -50,6 +50,9 @@ impl Parts {
             }
             Message::Welcome { profile, echo } => {
                 self.stabilizer.end_greeting(from);
+                if let Some(profile) = &profile {
+                    cx.table.correct(from, profile, echo);
+                }
                 self.on_profile(cx, from, profile);
                 cx.table.set_round_trip(from, Some(cx.io.now - echo));
             }
@@ -104,7 +107,7 @@ impl Parts {
             return cx.liveness.probe(cx.io, peer);
         }
         self.events.extend(profile.replaces.map(Event::Replaced));
-        cx.table.insert(peer, profile);
+        cx.table.insert(peer, profile, cx.io.now);
         // If it lives in a ring of its own, its way to our position finds our neighbours there.
         if self.contacts.take_lost(peer)
             && let Some(home) = cx.table.homes().first()
@@ -231,7 +234,7 @@ impl Parts {
         let mut audience = cx.table.peers();
         audience.extend(lost);
         audience.retain(|&peer| Some(peer) != profile.replaces);
-        cx.table.insert(cx.io.me, profile.clone());
+        cx.table.insert(cx.io.me, profile.clone(), cx.io.now);
         cx.table.set_homes(&profile.positions.iter().copied().collect());
         for peer in audience {
             self.stabilizer.greet(cx, peer);

@@ -14,7 +14,7 @@ use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::positions::{Position, PositionSet};
-use crate::{Id, Peer, Placement, Sector, Settings, Zone, id::turns, placement};
+use crate::{Id, Peer, Placement, Sector, Settings, Time, Zone, id::turns, placement};
 
 /// The most successors that are kept only for their zone.
 const MAX_BEYOND: usize = 12;
@@ -24,6 +24,7 @@ const MAX_WINDOW: usize = 24;
 /// A member's claim on the ring.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Profile {
+    /// Counts its moves, so that a late message cannot undo a newer one.
     pub(crate) serial: u64,
     /// Its positions, in order.
     pub positions: Vec<Id>,
@@ -69,6 +70,7 @@ pub(super) enum Change {
 
 struct Known {
     profile: Arc<Profile>,
+    learned: Time,
     round_trip: Option<Duration>,
 }
 
@@ -284,8 +286,17 @@ impl Table {
         self.changes.extend(ids.iter().map(|&id| (id, Change::Unsure)));
     }
 
+    /// Drops what we knew of `peer` before we `asked` it, if its answer is another `profile`.
+    /// Serials cannot tell: they start anew when it rejoins, and go back when it crashes.
+    pub fn correct(&mut self, peer: Peer, profile: &Profile, asked: Time) {
+        let is_outdated = |known: &Known| known.learned <= asked && *known.profile != *profile;
+        if self.peers.get(&peer).is_some_and(is_outdated) {
+            self.remove(peer);
+        }
+    }
+
     /// Takes in a peer that has just spoken for itself, if a list or a finger has use for it.
-    pub fn insert(&mut self, peer: Peer, profile: Arc<Profile>) {
+    pub fn insert(&mut self, peer: Peer, profile: Arc<Profile>, now: Time) {
         let known = self.peers.get(&peer).map(|known| known.profile.serial);
         if known >= Some(profile.serial) || self.replaced.contains_key(&peer) {
             return;
@@ -306,7 +317,7 @@ impl Table {
         }
         *self.zones.entry(peer.zone()).or_default() += 1;
         self.replaced.extend(profile.replaces.map(|replaced| (replaced, peer)));
-        self.peers.insert(peer, Known { profile, round_trip: None });
+        self.peers.insert(peer, Known { profile, learned: now, round_trip: None });
         self.hold(peer);
         for home in affected {
             self.refresh(home, Change::Further);

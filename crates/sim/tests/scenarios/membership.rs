@@ -159,3 +159,19 @@ fn an_idle_peer_sends_few_messages() {
     println!("{each_second:.1} messages a second");
     assert!(each_second <= 20.0);
 }
+
+#[test]
+fn a_peer_that_missed_a_leave_and_a_rejoin_learns_the_new_positions() {
+    let mut ring = Ring::of(6, 30);
+    let [sleeper, mover] = [Host(1), Host(2)];
+    let others = ring.members();
+    ring.pause(sleeper, seconds(30));
+    ring.network.split(&[sleeper], &others);
+    ring.run_for(seconds(10));
+    ring.leave(mover);
+    ring.restart(mover);
+    ring.enter(mover, &[Host(0)]);
+    ring.run_for(seconds(10));
+    ring.network.heal();
+    ring.verify();
+}
