@@ -10,7 +10,7 @@ use crate::{Error, Result, Settings, Ticket};
 
 const MAX_WEIGHT: f64 = 64.0;
 
-/// Sets up a [`Node`]. With no ticket and no stored ring, the node founds a new one.
+/// Sets up a [`Node`](crate::Node). With no ticket and no stored ring, it founds a new one.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Builder {
