@@ -245,6 +245,7 @@ async fn check(node: &Node, out: Out) -> Result<()> {
     let mut problems = ring.problems();
     problems.extend(diverging.iter().map(|range| format!("the replicas of {range} differ")));
     let peers = ring.peers();
+    let missing = ring.missing();
     let ranges = ring.range_count();
     let copies: u64 = peers.iter().map(|peer| peer.keys).sum();
     let report = json!({
@@ -252,7 +253,7 @@ async fn check(node: &Node, out: Out) -> Result<()> {
         "peers": peers.len(),
         "ranges": ranges,
         "copies": copies,
-        "missing": ring.missing(),
+        "missing": missing,
         "problems": problems,
     });
     out.print(&report, || {
@@ -265,14 +266,14 @@ async fn check(node: &Node, out: Out) -> Result<()> {
             problems.join("\n")
         }
     })?;
-    if problems.is_empty() && !ring.missing().is_empty() {
-        output::note(&format!("still missing, and no longer needed: {}", list(ring.missing())));
+    if problems.is_empty() && !missing.is_empty() {
+        output::note(&format!("still missing, and no longer needed: {}", list(&missing)));
     }
     no_unless(
         problems.is_empty(),
         format!(
             "the check failed; missing peers: {}",
-            if ring.missing().is_empty() { "none".into() } else { list(ring.missing()) }
+            if missing.is_empty() { "none".into() } else { list(&missing) }
         ),
     )
 }

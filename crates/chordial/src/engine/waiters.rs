@@ -37,7 +37,7 @@ impl Waiters {
             (Some(Waiter::Request(caller, _)), ended) => _ = caller.send(ended),
             (_, Err(failure)) => {
                 if let Some(watch) = self.watches.remove(&id) {
-                    watch.fail(failure.clone());
+                    watch.fail(failure);
                 }
             }
             _ => {}

@@ -14,11 +14,7 @@ use chordial::{Builder, Node, Settings, libp2p::Multiaddr};
 use clap::Args;
 use serde::{Deserialize, Deserializer, de};
 
-use crate::{
-    admin::Rate,
-    args::RingSettings,
-    connect::{self},
-};
+use crate::{admin::Rate, args::RingSettings, connect};
 
 /// A flag beats its environment variable, which beats the config file.
 #[derive(Args, Default, Deserialize)]

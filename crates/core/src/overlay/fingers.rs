@@ -112,8 +112,8 @@ impl Fingers {
                     .or_insert_with(|| old.remove(&target).unwrap_or(fresh));
             }
         }
-        for p in old.values().filter_map(|finger| finger.position) {
-            cx.table.release(p.peer);
+        for position in old.values().filter_map(|finger| finger.position) {
+            cx.table.release(position.peer);
         }
         let refresh = cx.io.now >= self.refresh_at;
         if refresh {

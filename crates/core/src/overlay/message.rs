@@ -45,8 +45,8 @@ impl Message {
     pub fn mentions(&self, visit: &mut impl FnMut(Peer)) {
         match self {
             Message::Neighbours { positions, .. } => {
-                for p in positions {
-                    visit(p.peer);
+                for position in positions {
+                    visit(position.peer);
                 }
             }
             Message::Lookup(_, lookup) => visit(lookup.reply_to),

@@ -78,8 +78,8 @@ impl Parts {
             Message::Found(nonce, found) => self.lookups.on_found(cx, &self.fingers, nonce, found),
             Message::AskTurn => self.turns.on_ask(cx.io, from),
             Message::QueueAt(gate) => {
-                if let Some(p) = &mut self.placing {
-                    p.on_queue_moved(gate, cx.io.now);
+                if let Some(placing) = &mut self.placing {
+                    placing.on_queue_moved(gate, cx.io.now);
                 }
             }
             Message::TurnDone => self.turns.on_done(from),
@@ -93,8 +93,8 @@ impl Parts {
                 cx.io.send(from, Message::Load(Load { share, weight }));
             }
             Message::Load(load) => {
-                if let Some(p) = &mut self.placing {
-                    p.on_load(from, load);
+                if let Some(placing) = &mut self.placing {
+                    placing.on_load(from, load);
                 }
             }
         }
@@ -220,9 +220,8 @@ impl Parts {
                 self.placing = None;
                 self.events.push_back(Event::Placed);
                 // Only now, so that everyone hears of us before they hear that it is leaving.
-                let replaced = cx.table.profile(cx.io.me).and_then(|own| own.replaces);
-                if let Some(peer) = replaced {
-                    self.stabilizer.greet(cx, peer);
+                if let Some(replaced) = cx.table.profile(cx.io.me).and_then(|own| own.replaces) {
+                    self.stabilizer.greet(cx, replaced);
                 }
             }
         }

@@ -87,9 +87,8 @@ impl Stabilizer {
         if !answered_as_expected {
             self.meet(cx, from);
         }
-        let listed = cx.table.home(at).into_iter().flat_map(|home| home.positions());
-        for listed in listed {
-            positions.retain(|&position| position != listed);
+        if let Some(home) = cx.table.home(at) {
+            positions.retain(|&position| home.positions().all(|listed| listed != position));
         }
         for position in positions.iter().filter(|p| cx.liveness.is_down(p.peer)) {
             cx.io.send(from, Message::Doubt(position.peer));

@@ -280,8 +280,8 @@ impl Table {
         for position in listed {
             self.hold(position.peer);
         }
-        for p in old.iter().flat_map(Neighbourhood::positions) {
-            self.release(p.peer);
+        for position in old.iter().flat_map(Neighbourhood::positions) {
+            self.release(position.peer);
         }
         self.changes.extend(ids.iter().map(|&id| (id, Change::Unsure)));
     }

@@ -284,8 +284,8 @@ impl Holding {
             (Note::Lease { nonce }, Role::Follower(follower)) => follower.on_grant(from, nonce),
             (Note::Checked { nonce, release }, _) => self.on_checked(cx, nonce, release),
             (Note::Merged { nonce }, _) => {
-                if let Some(m) = &mut self.merging {
-                    m.on_merged(cx, nonce);
+                if let Some(merging) = &mut self.merging {
+                    merging.on_merged(cx, nonce);
                 }
             }
             (note @ (Note::Promise(..) | Note::Accepted(_) | Note::Outvoted(_)), role) => {
