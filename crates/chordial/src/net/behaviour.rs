@@ -7,9 +7,11 @@ use std::{
     task::{Context, Poll},
 };
 
+use itertools::Itertools;
 use libp2p::{
     Multiaddr, PeerId,
     core::{Endpoint, transport::PortUse},
+    multiaddr::Protocol,
     swarm::{
         ConnectionDenied, ConnectionId, DialError, FromSwarm, NetworkBehaviour, ToSwarm,
         dial_opts::{DialOpts, PeerCondition},
@@ -34,7 +36,9 @@ pub struct Behaviour {
     _ends_the_node: EndOnDrop,
     dials: HashMap<ConnectionId, Dial>,
     listening: Vec<Multiaddr>,
-    /// If there are any, peers are told only these.
+    /// Those at which other protocols of the swarm have seen us reached.
+    confirmed: Vec<Multiaddr>,
+    /// If there are any, they stand in for those that we listen on.
     announced: Vec<Multiaddr>,
 }
 
@@ -45,14 +49,21 @@ impl Behaviour {
             shared,
             dials: HashMap::new(),
             listening: Vec::new(),
+            confirmed: Vec::new(),
             announced,
         }
     }
 
     fn publish_addresses(&self) {
-        let addresses = if self.announced.is_empty() { &self.listening } else { &self.announced };
-        self.shared.with(|engine, now| engine.set_addresses(now, addresses.clone()));
+        let own = if self.announced.is_empty() { &self.listening } else { &self.announced };
+        let addresses = own.iter().chain(&self.confirmed).unique().cloned().collect();
+        self.shared.with(|engine, now| engine.set_addresses(now, addresses));
     }
+}
+
+/// Nobody can dial one without naming an interface of their own, which a `Multiaddr` cannot.
+fn is_link_local(address: &Multiaddr) -> bool {
+    matches!(address.iter().next(), Some(Protocol::Ip6(ip)) if ip.is_unicast_link_local())
 }
 
 impl NetworkBehaviour for Behaviour {
@@ -99,15 +110,17 @@ impl NetworkBehaviour for Behaviour {
                 }
                 return;
             }
-            FromSwarm::NewListenAddr(new) => self.listening.push(new.addr.clone()),
+            FromSwarm::NewListenAddr(new) if !is_link_local(new.addr) => {
+                self.listening.push(new.addr.clone());
+            }
             FromSwarm::ExpiredListenAddr(old) => {
                 self.listening.retain(|address| address != old.addr);
             }
-            FromSwarm::ExternalAddrConfirmed(new) if !self.announced.contains(new.addr) => {
-                self.announced.push(new.addr.clone());
+            FromSwarm::ExternalAddrConfirmed(new) if !self.confirmed.contains(new.addr) => {
+                self.confirmed.push(new.addr.clone());
             }
             FromSwarm::ExternalAddrExpired(old) => {
-                self.announced.retain(|address| address != old.addr);
+                self.confirmed.retain(|address| address != old.addr);
             }
             _ => return,
         }

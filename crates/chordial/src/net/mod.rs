@@ -11,6 +11,8 @@ mod directory;
 mod frame;
 mod handler;
 mod links;
+mod names;
+mod ports;
 mod strangers;
 mod swarm;
 
@@ -21,6 +23,7 @@ pub(crate) use self::{
     directory::{Directory, INTRODUCTIONS_LAST},
     frame::Frame,
     links::{Dial, Link, Links},
+    ports::default_addresses,
     swarm::OwnSwarm,
 };
 

@@ -1,24 +1,24 @@
 //! The swarm of a node that has no other use for one.
 
-use std::{
-    io,
-    net::{IpAddr, TcpListener, UdpSocket},
-    sync::Arc,
-    time::Duration,
-};
+use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 
 use futures::StreamExt;
 use libp2p::{
-    Multiaddr, Swarm, SwarmBuilder,
+    Multiaddr, Swarm, Transport,
     connection_limits::{self, ConnectionLimits},
+    core::{muxing::StreamMuxerBox, transport::timeout::TransportTimeout, upgrade::Version},
     identity::Keypair,
-    multiaddr::Protocol,
     noise,
-    swarm::{NetworkBehaviour, SwarmEvent},
+    swarm::{self, NetworkBehaviour, SwarmEvent},
     tcp, yamux,
 };
 
-use super::{Behaviour, strangers::Strangers};
+use super::{
+    Behaviour,
+    names::{Connections, Resolving},
+    ports::{claim_tcp_port, ip, is_udp_port_free, udp_socket},
+    strangers::Strangers,
+};
 use crate::{Error, Result, engine::Shared};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -44,32 +44,16 @@ pub(crate) struct OwnSwarm(Swarm<Behaviours>);
 
 impl OwnSwarm {
     pub fn new(keypair: Keypair, chordial: Behaviour) -> Result<OwnSwarm> {
-        let failed = |error: &dyn std::fmt::Display| Error::Transport(error.to_string());
+        let transport = Resolving::new(transport(&keypair)?);
         let limits = ConnectionLimits::default()
             .with_max_pending_incoming(Some(MAX_HANDSHAKES))
             .with_max_established_incoming(Some(MAX_INBOUND));
-        let yamux = || {
-            let mut config = yamux::Config::default();
-            config.set_max_num_streams(MAX_STREAMS);
-            config
-        };
-        let builder = SwarmBuilder::with_existing_identity(keypair).with_tokio();
-        let builder = builder
-            .with_tcp(tcp::Config::new().nodelay(true), noise::Config::new, yamux)
-            .map_err(|e| failed(&e))?;
-        #[cfg(feature = "quic")]
-        let builder = builder.with_quic_config(|mut config| {
-            config.max_concurrent_stream_limit = MAX_STREAMS as u32;
-            config.max_stream_data = QUIC_WINDOW;
-            config.max_connection_data = 3 * QUIC_WINDOW;
-            config
-        });
-        let Ok(builder) = (builder.with_dns().map_err(|e| failed(&e))?).with_behaviour(|_| {
-            Behaviours { limits: connection_limits::Behaviour::new(limits), chordial }
-        });
-        let builder =
-            builder.with_swarm_config(|config| config.with_idle_connection_timeout(UNUSED_TIMEOUT));
-        Ok(OwnSwarm(builder.with_connection_timeout(CONNECT_TIMEOUT).build()))
+        Ok(OwnSwarm(Swarm::new(
+            TransportTimeout::new(transport, CONNECT_TIMEOUT).boxed(),
+            Behaviours { limits: connection_limits::Behaviour::new(limits), chordial },
+            keypair.public().to_peer_id(),
+            swarm::Config::with_tokio_executor().with_idle_connection_timeout(UNUSED_TIMEOUT),
+        )))
     }
 
     /// Listens on `address`, and returns it with the port that it got.
@@ -110,11 +94,11 @@ impl OwnSwarm {
             () = self.serve(&shared) => {}
             () = shared.ended() => {}
         }
-        let udp: Vec<(IpAddr, u16)> = self.0.listeners().filter_map(udp_socket).collect();
+        let udp: Vec<SocketAddr> = self.0.listeners().filter_map(udp_socket).collect();
         drop(self);
         // QUIC keeps its socket until its connections have said goodbye, and gives no sign of that.
         let released = async {
-            while udp.iter().any(|&socket| UdpSocket::bind(socket).is_err()) {
+            while !udp.iter().copied().all(is_udp_port_free) {
                 tokio::time::sleep(Duration::from_millis(5)).await;
             }
         };
@@ -144,29 +128,28 @@ impl OwnSwarm {
     }
 }
 
-fn ip(address: &Multiaddr) -> Option<IpAddr> {
-    match address.iter().next()? {
-        Protocol::Ip4(ip) => Some(ip.into()),
-        Protocol::Ip6(ip) => Some(ip.into()),
-        _ => None,
-    }
+fn transport(keypair: &Keypair) -> Result<Connections> {
+    let noise = noise::Config::new(keypair).map_err(|error| Error::Transport(error.to_string()))?;
+    let mut yamux = yamux::Config::default();
+    yamux.set_max_num_streams(MAX_STREAMS);
+    let transport = tcp::tokio::Transport::new(tcp::Config::new().nodelay(true))
+        .upgrade(Version::V1Lazy)
+        .authenticate(noise)
+        .multiplex(yamux)
+        .map(|(peer, muxer), _| (peer, StreamMuxerBox::new(muxer)));
+    #[cfg(feature = "quic")]
+    let transport = {
+        let mut config = libp2p::quic::Config::new(keypair);
+        config.max_concurrent_stream_limit = MAX_STREAMS as u32;
+        config.max_stream_data = QUIC_WINDOW;
+        config.max_connection_data = 3 * QUIC_WINDOW;
+        let quic = libp2p::quic::tokio::Transport::new(config)
+            .map(|(peer, muxer), _| (peer, StreamMuxerBox::new(muxer)));
+        transport.or_transport(quic).map(|either, _| either.into_inner())
+    };
+    Ok(transport.boxed())
 }
 
 fn is_supported(address: &Multiaddr) -> bool {
     ip(address).is_some() && crate::member::port(address).is_some()
-}
-
-fn udp_socket(address: &Multiaddr) -> Option<(IpAddr, u16)> {
-    let Protocol::Udp(port) = address.iter().nth(1)? else { return None };
-    Some((ip(address)?, port))
-}
-
-/// libp2p binds with `SO_REUSEPORT`, under which two nodes would share a port without a word.
-/// A plain bind first shows that the port is free, or picks one that is.
-fn claim_tcp_port(address: &Multiaddr) -> io::Result<Multiaddr> {
-    let (Some(ip), Some(Protocol::Tcp(port))) = (ip(address), address.iter().nth(1)) else {
-        return Ok(address.clone());
-    };
-    let port = TcpListener::bind((ip, port))?.local_addr()?.port();
-    Ok(address.replace(1, |_| Some(Protocol::Tcp(port))).expect("it has a port"))
 }

@@ -1,6 +1,12 @@
 use chordial::{
     Refusal, Settings, Ticket,
-    libp2p::{SwarmBuilder, noise, swarm::dummy, tcp, yamux},
+    libp2p::{
+        SwarmBuilder,
+        identity::Keypair,
+        noise,
+        swarm::{SwarmEvent, dummy},
+        tcp, yamux,
+    },
 };
 use futures::StreamExt;
 
@@ -75,4 +81,37 @@ async fn junk_on_the_port_harms_nothing() {
         tokio::io::AsyncWriteExt::write_all(&mut stream, junk).await.unwrap();
     }
     fill(&Node::builder().client(node.ticket()).start().await.unwrap(), 10).await;
+}
+
+#[tokio::test]
+async fn the_wildcards_of_ipv4_and_ipv6_share_a_port_in_either_order() {
+    if std::net::TcpListener::bind("[::1]:0").is_err() {
+        return eprintln!("skipped: needs IPv6");
+    }
+    for hosts in [["/ip4/0.0.0.0", "/ip6/::"], ["/ip6/::", "/ip4/0.0.0.0"]] {
+        let port = std::net::TcpListener::bind("[::]:0").unwrap().local_addr().unwrap().port();
+        let [first, second] = hosts.map(|host| address(&format!("{host}/tcp/{port}")));
+        let node = Node::builder().listen(first).listen(second).start().await.unwrap();
+        for host in ["/ip4/127.0.0.1", "/ip6/::1"] {
+            let ticket = node.ticket().with_addresses([address(&format!("{host}/tcp/{port}"))]);
+            Node::builder().client(ticket).start().await.unwrap();
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_confirmed_external_address_hides_no_listen_address() {
+    let keypair = Keypair::generate_ed25519();
+    let (node, behaviour) = Node::builder().attach(&keypair).unwrap();
+    let builder = SwarmBuilder::with_existing_identity(keypair).with_tokio();
+    let builder =
+        builder.with_tcp(tcp::Config::new(), noise::Config::new, yamux::Config::default).unwrap();
+    let mut swarm = builder.with_behaviour(|_| behaviour).unwrap().build();
+    let [inside, outside] = [unused_address(), unused_address()];
+    swarm.listen_on(inside.clone()).unwrap();
+    while !matches!(swarm.select_next_some().await, SwarmEvent::NewListenAddr { .. }) {}
+    swarm.add_external_address(outside.clone());
+    assert_eq!(node.member().addresses, [inside.clone(), outside.clone()]);
+    swarm.remove_external_address(&outside);
+    assert_eq!(node.member().addresses, [inside]);
 }

@@ -1,0 +1,68 @@
+//! Where a node listens by default, and whether a port is free.
+
+use std::{
+    io,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket},
+};
+
+use libp2p::{Multiaddr, multiaddr::Protocol};
+use socket2::{Domain, Socket, Type};
+
+use crate::member::is_loopback;
+
+/// Free ports at which a ring with peers at `seeds` can dial us.
+pub(crate) fn default_addresses(seeds: &[Multiaddr]) -> Vec<Multiaddr> {
+    let remote = || seeds.iter().filter(|seed| !is_loopback(seed));
+    let may_be_ipv6 = |seed: &Multiaddr| {
+        !matches!(seed.iter().next(), Some(Protocol::Ip4(_) | Protocol::Dns4(_)))
+    };
+    let ips: &[IpAddr] = if remote().next().is_none() {
+        &[Ipv4Addr::LOCALHOST.into()]
+    } else if remote().any(may_be_ipv6) && UdpSocket::bind((Ipv6Addr::LOCALHOST, 0)).is_ok() {
+        &[Ipv4Addr::UNSPECIFIED.into(), Ipv6Addr::UNSPECIFIED.into()]
+    } else {
+        &[Ipv4Addr::UNSPECIFIED.into()]
+    };
+    ips.iter().map(|&ip| Multiaddr::from(ip).with(Protocol::Tcp(0))).collect()
+}
+
+pub(super) fn ip(address: &Multiaddr) -> Option<IpAddr> {
+    match address.iter().next()? {
+        Protocol::Ip4(ip) => Some(ip.into()),
+        Protocol::Ip6(ip) => Some(ip.into()),
+        _ => None,
+    }
+}
+
+pub(super) fn udp_socket(address: &Multiaddr) -> Option<SocketAddr> {
+    let Protocol::Udp(port) = address.iter().nth(1)? else { return None };
+    Some((ip(address)?, port).into())
+}
+
+pub(super) fn is_udp_port_free(address: SocketAddr) -> bool {
+    socket(address, Type::DGRAM).and_then(|socket| socket.bind(&address.into())).is_ok()
+}
+
+/// libp2p binds with `SO_REUSEPORT`, under which two nodes would share a port without a word.
+/// A bind without it first shows that the port is free, or picks one that is.
+pub(super) fn claim_tcp_port(address: &Multiaddr) -> io::Result<Multiaddr> {
+    let (Some(ip), Some(Protocol::Tcp(port))) = (ip(address), address.iter().nth(1)) else {
+        return Ok(address.clone());
+    };
+    let wanted = SocketAddr::from((ip, port));
+    let socket = socket(wanted, Type::STREAM)?;
+    socket.set_reuse_address(true)?;
+    socket.bind(&wanted.into())?;
+    socket.listen(1)?;
+    let port = socket.local_addr()?.as_socket().expect("it was bound to an IP address").port();
+    Ok(address.replace(1, |_| Some(Protocol::Tcp(port))).expect("it has a port"))
+}
+
+/// As libp2p makes them: one for IPv6 leaves the same port of IPv4 alone.
+fn socket(address: SocketAddr, kind: Type) -> io::Result<Socket> {
+    let socket = Socket::new(Domain::for_address(address), kind, None)?;
+    if address.is_ipv6() {
+        socket.set_only_v6(true)?;
+    }
+    Ok(socket)
+}
