@@ -1,6 +1,6 @@
 //! Starts a node: opens its folder, makes its core, listens, and takes it into its ring.
 
-use std::{net::Ipv4Addr, time::Duration};
+use std::time::Duration;
 
 use chordial_core::{Config, Core, Positions, Query, Rows, Slot};
 use libp2p::{Multiaddr, PeerId, identity::Keypair, multiaddr::Protocol};
@@ -11,8 +11,8 @@ use crate::{
     Behaviour, Error, Node, Result, Ticket, clock,
     engine::{Engine, Role, Shared, Status},
     identity::{IDENTITY_ROW, Identity},
-    member::{Contact, MAX_NAME, is_loopback},
-    net::OwnSwarm,
+    member::{Contact, MAX_NAME},
+    net::{OwnSwarm, default_addresses},
 };
 
 const SLOW_JOIN: Duration = Duration::from_secs(3);
@@ -191,9 +191,7 @@ impl Builder {
         } else if !stored.is_empty() {
             stored.iter().map(without_port).collect()
         } else {
-            let ip =
-                if ticket.addresses().iter().all(is_loopback) { [127, 0, 0, 1] } else { [0; 4] };
-            vec![Multiaddr::from(Ipv4Addr::from(ip)).with(Protocol::Tcp(0))]
+            default_addresses(ticket.addresses())
         }
     }
 
