@@ -2,6 +2,7 @@
 
 use std::{io, path::PathBuf};
 
+use chordial_core::DiskError;
 use itertools::Itertools;
 use libp2p::Multiaddr;
 
@@ -76,6 +77,8 @@ pub enum Error {
     WrongFolder { folder: PathBuf, problem: String },
     #[error("cannot use the data folder {}: {source}", folder.display())]
     Folder { folder: PathBuf, source: io::Error },
+    #[error("cannot read the data folder: {0}")]
+    Unreadable(String),
     #[error(
         "the stored data cannot be read ({0}). If that lasts after a restart, it is damaged: move the data folder away and join again with `--replace` and this peer's name; it refills from the other replicas"
     )]
@@ -109,6 +112,13 @@ pub enum Error {
 impl Error {
     pub(crate) fn damaged(cause: impl std::fmt::Display) -> Error {
         Error::Damaged(cause.to_string())
+    }
+
+    pub(crate) fn of_disk(error: DiskError) -> Error {
+        match error {
+            DiskError::Damaged(cause) => Error::Damaged(cause),
+            DiskError::Io(cause) => Error::Unreadable(cause),
+        }
     }
 }
 

@@ -164,7 +164,7 @@ impl Builder {
         if let Some(folder) = &opened.folder {
             config.disk = Some((folder.reader(), rows));
         }
-        let mut core = Core::new(config, now).map_err(Error::damaged)?;
+        let mut core = Core::new(config, now).map_err(Error::of_disk)?;
         core.set_capacity(self.capacity);
         if opened.founds {
             tracing::info!("founding a new ring");

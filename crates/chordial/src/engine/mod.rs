@@ -309,8 +309,8 @@ impl Engine {
                 Output::Departed => self.end(Ok(())),
             }
         }
-        if let Some(damage) = self.core.failure() {
-            self.end(Err(Error::damaged(damage)));
+        if let Some(failure) = self.core.failure() {
+            self.end(Err(Error::of_disk(failure.clone())));
         }
     }
 

@@ -126,11 +126,11 @@ fn record_key(id: Id) -> [u8; 17] {
 struct Reader(Keyspace);
 
 fn parse(bytes: &[u8]) -> Result<Record, DiskError> {
-    Record::parse(bytes).ok_or_else(|| DiskError("a record is malformed".into()))
+    Record::parse(bytes).ok_or_else(|| DiskError::Damaged("a record is malformed".into()))
 }
 
 fn unreadable(error: fjall::Error) -> DiskError {
-    DiskError(error.to_string())
+    DiskError::Damaged(error.to_string())
 }
 
 impl Disk for Reader {
@@ -142,7 +142,7 @@ impl Disk for Reader {
         Box::new(self.0.range(record_key(range.first())..=record_key(range.last())).map(|row| {
             let (key, value) = row.into_inner().map_err(unreadable)?;
             let id: [u8; 16] =
-                key[1..].try_into().map_err(|_| DiskError("an id is malformed".into()))?;
+                key[1..].try_into().map_err(|_| DiskError::Damaged("an id is malformed".into()))?;
             Ok((id.into(), parse(&value)?))
         }))
     }

@@ -15,8 +15,14 @@ use crate::{Id, Range, Record};
 
 /// Stored data that cannot be read, or is not what was written.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct DiskError(pub String);
+pub enum DiskError {
+    /// The bytes are not what was written.
+    #[error("{0}")]
+    Damaged(String),
+    /// The system would not read them, which says nothing about the bytes.
+    #[error("{0}")]
+    Io(String),
+}
 
 /// Records in the order of their ids.
 pub type Scan<'a> = Box<dyn Iterator<Item = Result<(Id, Record), DiskError>> + 'a>;
@@ -129,7 +135,7 @@ impl Buffered {
 
     pub fn close(&mut self) {
         self.disk = None;
-        self.failure.get_or_init(|| DiskError("the store is closed".into()));
+        self.failure.get_or_init(|| DiskError::Io("the store is closed".into()));
     }
 
     pub fn mark(&self) -> Mark {

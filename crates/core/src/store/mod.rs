@@ -58,7 +58,7 @@ impl Rows {
 }
 
 fn decode_row<T: DeserializeOwned>(slot: Slot, bytes: &[u8]) -> Result<T, DiskError> {
-    codec::decode(bytes).map_err(|error| DiskError(format!("{slot:?}: {error}")))
+    codec::decode(bytes).map_err(|error| DiskError::Damaged(format!("{slot:?}: {error}")))
 }
 
 enum Records {
