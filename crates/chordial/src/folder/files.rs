@@ -7,6 +7,8 @@ use std::{
     path::Path,
 };
 
+use rustix::fs::{Access, AtFlags, CWD, accessat};
+
 use crate::{Error, Result, Ticket};
 
 const FORMAT: &str = "chordial data folder, format 1";
@@ -29,11 +31,12 @@ pub(super) fn claim(path: &Path) -> Result<File> {
     DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(failed)?;
     // A freshly made file system comes with `lost+found`.
     let is_foreign = |entry: fs::DirEntry| entry.file_name() != "lost+found";
-    if !path.join("format").exists()
+    if !path.join("format").try_exists().map_err(failed)?
         && fs::read_dir(path).map_err(failed)?.flatten().any(is_foreign)
     {
         return Err(wrong("holds other files; choose an empty or a new folder".into()));
     }
+    check_access(path, &path.join("format")).map_err(failed)?;
     let mut file = private_file(&path.join("format")).map_err(failed)?;
     file.try_lock().map_err(|error| match error {
         TryLockError::WouldBlock => Error::FolderInUse(path.to_owned()),
@@ -51,7 +54,9 @@ pub(super) fn claim(path: &Path) -> Result<File> {
     }
     // The folder itself may be a mount point that is not ours to change.
     let store = path.join("store");
-    fs::create_dir_all(&store)
+    check_access(path, &store)
+        .and_then(|()| check_access(path, &path.join("synced")))
+        .and_then(|()| fs::create_dir_all(&store))
         .and_then(|()| fs::set_permissions(&store, PermissionsExt::from_mode(0o700)))
         .map_err(failed)?;
     // Syncing a file does not sync the names that lead to it. A parent may not be ours to read.
@@ -59,6 +64,32 @@ pub(super) fn claim(path: &Path) -> Result<File> {
         folder.sync_all().or_else(unless_unsupported).map_err(failed)?;
     }
     Ok(file)
+}
+
+/// Names the first file at or below `path` that this user may not read and write. The store would
+/// come upon it only later, perhaps in the background, and would not say which it is.
+fn check_access(folder: &Path, path: &Path) -> io::Result<()> {
+    let metadata = match fs::metadata(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
+        metadata => metadata?,
+    };
+    let entering = if metadata.is_dir() { Access::EXEC_OK } else { Access::empty() };
+    let needed = Access::READ_OK | Access::WRITE_OK | entering;
+    match accessat(CWD, path, needed, AtFlags::EACCESS).map_err(io::Error::from) {
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Err(io::Error::new(
+            error.kind(),
+            format!(
+                "{error} for {}, which has owner {} and mode {:o}; run as that user, or give the whole folder to this one",
+                path.strip_prefix(folder).unwrap_or(path).display(),
+                metadata.uid(),
+                metadata.mode() & 0o777
+            ),
+        )),
+        Ok(()) if metadata.is_dir() => {
+            fs::read_dir(path)?.try_for_each(|entry| check_access(folder, &entry?.path()))
+        }
+        other => other,
+    }
 }
 
 /// A read-only parent, for one, cannot be synced, and has no need to be.

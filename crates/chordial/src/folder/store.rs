@@ -2,12 +2,17 @@
 
 use std::{
     fs::{self, File},
+    io::{self, ErrorKind},
     os::unix::fs::FileExt,
     path::Path,
+    time::Duration,
 };
 
 use chordial_core::{Batch, Disk, DiskError, Id, Range, Record, Rows, Scan, codec};
-use fjall::{Database, Keyspace, KeyspaceCreateOptions, KvSeparationOptions, PersistMode};
+use fjall::{
+    CompressionType, Database, Keyspace, KeyspaceCreateOptions, KvSeparationOptions, PersistMode,
+    config::CompressionPolicy,
+};
 
 use super::files::private_file;
 use crate::{Error, Result};
@@ -15,6 +20,9 @@ use crate::{Error, Result};
 const ROW: u8 = 0;
 const RECORD: u8 = 1;
 const BATCH_COUNT: [u8; 1] = [2];
+/// fjall's default depends on its features, which any crate in the application can turn on.
+const COMPRESSION: CompressionType = CompressionType::None;
+const FLUSH_POLL: Duration = Duration::from_millis(10);
 
 pub(super) struct Store {
     database: Database,
@@ -32,12 +40,17 @@ impl Store {
             .cache_size(cache)
             .worker_threads(1)
             .max_journaling_size(64 << 20)
+            .journal_compression(COMPRESSION)
             .open()
             .map_err(unusable)?;
         let options = || {
-            let large_values_apart = KvSeparationOptions::default().separation_threshold(16 << 10);
+            let large_values_apart = KvSeparationOptions::default()
+                .separation_threshold(16 << 10)
+                .compression(COMPRESSION);
             KeyspaceCreateOptions::default()
                 .max_memtable_size(16 << 20)
+                .data_block_compression_policy(CompressionPolicy::all(COMPRESSION))
+                .index_block_compression_policy(CompressionPolicy::all(COMPRESSION))
                 .with_kv_separation(Some(large_values_apart))
         };
         let keyspace = database.keyspace("data", options).map_err(unusable)?;
@@ -103,18 +116,43 @@ impl Store {
     /// fjall also deletes replaced files then, provided that there is something to flush.
     fn flush(&mut self) -> fjall::Result<()> {
         self.write(Batch::default())?;
-        self.keyspace.rotate_memtable_and_wait()
+        self.keyspace.rotate_memtable()?;
+        // fjall's own wait lasts for ever if its worker has failed. `persist` reports that.
+        while self.keyspace.sealed_memtable_count() > 0 {
+            self.database.persist(PersistMode::Buffer)?;
+            std::thread::sleep(FLUSH_POLL);
+        }
+        Ok(())
     }
 }
 
-/// A full disk or a lack of descriptors is no reason to give the data up.
+/// A full disk, a lack of descriptors or a missing permission is no reason to give the data up.
 pub(super) fn failure(folder: &Path, error: fjall::Error) -> Error {
-    match error {
-        fjall::Error::Io(source) if source.raw_os_error().is_some() => {
-            Error::Folder { folder: folder.to_owned(), source }
+    let source = match (system_error(&error), error) {
+        (Some(cause), _) => cause,
+        (None, fjall::Error::Locked) => return Error::FolderInUse(folder.to_owned()),
+        // fjall logs what ended its worker, and keeps no more of it than this.
+        (None, fjall::Error::Poisoned) => io::Error::other(
+            "the store failed to flush or compact its files; the log has the cause, such as a full disk",
+        ),
+        (None, damage) => return Error::damaged(damage),
+    };
+    Error::Folder { folder: folder.to_owned(), source }
+}
+
+/// The operating system's refusal, if that is what `error` comes down to.
+fn system_error(error: &fjall::Error) -> Option<io::Error> {
+    let cause = match error {
+        fjall::Error::Io(cause) => cause,
+        // A table that is gone, or too short to seek in, is damage.
+        fjall::Error::Storage(fjall::LsmError::Io(cause))
+            if !matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::InvalidInput) =>
+        {
+            cause
         }
-        other => Error::damaged(other),
-    }
+        _ => return None,
+    };
+    cause.raw_os_error().map(io::Error::from_raw_os_error)
 }
 
 fn record_key(id: Id) -> [u8; 17] {
@@ -130,7 +168,10 @@ fn parse(bytes: &[u8]) -> Result<Record, DiskError> {
 }
 
 fn unreadable(error: fjall::Error) -> DiskError {
-    DiskError::Damaged(error.to_string())
+    match system_error(&error) {
+        Some(cause) => DiskError::Io(cause.to_string()),
+        None => DiskError::Damaged(error.to_string()),
+    }
 }
 
 impl Disk for Reader {
@@ -145,5 +186,66 @@ impl Disk for Reader {
                 key[1..].try_into().map_err(|_| DiskError::Damaged("an id is malformed".into()))?;
             Ok((id.into(), parse(&value)?))
         }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc;
+
+    use rustix::io::Errno;
+
+    use super::*;
+
+    fn write(store: &mut Store, key: &[u8], value: &[u8]) {
+        let records = [(Id::of(key), Some(Record::new(key, value)))].into();
+        store.write(Batch { records, ..Batch::default() }).unwrap();
+    }
+
+    fn any_file_holds(folder: &Path, bytes: &[u8]) -> bool {
+        let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+        paths
+            .filter(|path| path.is_file())
+            .any(|path| fs::read(path).unwrap().windows(bytes.len()).any(|window| window == bytes))
+    }
+
+    #[test]
+    fn nothing_is_written_compressed_although_fjall_could() {
+        let folder = tempfile::tempdir().unwrap();
+        let (mut store, _) = Store::open(folder.path(), 1 << 20).unwrap();
+        let (small, large) = ([b's'; 8 << 10], [b'l'; 32 << 10]);
+        write(&mut store, b"small", &small);
+        write(&mut store, b"large", &large);
+        assert!(any_file_holds(&folder.path().join("store"), &small), "the journal");
+        store.compact().unwrap();
+        drop(store);
+        let keyspace = folder.path().join("store/keyspaces/1");
+        assert!(any_file_holds(&keyspace.join("tables"), &small), "the tables");
+        assert!(any_file_holds(&keyspace.join("blobs"), &large), "the large values");
+    }
+
+    #[test]
+    fn a_flush_whose_worker_fails_ends_and_is_not_called_damage() {
+        let folder = tempfile::tempdir().unwrap();
+        let (mut store, _) = Store::open(folder.path(), 1 << 20).unwrap();
+        write(&mut store, b"k", b"v");
+        fs::remove_dir_all(folder.path().join("store/keyspaces/1/tables")).unwrap();
+        let (ended, end) = mpsc::channel();
+        std::thread::spawn(move || ended.send(store.compact()));
+        let error = end.recv_timeout(Duration::from_secs(60)).expect("it hangs").unwrap_err();
+        assert!(matches!(failure(folder.path(), error), Error::Folder { .. }));
+    }
+
+    #[test]
+    fn an_error_of_the_system_in_a_table_is_not_called_damage() {
+        let in_table = |errno: Errno| fjall::Error::Storage(fjall::LsmError::Io(errno.into()));
+        for errno in [Errno::ACCESS, Errno::IO, Errno::MFILE, Errno::NOSPC] {
+            let at_start = failure(Path::new("d"), in_table(errno));
+            let in_a_read = Error::of_disk(unreadable(in_table(errno)));
+            for message in [at_start.to_string(), in_a_read.to_string()] {
+                assert!(message.ends_with(&errno.to_string()), "{message}");
+            }
+        }
+        assert!(matches!(failure(Path::new("d"), in_table(Errno::NOENT)), Error::Damaged(_)));
     }
 }
