@@ -1,19 +1,16 @@
-//! Reading, writing, listing and watching keys.
+//! Reading and writing one key.
 
 use std::{convert::Infallible, time::Duration};
 
 use axum::{
     Json,
-    body::Body,
-    extract::{FromRequestParts, Query, RawQuery, State, rejection::QueryRejection},
+    body::{Body, Bytes, HttpBody},
+    extract::{FromRequestParts, Query, State, rejection::QueryRejection},
     http::{HeaderMap, StatusCode, header, request::Parts},
-    response::{
-        IntoResponse, Response,
-        sse::{Event, KeepAlive, Sse},
-    },
+    response::{IntoResponse, Response},
 };
-use chordial::{Condition, Error, MAX_VALUE, Version, Write, json};
-use futures::{StreamExt, TryStreamExt};
+use chordial::{Condition, Error, MAX_VALUE, Version, Write};
+use futures::TryStreamExt;
 use percent_encoding::percent_decode_str;
 use serde::Deserialize;
 use tokio::time::timeout;
@@ -62,16 +59,24 @@ pub(crate) async fn get(
     Key(key): Key,
     options: Options<GetOptions>,
 ) -> Result<Response, Problem> {
-    let entry = if options?.stale {
-        gateway.node.get_stale(key).await
-    } else {
-        gateway.node.get(key).await
+    let (node, stale) = (&gateway.node, options?.stale);
+    let mut share = gateway.budget.share();
+    let entry = loop {
+        let entry = if stale { node.get_stale(&key).await? } else { node.get(&key).await? };
+        let entry =
+            entry.ok_or_else(|| Problem::new(StatusCode::NOT_FOUND, "the key has no value"))?;
+        // The value keeps its conflicts in memory with it.
+        let size = entry.conflicts.iter().chain([&entry.value]).map(Bytes::len).sum();
+        if share.admits(size) {
+            break entry;
+        }
+        // Only the read tells the size. Waiting with the value in hand would defeat the budget.
+        drop(entry);
+        share.ask_for(size).await?;
     };
-    let entry =
-        entry?.ok_or_else(|| Problem::new(StatusCode::NOT_FOUND, "the key has no value"))?;
     let conflicts = (!entry.conflicts.is_empty())
         .then(|| [("chordial-conflicts", entry.conflicts.len().to_string())]);
-    Ok((etag(entry.version), conflicts, entry.value).into_response())
+    Ok((etag(entry.version), conflicts, share.hold(entry.value)).into_response())
 }
 
 pub(crate) async fn put(
@@ -83,8 +88,11 @@ pub(crate) async fn put(
 ) -> Result<Response, Problem> {
     let ttl = options?.ttl.as_deref().map(humantime::parse_duration).transpose();
     let ttl = ttl.map_err(|error| Problem::bad_request(format!("ttl: {error}")))?;
-    let turn = timeout(UPLOAD_TIMEOUT, gateway.uploads.acquire());
-    let _permit = turn.await.map_err(|_| Error::Busy)?;
+    let size = body.size_hint().upper().unwrap_or(u64::MAX).min(MAX_VALUE as u64) as usize;
+    let mut share = gateway.budget.share();
+    if !share.admits(size) {
+        timeout(UPLOAD_TIMEOUT, share.wait_for(size)).await.map_err(|_| Error::Busy)?;
+    }
     let too_slow = |_| Problem::new(StatusCode::REQUEST_TIMEOUT, "the value took over a minute");
     let value = timeout(UPLOAD_TIMEOUT, read_value(body)).await.map_err(too_slow)??;
     finish(gateway.node.put(key, value).ttl(ttl), &headers).await
@@ -147,30 +155,4 @@ fn condition(headers: &HeaderMap) -> Result<Condition, Problem> {
             "give `If-Match` with one ETag or `*`, or else `If-None-Match: *`",
         )),
     }
-}
-
-pub(crate) async fn list(
-    State(gateway): Shared,
-    RawQuery(query): RawQuery,
-) -> Result<Response, Problem> {
-    let query = query.unwrap_or_else(|| "prefix=".into()).replace('+', " ");
-    let prefix = query.strip_prefix("prefix=").filter(|prefix| !prefix.contains('&'));
-    let prefix: Vec<u8> = percent_decode_str(
-        prefix.ok_or_else(|| Problem::bad_request("the only option is `prefix`"))?,
-    )
-    .collect();
-    let lines = gateway.node.keys(prefix).map_ok(|key| format!("{}\n", json::key(&key)));
-    // A failure midway breaks the response off, so that a part is never taken for the whole.
-    let chunks =
-        lines.try_ready_chunks(1024).map_ok(|lines| lines.concat()).map_err(|error| error.1);
-    Ok(([(header::CONTENT_TYPE, "application/jsonl")], Body::from_stream(chunks)).into_response())
-}
-
-pub(crate) async fn watch(State(gateway): Shared, Key(key): Key) -> Result<Response, Problem> {
-    let permit = gateway.watches.clone().try_acquire_owned().map_err(|_| Error::Busy)?;
-    let events = gateway.node.watch(key).await?.map(move |change| {
-        let _held_while_streaming = &permit;
-        Event::default().json_data(change)
-    });
-    Ok(Sse::new(events).keep_alive(KeepAlive::default()).into_response())
 }

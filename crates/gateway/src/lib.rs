@@ -3,12 +3,15 @@
 //! Every request but those for health and for the dashboard's own files needs the token, in a
 //! header. There are no cookies and no CORS headers, so no other web page can use the API.
 
+mod budget;
 mod connections;
 mod error;
 mod keys;
+mod listing;
 mod metrics;
 mod ring;
 mod site;
+mod watch;
 
 use std::sync::Arc;
 
@@ -24,10 +27,10 @@ use chordial::Node;
 use tokio::{net::TcpListener, sync::Semaphore};
 
 pub use self::ring::{Action, Controls};
-use self::{error::Problem, metrics::Metrics};
+use self::{budget::Budget, connections::Stopping, error::Problem, metrics::Metrics};
 
-/// The most requests with a body, and the most watches, that are open at one time.
-const MAX_UPLOADS: usize = 256;
+/// The most bytes that the bodies of all requests and answers keep in memory.
+const BUDGET: usize = 256 << 20;
 const MAX_WATCHES: usize = 1024;
 
 /// Serves one node over HTTP.
@@ -36,7 +39,8 @@ pub struct Gateway {
     token: blake3::Hash,
     controls: Option<Controls>,
     metrics: Metrics,
-    uploads: Semaphore,
+    budget: Arc<Budget>,
+    stopping: Stopping,
     watches: Arc<Semaphore>,
 }
 
@@ -45,14 +49,14 @@ type Shared = State<Arc<Gateway>>;
 impl Gateway {
     /// A gateway to `node` for whoever has `token`.
     pub fn new(node: Node, token: &str) -> Gateway {
-        let uploads = Semaphore::new(MAX_UPLOADS);
         let watches = Arc::new(Semaphore::new(MAX_WATCHES));
         Gateway {
             node,
             token: blake3::hash(token.as_bytes()),
             controls: None,
             metrics: Metrics::default(),
-            uploads,
+            budget: Budget::new(BUDGET),
+            stopping: Stopping::default(),
             watches,
         }
     }
@@ -65,18 +69,27 @@ impl Gateway {
 
     /// Serves until the future is dropped.
     pub async fn serve(self, listener: TcpListener) {
+        self.serve_until(listener, std::future::pending()).await;
+    }
+
+    /// Serves until `stop` is ready. It then takes no more connections, ends the watches, and
+    /// returns once the requests that it has are answered, or after 15 seconds.
+    pub async fn serve_until(self, listener: TcpListener, stop: impl Future<Output = ()>) {
+        let stopping = self.stopping.clone();
         let gateway = Arc::new(self);
         let key = get(keys::get).put(keys::put).delete(keys::delete);
         let mut api = Router::new()
-            .route("/v1/keys", get(keys::list))
+            .route("/v1/keys", get(listing::list))
             .route("/v1/ring", get(ring::ring))
             .route("/v1/peers/{peer}", get(ring::inspect))
             .route("/v1/testnet/{action}", post(ring::control))
             .route("/metrics", get(metrics::get));
         // A key may be empty, or have slashes in it.
-        for (path, handlers) in
-            [("/v1/keys/", key), ("/v1/trace/", get(ring::trace)), ("/v1/watch/", get(keys::watch))]
-        {
+        for (path, handlers) in [
+            ("/v1/keys/", key),
+            ("/v1/trace/", get(ring::trace)),
+            ("/v1/watch/", get(watch::watch)),
+        ] {
             api = api.route(path, handlers.clone()).route(&format!("{path}{{*key}}"), handlers);
         }
         let router = api
@@ -91,7 +104,7 @@ impl Gateway {
                 Problem::new(StatusCode::METHOD_NOT_ALLOWED, "this path does not take that method")
             })
             .with_state(gateway);
-        connections::serve(listener, router).await;
+        connections::serve(listener, router, stopping, stop).await;
     }
 }
 

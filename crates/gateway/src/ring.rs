@@ -3,15 +3,16 @@
 use axum::{
     Json,
     extract::{Path, State},
-    http::StatusCode,
+    http::{StatusCode, header},
+    response::{IntoResponse, Response},
 };
-use chordial::{Trace, ring::Inspection};
+use chordial::{Error, Trace};
 use futures::future::BoxFuture;
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use crate::{
-    Problem, Shared,
+    Gateway, Problem, Shared,
     keys::{Key, Options},
 };
 
@@ -39,23 +40,36 @@ pub enum Action {
 pub type Controls =
     Box<dyn Fn(Action, Vec<String>) -> BoxFuture<'static, Result<(), String>> + Send + Sync>;
 
-pub(crate) async fn ring(State(gateway): Shared) -> Result<Json<Value>, Problem> {
+pub(crate) async fn ring(State(gateway): Shared) -> Result<Response, Problem> {
     let ring = gateway.node.ring().await?;
-    Ok(Json(json!({
-        "settled": ring.is_settled(),
-        "problems": ring.problems(),
-        "peers": ring.peers(),
-        "ranges": ring.arcs(),
-        "hot": ring.hottest().into_iter().take(HOTTEST).collect::<Vec<_>>(),
-        "controls": gateway.controls.is_some(),
-    })))
+    within_budget(
+        &gateway,
+        json!({
+            "settled": ring.is_settled(),
+            "problems": ring.problems(),
+            "peers": ring.peers(),
+            "ranges": ring.arcs(),
+            "hot": ring.hottest().into_iter().take(HOTTEST).collect::<Vec<_>>(),
+            "controls": gateway.controls.is_some(),
+        }),
+    )
 }
 
 pub(crate) async fn inspect(
     State(gateway): Shared,
     Path(peer): Path<String>,
-) -> Result<Json<Inspection>, Problem> {
-    Ok(Json(gateway.node.inspect(&gateway.node.find(&peer).await?).await?))
+) -> Result<Response, Problem> {
+    within_budget(&gateway, gateway.node.inspect(&gateway.node.find(&peer).await?).await?)
+}
+
+/// For an answer that grows with the ring.
+fn within_budget(gateway: &Gateway, answer: impl Serialize) -> Result<Response, Problem> {
+    let json = serde_json::to_vec(&answer).map_err(Error::from)?;
+    let mut share = gateway.budget.share();
+    if !share.admits(json.len()) {
+        return Err(Error::Busy.into());
+    }
+    Ok(([(header::CONTENT_TYPE, "application/json")], share.hold(json.into())).into_response())
 }
 
 #[derive(Deserialize)]

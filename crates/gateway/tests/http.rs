@@ -3,7 +3,7 @@
 use std::{
     io::{BufRead, BufReader, Read, Write},
     net::TcpStream,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use chordial::{MAX_VALUE, testing::TestRing};
@@ -21,8 +21,12 @@ struct Served {
 
 impl Served {
     fn start() -> Served {
+        Served::with_peers(3)
+    }
+
+    fn with_peers(peers: usize) -> Served {
         let runtime = tokio::runtime::Runtime::new().unwrap();
-        let ring = runtime.block_on(TestRing::start(3)).unwrap();
+        let ring = runtime.block_on(TestRing::start(peers)).unwrap();
         let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
         runtime.spawn(Gateway::new(ring.node(0).clone(), TOKEN).serve(listener));
@@ -45,6 +49,16 @@ impl Served {
         let request =
             headers.iter().fold(request, |request, &(name, value)| request.header(name, value));
         self.agent.run(request.body(body).unwrap()).unwrap()
+    }
+
+    /// Sends `count` requests on one connection, and reads no more than the first status.
+    fn ask(&self, request: &str, count: usize) -> (u16, TcpStream) {
+        let mut stream = TcpStream::connect(self.url.trim_start_matches("http://")).unwrap();
+        let head = format!("{request}\r\nauthorization: Bearer {TOKEN}\r\n\r\n");
+        stream.write_all(head.repeat(count).as_bytes()).unwrap();
+        let mut start = [0; "HTTP/1.1 200".len()];
+        stream.read_exact(&mut start).unwrap();
+        (str::from_utf8(&start[9..]).unwrap().parse().unwrap(), stream)
     }
 
     fn status(&self, method: &str, path: &str, headers: &[(&str, &str)]) -> u16 {
@@ -142,4 +156,56 @@ fn a_connection_that_never_finishes_its_request_is_closed() {
     assert_eq!(served.text("/healthz"), "ok\n");
     slow.set_read_timeout(Some(Duration::from_secs(120))).unwrap();
     assert_eq!(slow.read(&mut [0]).unwrap(), 0);
+}
+
+#[test]
+fn a_listing_in_http_1_0_has_a_length_and_one_that_fails_has_no_success() {
+    let served = Served::with_peers(1);
+    served.send("PUT", "/v1/keys/k", &[], b"");
+    let answer = std::io::read_to_string(served.ask("GET /v1/keys HTTP/1.0", 1).1).unwrap();
+    assert!(answer.contains("content-length: 12\r\n"), "{answer}");
+    assert!(answer.ends_with("\r\n{\"key\":\"k\"}\n"), "{answer}");
+
+    served.runtime.block_on(served.ring.node(0).abort());
+    for request in ["GET /v1/keys HTTP/1.0", "GET /v1/keys HTTP/1.1"] {
+        assert_eq!(served.ask(request, 1).0, 503);
+    }
+}
+
+#[test]
+fn clients_that_do_not_read_use_up_a_budget_and_small_requests_go_on() {
+    const LARGE: &str = "GET /v1/keys/large HTTP/1.1";
+    let served = Served::with_peers(1);
+    served.send("PUT", "/v1/keys/large", &[], &vec![7; MAX_VALUE]);
+    // Several each, since the system's buffers may take a whole answer.
+    let asked = (0..100).map(|_| served.ask(LARGE, 8));
+    let unread: Vec<_> = asked.take_while(|(status, _)| *status == 200).collect();
+    assert!(unread.len() < 100, "400 MiB wait for their clients");
+    assert_eq!(served.send("PUT", "/v1/keys/small", &[], b"v").status(), 200);
+    assert_eq!(served.text("/v1/keys/small"), "v");
+
+    drop(unread);
+    let start = Instant::now();
+    while served.ask(LARGE, 1).0 != 200 {
+        assert!(start.elapsed() < Duration::from_secs(120), "the budget was not given back");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+#[test]
+fn a_watcher_that_does_not_read_is_told_what_it_missed_and_ends_on_the_latest() {
+    let served = Served::with_peers(1);
+    let watch = served.send("GET", "/v1/watch/k", &[], b"").into_body().into_reader();
+    for _ in 0..40 {
+        served.send("PUT", "/v1/keys/k", &[], &vec![b'v'; 1 << 20]);
+    }
+    served.send("PUT", "/v1/keys/k", &[], b"last");
+    let mut missed = false;
+    for line in BufReader::new(watch).lines().map(Result::unwrap) {
+        missed |= line.contains("\"missed\":true");
+        if line.contains("\"last\"") {
+            return assert!(missed);
+        }
+    }
+    panic!("the watch has ended");
 }

@@ -1,0 +1,116 @@
+//! Listing keys, in such a way that a part is never taken for the whole.
+
+use axum::{
+    body::Body,
+    extract::{RawQuery, State},
+    http::{StatusCode, Version, header},
+    response::{IntoResponse, Response},
+};
+use chordial::{Error, json};
+use futures::{Stream, StreamExt, TryStreamExt, stream};
+use percent_encoding::percent_decode_str;
+
+use crate::{Problem, Shared, budget::Share};
+
+/// A listing reads 16 parts of the ring side by side, in pages of 256 KiB.
+const PAGES: usize = 4 << 20;
+const KEYS_IN_CHUNK: usize = 256;
+/// The longest listing that is sent with its length.
+const MAX_WHOLE: usize = 64 << 20;
+
+pub(crate) async fn list(
+    State(gateway): Shared,
+    version: Version,
+    RawQuery(query): RawQuery,
+) -> Result<Response, Problem> {
+    let query = query.unwrap_or_else(|| "prefix=".into()).replace('+', " ");
+    let prefix = query.strip_prefix("prefix=").filter(|prefix| !prefix.contains('&'));
+    let prefix: Vec<u8> = percent_decode_str(
+        prefix.ok_or_else(|| Problem::bad_request("the only option is `prefix`"))?,
+    )
+    .collect();
+    let mut share = gateway.budget.share();
+    share.ask_for(PAGES).await?;
+    let lines = gateway.node.keys(prefix).map_ok(|key| format!("{}\n", json::key(&key)));
+    let chunks = lines
+        .try_ready_chunks(KEYS_IN_CHUNK)
+        .map_ok(|lines| lines.concat())
+        .map_err(|error| error.1);
+    let body = if version < Version::HTTP_11 {
+        whole(chunks, share).await?
+    } else {
+        chunked(chunks, share).await?
+    };
+    Ok(([(header::CONTENT_TYPE, "application/jsonl")], body).into_response())
+}
+
+/// In HTTP/1.0, which many proxies speak, a stream that breaks off looks like one that has ended.
+/// Only a length tells them apart.
+async fn whole(
+    mut chunks: impl Stream<Item = Result<String, Error>> + Unpin,
+    mut share: Share,
+) -> Result<Body, Problem> {
+    let mut listing = String::new();
+    while let Some(chunk) = chunks.try_next().await? {
+        listing.push_str(&chunk);
+        if listing.len() > MAX_WHOLE {
+            return Err(Problem::new(
+                StatusCode::HTTP_VERSION_NOT_SUPPORTED,
+                "a listing of over 64 MiB needs HTTP/1.1; have your proxy use that, or give a longer `prefix`",
+            ));
+        }
+        if !share.try_grow(PAGES + listing.len()) {
+            return Err(Error::Busy.into());
+        }
+    }
+    Ok(share.hold(listing.into()).into())
+}
+
+/// A failure midway breaks the response off. A proxy may hide that from its own client, so the
+/// reason goes first, where the next key would be.
+async fn chunked(
+    mut chunks: impl Stream<Item = Result<String, Error>> + Send + Unpin + 'static,
+    share: Share,
+) -> Result<Body, Problem> {
+    let first = chunks.try_next().await?;
+    let rest = first.map(|first| stream::iter([Ok(first)]).chain(chunks));
+    let body = stream::iter(rest).flatten().flat_map(move |chunk| {
+        let _held_while_streaming = &share;
+        match chunk {
+            Ok(keys) => stream::iter([Ok(keys)]).left_stream(),
+            Err(error) => {
+                let reason = serde_json::json!({ "error": error.to_string() }).to_string();
+                // hyper sends what it has when the body makes it wait, but not when it fails.
+                let failure = stream::once(async {
+                    tokio::task::yield_now().await;
+                    Err(error)
+                });
+                stream::iter([Ok(reason)]).chain(failure).right_stream()
+            }
+        }
+    });
+    Ok(Body::from_stream(body))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::budget::Budget;
+
+    fn failing_midway() -> impl Stream<Item = Result<String, Error>> + Send + Unpin {
+        stream::iter([Ok("{\"key\":\"a\"}\n".into()), Err(Error::TimedOut)])
+    }
+
+    #[tokio::test]
+    async fn a_failure_midway_is_a_status_or_is_named_before_the_stream_breaks() {
+        let budget = Budget::new(2 * PAGES);
+        let refusal = whole(failing_midway(), budget.share()).await.err().unwrap();
+        assert_eq!(refusal.into_response().status(), 503);
+
+        let body = chunked(failing_midway(), budget.share()).await.ok().unwrap();
+        let chunks: Vec<_> = body.into_data_stream().collect().await;
+        assert!(
+            matches!(&chunks[..], [Ok(_), Ok(last), Err(_)] if last.starts_with(b"{\"error\":"))
+        );
+    }
+}
