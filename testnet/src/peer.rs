@@ -10,7 +10,7 @@
 use std::{
     fs::{self, File},
     io::{self, Write},
-    net::{SocketAddr, TcpListener},
+    net::{Ipv4Addr, SocketAddr},
     os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
     process::Stdio,
@@ -19,12 +19,16 @@ use std::{
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde::{Deserialize, Serialize};
-use tokio::process::{Child, Command};
+use tokio::{
+    net::TcpSocket,
+    process::{Child, Command},
+};
 
 use crate::{Error, Result, write_private};
 
 const POLL: Duration = Duration::from_millis(5);
 const START_TIMEOUT: Duration = Duration::from_secs(300);
+const PORT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// What sets one peer apart from the others.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -178,17 +182,28 @@ impl Peer {
         Ok(())
     }
 
+    /// Where it last served HTTP, unless another program has taken that port for good.
+    pub async fn http_address(&self) -> io::Result<SocketAddr> {
+        let any_port = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
+        let Some(last) = self.card().and_then(|card| card.http) else { return Ok(any_port) };
+        // A process that ends lets go of its card before it lets go of its ports.
+        let start = Instant::now();
+        while start.elapsed() < PORT_TIMEOUT {
+            let socket = TcpSocket::new_v4()?;
+            socket.set_reuseaddr(true)?;
+            if socket.bind(last).is_ok() {
+                return Ok(last);
+            }
+            tokio::time::sleep(POLL).await;
+        }
+        Ok(any_port)
+    }
+
     /// Starts `command`, a `chordial node`, as this peer. It exits by itself if its standard input
     /// closes before a byte has come, so whatever ends us before that leaves nothing behind.
-    pub fn spawn(&self, mut command: Command, memory: bool) -> io::Result<Child> {
+    pub fn spawn(&self, mut command: Command, memory: bool, http: SocketAddr) -> io::Result<Child> {
         let Saved { spec, .. } = self.saved();
-        let last_port = self
-            .card()
-            .and_then(|card| card.http)
-            .filter(|&address| TcpListener::bind(address).is_ok());
-        command
-            .args(["--name", &self.name, "--http"])
-            .arg(last_port.map_or("127.0.0.1:0".into(), |a| a.to_string()));
+        command.args(["--name", &self.name, "--http", &http.to_string()]);
         if memory {
             command.arg("--memory");
         } else {

@@ -15,7 +15,7 @@ pub fn write_private(path: &Path, contents: &str) -> io::Result<()> {
 
 /// The HTTP token in the file at `path`, which is made first if there is none.
 pub fn read_or_create_token(path: &Path) -> io::Result<String> {
-    if !path.exists() {
+    if !path.try_exists()? {
         write_private(path, &data_encoding::HEXLOWER.encode(&rand::random::<[u8; 24]>()))?;
     }
     let text = fs::read_to_string(path)?;

@@ -102,7 +102,8 @@ impl Testnet {
     }
 
     async fn launch(&self, peers: &[Peer], flags: &[String]) -> Result<Vec<Child>> {
-        let spawn = |peer: &Peer| {
+        let addresses = try_join_all(peers.iter().map(Peer::http_address)).await?;
+        let spawn = |(peer, http): (&Peer, _)| {
             let mut command = Command::new(&self.program);
             // The caller's own settings are not meant for the peers.
             for (name, _) in std::env::vars_os()
@@ -111,9 +112,10 @@ impl Testnet {
                 command.env_remove(name);
             }
             command.arg("node").args(flags).arg("--token-file").arg(self.folder.join("token"));
-            peer.spawn(command, self.memory)
+            peer.spawn(command, self.memory, http)
         };
-        let mut children: Vec<Child> = peers.iter().map(spawn).collect::<Result<_, _>>()?;
+        let mut children: Vec<Child> =
+            peers.iter().zip(addresses).map(spawn).collect::<Result<_, _>>()?;
         if let Err(error) =
             try_join_all(peers.iter().zip(&mut children).map(|(peer, child)| peer.joined(child)))
                 .await

@@ -6,6 +6,7 @@ mod status;
 
 use std::{
     fs::{self, DirBuilder},
+    io::ErrorKind,
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
     sync::Mutex,
@@ -97,9 +98,10 @@ impl Testnet {
 
     /// The testnet that is in `folder`.
     pub fn open(program: impl Into<PathBuf>, folder: &Path) -> Result<Testnet> {
-        let manifest = fs::read(folder.join(MANIFEST))
-            .ok()
-            .and_then(|bytes| serde_json::from_slice(&bytes).ok());
+        let manifest = match fs::read(folder.join(MANIFEST)) {
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => return Err(error.into()),
+            read => read.ok().and_then(|bytes| serde_json::from_slice(&bytes).ok()),
+        };
         let Manifest { memory } = manifest.ok_or_else(|| Error::NoTestnet(folder.to_owned()))?;
         Ok(Testnet {
             program: program.into(),
