@@ -2,11 +2,11 @@
 
 use std::{
     fs::File,
-    io::Read,
+    io::{ErrorKind, Read},
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use chordial::{BadTicket, Node, Ticket};
 use chordial_testnet::Testnet;
 
@@ -36,13 +36,24 @@ pub fn read_small_file(path: &Path) -> Result<String> {
     text.with_context(|| format!("cannot read {}", path.display()))
 }
 
+/// Unlike [`Path::exists`], this does not take a file that we may not look at for a missing one.
+pub fn exists(path: &Path) -> Result<bool> {
+    path.try_exists().with_context(|| format!("cannot read {}", path.display()))
+}
+
 /// `text` is a ticket, or the name of a file that holds one.
 pub fn parse_ticket(text: &str) -> Result<Ticket> {
     let ticket = match text.parse() {
         Err(_) if Path::new(text).exists() => read_small_file(Path::new(text))?.parse(),
-        Err(BadTicket::NotATicket) => bail!(
-            "--join needs a ticket or an existing file that holds one; `chordial ticket` prints it"
-        ),
+        // The text is not repeated, since it may be a mistyped secret.
+        Err(BadTicket::NotATicket) => match Path::new(text).try_exists() {
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+                bail!("cannot read the file that --join names: {error}")
+            }
+            _ => bail!(
+                "--join needs a ticket or an existing file that holds one; `chordial ticket` prints it"
+            ),
+        },
         parsed => parsed,
     };
     Ok(ticket.map_err(chordial::Error::from)?)
@@ -50,11 +61,13 @@ pub fn parse_ticket(text: &str) -> Result<Ticket> {
 
 /// The ticket of the node that uses `folder`.
 pub fn ticket_in(folder: &Path) -> Result<Ticket> {
-    let text = read_small_file(&folder.join("ticket"));
-    let text = text.with_context(|| {
-        format!("no node has used {}; start one with `chordial node`", folder.display())
-    })?;
-    Ok(text.parse().map_err(chordial::Error::from)?)
+    let path = folder.join("ticket");
+    ensure!(
+        exists(&path)?,
+        "no node has used {}; start one with `chordial node`",
+        folder.display()
+    );
+    Ok(read_small_file(&path)?.parse().map_err(chordial::Error::from)?)
 }
 
 /// Where a command's ring was found.
@@ -84,14 +97,19 @@ impl Global {
         // A running node holds a lock on this file.
         let node_runs =
             File::open(node.join("format")).is_ok_and(|file| file.try_lock_shared().is_err());
-        match self.open_testnet().ok() {
+        let testnet = match Testnet::open(std::env::current_exe()?, &self.testnet_folder()?) {
+            Err(chordial_testnet::Error::NoTestnet(_)) => None,
+            Err(_) if node_runs => None,
+            opened => Some(opened?),
+        };
+        match testnet {
             Some(testnet) if node_runs && testnet.is_running() => bail!(
                 "both the default testnet and a local node are running; choose with `--testnet {}` or `--join {}`",
                 testnet.folder().display(),
                 node.join("ticket").display()
             ),
             Some(testnet) if !node_runs => Ok(Source::Testnet(testnet)),
-            _ if node.join("ticket").exists() => Ok(Source::Node(node)),
+            _ if exists(&node.join("ticket"))? => Ok(Source::Node(node)),
             _ => bail!(
                 "there is no ring to talk to; start one with `chordial testnet up` or `chordial node`, or give `--join TICKET`"
             ),

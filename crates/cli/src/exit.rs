@@ -1,40 +1,56 @@
 //! Turns errors into messages and exit codes.
 
-use std::{fmt, io, process::ExitCode};
+use std::{io, process::ExitCode};
 
 use chordial::Error;
+
+use crate::output;
 
 const NEGATIVE: u8 = 1;
 const USAGE: u8 = 2;
 const NOT_APPLIED: u8 = 3;
 const UNKNOWN: u8 = 4;
+const UNPRINTED: u8 = 5;
 
 /// The command worked, and its answer is no.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
 pub struct No(pub String);
 
-impl fmt::Display for No {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
+/// The command failed and changed nothing, though its input was right.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Failed(pub String);
+
+/// The command failed after some of its writes were applied, whatever the cause says of one.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Partly(pub String);
+
+pub fn report(result: anyhow::Result<()>) -> ExitCode {
+    match (result, output::failure()) {
+        // A bare I/O error after standard output has failed is that same failure.
+        (Err(error), Some(_)) if !is_bare_io(&error) => explain(&error),
+        (Err(error), None) => explain(&error),
+        (_, None | Some(io::ErrorKind::BrokenPipe)) => ExitCode::SUCCESS,
+        (_, Some(_)) => {
+            output::note("only the output failed: any change that was asked for has been made");
+            ExitCode::from(UNPRINTED)
+        }
     }
 }
 
-impl std::error::Error for No {}
+/// Whether `error` comes from the system, with no context to name an input as its cause.
+fn is_bare_io(error: &anyhow::Error) -> bool {
+    error.chain().count() == 1 && error.is::<io::Error>()
+}
 
-pub fn report(result: anyhow::Result<()>) -> ExitCode {
-    let Err(error) = result else { return ExitCode::SUCCESS };
-    // Whoever reads our output has seen enough.
-    if error
-        .downcast_ref::<io::Error>()
-        .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
-    {
-        return ExitCode::SUCCESS;
-    }
+fn explain(error: &anyhow::Error) -> ExitCode {
     // Our own errors name their causes already.
     let mut causes: Vec<String> = error.chain().map(ToString::to_string).collect();
     causes.dedup_by(|cause, earlier| earlier.contains(cause.as_str()));
-    let code = code(&error);
-    crate::output::note(&format!(
+    let code = code(error);
+    output::note(&format!(
         "{}{}",
         if code == NEGATIVE { "" } else { "error: " },
         causes.join(": ")
@@ -46,10 +62,10 @@ fn code(error: &anyhow::Error) -> u8 {
     use chordial_testnet::Error as Testnet;
     match (error.downcast_ref::<Error>(), error.downcast_ref::<Testnet>()) {
         _ if error.is::<No>() => NEGATIVE,
+        _ if error.is::<Partly>() => UNKNOWN,
         (Some(error), _) | (_, Some(Testnet::Ring(error))) => code_of_ring(error),
         (_, Some(Testnet::Start { code: Some(code), .. })) if *code == i32::from(USAGE) => USAGE,
-        // With no context to name an input, it was our output that failed.
-        _ if error.chain().count() == 1 && error.is::<io::Error>() => NOT_APPLIED,
+        _ if error.is::<Failed>() || is_bare_io(error) => NOT_APPLIED,
         (
             _,
             Some(

@@ -83,7 +83,7 @@ impl Command {
             Command::Watch { key } => watch(&node, key.as_bytes(), out).await,
             Command::Keys { prefix } => {
                 let mut keys = node.keys(prefix.unwrap_or_default().as_bytes().to_vec());
-                let mut stdout = BufWriter::new(io::stdout());
+                let mut stdout = BufWriter::new(output::Stream);
                 while let Some(key) = keys.try_next().await? {
                     if out.json {
                         writeln!(stdout, "{}", chordial::json::key(&key))?;
@@ -107,7 +107,7 @@ async fn watch(node: &Node, key: &[u8], out: Out) -> Result<()> {
     let mut changes = node.watch(key).await?;
     let mut checks = tokio::time::interval(Duration::from_secs(2));
     let mut was_linked = true;
-    loop {
+    while output::failure().is_none() {
         tokio::select! {
             change = changes.next() => {
                 let change = change.ok_or(chordial::Error::Stopped)?;
@@ -124,6 +124,7 @@ async fn watch(node: &Node, key: &[u8], out: Out) -> Result<()> {
             }
         }
     }
+    Ok(())
 }
 
 fn condition(if_version: Option<Version>) -> Condition {
@@ -159,7 +160,8 @@ fn print_value(entry: &Entry, out: Out) -> Result<()> {
             output::harmless(entry.value.strip_suffix(b"\n").unwrap_or(&entry.value))
         });
     }
-    output::bytes(&entry.value)
+    output::bytes(&entry.value);
+    Ok(())
 }
 
 fn describe(change: &Change) -> String {

@@ -11,6 +11,7 @@ mod load;
 mod node;
 mod output;
 mod secrets;
+mod signals;
 mod sim;
 mod svg;
 mod testnet;
@@ -44,7 +45,8 @@ fn run(command: Command, global: &Global) -> Result<()> {
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "chordial", &mut script);
-            output::bytes(&script)
+            output::bytes(&script);
+            Ok(())
         }
         Command::Node(args) => block_on(node::run(*args, global, out)),
         Command::Ring(command) => {

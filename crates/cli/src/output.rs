@@ -1,8 +1,12 @@
 //! Results go to standard output; notes, progress and logs to standard error.
+//!
+//! A result that cannot be printed stops no command: a check still gives its verdict, and what was
+//! to be done after printing is done. The failure is kept for the exit code.
 
 use std::{
     fmt::Display,
     io::{self, IsTerminal, Write},
+    sync::OnceLock,
     time::Duration,
 };
 
@@ -14,6 +18,33 @@ use itertools::Itertools;
 use serde::Serialize;
 use tracing_subscriber::EnvFilter;
 
+/// How standard output first failed.
+static FAILURE: OnceLock<io::ErrorKind> = OnceLock::new();
+
+pub fn failure() -> Option<io::ErrorKind> {
+    FAILURE.get().copied()
+}
+
+/// Standard output for a command that does nothing but print, and so should stop when that fails.
+pub struct Stream;
+
+impl Write for Stream {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        io::stdout().write_all(bytes).inspect_err(keep_failure).map(|()| bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        io::stdout().flush().inspect_err(keep_failure)
+    }
+}
+
+fn keep_failure(error: &io::Error) {
+    // A reader that has seen enough is no news.
+    if FAILURE.set(error.kind()).is_ok() && error.kind() != io::ErrorKind::BrokenPipe {
+        note(&format!("error: cannot write to standard output: {error}"));
+    }
+}
+
 /// How results are to be printed.
 #[derive(Clone, Copy)]
 pub struct Out {
@@ -23,7 +54,8 @@ pub struct Out {
 impl Out {
     /// Prints one result, as JSON or as `text`.
     pub fn print<T: Display>(self, json: &impl Serialize, text: impl FnOnce() -> T) -> Result<()> {
-        line(if self.json { serde_json::to_string(json)? } else { text().to_string() })
+        line(if self.json { serde_json::to_string(json)? } else { text().to_string() });
+        Ok(())
     }
 
     /// Prints `items` as a line of JSON each, or as a table.
@@ -34,9 +66,10 @@ impl Out {
         row: impl Fn(&T) -> [String; N],
     ) -> Result<()> {
         if self.json {
-            return items.iter().try_for_each(|item| line(serde_json::to_string(item)?));
+            return items.iter().try_for_each(|item| Ok(serde_json::to_string(item).map(line)?));
         }
-        line(table(&header, items.iter().map(|item| row(item).into())))
+        line(table(&header, items.iter().map(|item| row(item).into())));
+        Ok(())
     }
 }
 
@@ -54,13 +87,14 @@ pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> St
     table.trim_fmt()
 }
 
-pub fn line(text: impl Display) -> Result<()> {
-    Ok(writeln!(io::stdout(), "{text}")?)
+pub fn line(text: impl Display) {
+    bytes(format!("{text}\n").as_bytes());
 }
 
-pub fn bytes(bytes: &[u8]) -> Result<()> {
-    let mut stdout = io::stdout();
-    Ok(stdout.write_all(bytes).and_then(|()| stdout.flush())?)
+pub fn bytes(bytes: &[u8]) {
+    if failure().is_none() {
+        let _kept = Stream.write_all(bytes).and_then(|()| Stream.flush());
+    }
 }
 
 /// `text` with nothing in it that could act on a terminal, but for line breaks and tabs.
@@ -146,6 +180,15 @@ pub fn start_logging(default: &str, json: bool) {
     let logs = tracing_subscriber::fmt()
         .with_env_filter(filter)
         .with_writer(io::stderr)
-        .with_target(false);
-    if json { logs.json().init() } else { logs.with_ansi(io::stderr().is_terminal()).init() }
+        .with_target(false)
+        // It would report a failed write to standard error, and panic when that fails too.
+        .log_internal_errors(false);
+    if json {
+        logs.json().init();
+    } else if io::stderr().is_terminal() {
+        // In colour, unless `NO_COLOR` is set.
+        logs.init();
+    } else {
+        logs.with_ansi(false).init();
+    }
 }

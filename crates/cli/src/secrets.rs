@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use chordial::{Settings, Ticket, libp2p::Multiaddr};
 use chordial_testnet::read_or_create_token;
 use clap::Subcommand;
@@ -78,8 +78,12 @@ fn find_token(data: Option<PathBuf>, global: &Global) -> Result<String> {
         }
         _ => token_path(None)?,
     };
-    ensure!(path.exists(), "there is no token in {}; start the node with --http", path.display());
-    Ok(read_or_create_token(&path)?)
+    ensure!(
+        connect::exists(&path)?,
+        "there is no token in {}; start the node with --http",
+        path.display()
+    );
+    read_or_create_token(&path).with_context(|| format!("cannot read {}", path.display()))
 }
 
 /// A node with no folder keeps its token beside the default node's folder.

@@ -124,7 +124,9 @@ impl Command {
             Command::Up { .. } => unreachable!("handled above"),
             Command::Add { count, weight, zone, replace } => {
                 let added = testnet.add(count.into(), &PeerSpec { weight, zone, replace }).await?;
-                if let Some(transfers) = output::transfers(&testnet.client().await?.ring().await?) {
+                // They have joined, whether or not the ring can be looked at now.
+                let ring = async { testnet.client().await.ok()?.ring().await.ok() }.await;
+                if let Some(transfers) = ring.as_ref().and_then(output::transfers) {
                     output::note(&transfers);
                 }
                 done("added", &added)
@@ -217,7 +219,7 @@ fn logs(testnet: &Testnet, peers: &[String], request: &str, out: Out) -> Result<
         );
     }
     // Each line starts with its time, in a form that sorts.
-    let mut stdout = BufWriter::new(io::stdout());
+    let mut stdout = BufWriter::new(output::Stream);
     for (line, peer) in logs.into_iter().kmerge() {
         if out.json {
             writeln!(stdout, "{}", json!({ "name": peer, "line": line }))?;

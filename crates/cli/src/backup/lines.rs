@@ -1,4 +1,4 @@
-//! Reads the lines of an import.
+//! Reads the lines of an import, and checks that a backup among them is whole.
 
 use std::{
     io::{BufRead, Read},
@@ -7,11 +7,23 @@ use std::{
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use chordial::{MAX_KEY, MAX_VALUE};
-use serde::Deserialize;
-use serde_json::Value;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, error::Category};
 
 /// The longest value, with every byte escaped, and room for the rest.
 const MAX_LINE: u64 = 7 * MAX_VALUE as u64;
+const FORMAT: &str =
+    r#"the format is JSON Lines, with one object a line, such as {"key": "k", "value": "v"}"#;
+const ALL_THE_SAME: &str =
+    r#"To import its keys all the same, remove the lines that start with {"backup""#;
+
+/// The first and the last line of a backup.
+#[derive(Serialize, Deserialize)]
+#[serde(tag = "backup", rename_all = "lowercase")]
+pub enum Mark {
+    Begin,
+    End { keys: u64 },
+}
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = r#"an object such as {"key": "k", "value": "v"}"#)]
@@ -29,36 +41,96 @@ pub struct Item {
     pub ttl: Option<Duration>,
 }
 
-/// One item for each line that is not blank. An error names its line.
-pub fn items(mut reader: impl BufRead) -> impl Iterator<Item = Result<Item>> {
-    let mut line = Vec::new();
-    let mut number = 0;
+/// One item for each line that is not blank or a mark. An error names its line.
+pub fn items(reader: impl BufRead) -> impl Iterator<Item = Result<Item>> {
+    let mut lines = Lines { reader, line: Vec::new(), number: 0, keys_in_backup: None };
     std::iter::from_fn(move || {
-        loop {
-            number += 1;
-            line.clear();
-            let item = match reader.by_ref().take(MAX_LINE).read_until(b'\n', &mut line) {
-                Ok(0) => return None,
-                Ok(length) if length as u64 == MAX_LINE => {
-                    Err(anyhow!("it is longer than any key and value could be"))
-                }
-                Ok(_) if line.trim_ascii().is_empty() => continue,
-                Ok(_) => parse(line.trim_ascii()),
-                Err(error) => Err(error.into()),
-            };
-            return Some(item.with_context(|| format!("line {number}")));
-        }
+        lines.next_item().with_context(|| format!("line {}", lines.number)).transpose()
     })
+}
+
+struct Lines<R> {
+    reader: R,
+    line: Vec<u8>,
+    number: u64,
+    /// How many keys have come since a backup began, until it ends.
+    keys_in_backup: Option<u64>,
+}
+
+impl<R: BufRead> Lines<R> {
+    fn next_item(&mut self) -> Result<Option<Item>> {
+        while self.read_line()? {
+            let line = self.line.trim_ascii();
+            if line.is_empty() {
+                continue;
+            }
+            match parse(line) {
+                Ok(item) => {
+                    self.keys_in_backup = self.keys_in_backup.map(|keys| keys + 1);
+                    return Ok(Some(item));
+                }
+                Err(error) => match serde_json::from_slice(line).ok().filter(|_| line[0] == b'{') {
+                    Some(mark) => self.on_mark(mark)?,
+                    // The end of the file says more about a backup's last, unfinished line.
+                    None if self.keys_in_backup.is_some() && !self.line.ends_with(b"\n") => {}
+                    None => return Err(error),
+                },
+            }
+        }
+        self.keys_in_backup.take().map_or(Ok(None), |keys| Err(cut_short(keys)))
+    }
+
+    /// Says whether there was one.
+    fn read_line(&mut self) -> Result<bool> {
+        self.line.clear();
+        let length = self.reader.by_ref().take(MAX_LINE).read_until(b'\n', &mut self.line)?;
+        self.number += u64::from(length > 0);
+        ensure!(
+            (length as u64) < MAX_LINE,
+            "it is longer than any key and value could be; {FORMAT}"
+        );
+        Ok(length > 0)
+    }
+
+    fn on_mark(&mut self, mark: Mark) -> Result<()> {
+        match (mark, self.keys_in_backup.take()) {
+            (Mark::Begin, None) => self.keys_in_backup = Some(0),
+            (Mark::Begin, Some(keys)) => return Err(cut_short(keys)),
+            (Mark::End { .. }, None) => {
+                bail!("a backup ends here, but its start is missing. {ALL_THE_SAME}")
+            }
+            (Mark::End { keys }, Some(found)) => {
+                ensure!(
+                    keys == found,
+                    "the backup was made with {keys} keys, but has {found}. {ALL_THE_SAME}"
+                );
+            }
+        }
+        Ok(())
+    }
+}
+
+fn cut_short(keys: u64) -> anyhow::Error {
+    anyhow!("the backup is cut short after {keys} keys. {ALL_THE_SAME}")
 }
 
 fn parse(line: &[u8]) -> Result<Item> {
     ensure!(
-        line.starts_with(b"{"),
-        r#"expected one object a line, such as {{"key": "k", "value": "v"}}"#
+        !line.starts_with(b"["),
+        "this is an array, but {FORMAT}. `jq -c '.[]' FILE` converts it"
     );
+    ensure!(line.starts_with(b"{"), FORMAT);
     ensure!(!line.contains(&b'\r'), "lines must end in LF or CRLF, and this one has a bare CR");
-    let line: Line = serde_json::from_slice(line)
-        .map_err(|error| anyhow!(error.to_string().replace(" at line 1 ", " at ")))?;
+    let line: Line = serde_json::from_slice(line).map_err(|error| {
+        let cause = error.to_string().replace(" at line 1 ", " at ");
+        match error.classify() {
+            Category::Eof => anyhow!(
+                "the object does not end on this line, so the file is cut short or indented; {FORMAT}. `jq -c . FILE` converts indented JSON"
+            ),
+            Category::Syntax => anyhow!("{cause}; {FORMAT}"),
+            Category::Data | Category::Io => anyhow!(cause),
+        }
+    })?;
     Ok(Item {
         key: field("key", line.key, line.key_base64, MAX_KEY)?,
         value: field("value", line.value, line.value_base64, MAX_VALUE)?,

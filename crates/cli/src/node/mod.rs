@@ -1,5 +1,6 @@
 //! Running a peer.
 
+mod http;
 mod options;
 
 use std::{
@@ -9,21 +10,18 @@ use std::{
 
 use anyhow::{Context, Result};
 use chordial::Node;
-use chordial_gateway::Gateway;
 use chordial_testnet::{Card, read_or_create_token};
 use serde_json::json;
-use tokio::{
-    net::TcpListener,
-    signal::unix::{SignalKind, signal},
-};
+use tokio::net::TcpListener;
 
-use self::options::HttpAddress;
 pub use self::options::{NodeArgs, multiaddr, parsed};
+use self::{http::Http, options::HttpAddress};
 use crate::{
     admin::Rate,
     args::Global,
     output::{self, Out},
     secrets::token_path,
+    signals::Signals,
 };
 
 pub async fn run(args: NodeArgs, global: &Global, out: Out) -> Result<()> {
@@ -38,10 +36,7 @@ pub async fn run(args: NodeArgs, global: &Global, out: Out) -> Result<()> {
     }
     let (args, settings) = args.with_config(global.join.clone())?;
     output::start_logging("warn,chordial=info", args.log_json);
-    let mut terminate = signal(SignalKind::terminate())?;
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    let mut signalled =
-        async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
+    let mut signals = Signals::catch()?;
 
     let mut listener = None;
     if let Some(HttpAddress(address)) = args.http {
@@ -56,6 +51,7 @@ pub async fn run(args: NodeArgs, global: &Global, out: Out) -> Result<()> {
             "the ring's settings were fixed by its founder, so those given here are ignored"
         );
     }
+    let mut gateway = Http::default();
     if let Some(listener) = listener {
         let path =
             args.token_file.clone().map_or_else(|| token_path(args.folder()?.as_deref()), Ok)?;
@@ -65,7 +61,7 @@ pub async fn run(args: NodeArgs, global: &Global, out: Out) -> Result<()> {
             listener.local_addr()?,
             path.display()
         );
-        tokio::spawn(Gateway::new(node.clone(), &token).serve(listener));
+        gateway = Http::serve(&node, &token, listener);
     }
 
     let report = |joined, left| {
@@ -100,14 +96,22 @@ pub async fn run(args: NodeArgs, global: &Global, out: Out) -> Result<()> {
         node.ended().await?;
         Ok::<_, anyhow::Error>(report(true, true)?)
     };
+    let ended = tokio::select! {
+        ended = serve => Some(ended.inspect(|()| tracing::info!("left the ring"))),
+        () = signals.stop() => None,
+    };
+    let Some(ended) = ended else {
+        tracing::info!("stopping; signal again to exit at once");
+        return tokio::select! {
+            stopped = gateway.stop_before(node.stop()) => Ok(stopped?),
+            () = signals.insist() => Ok(()),
+        };
+    };
     tokio::select! {
-        ended = serve => return ended.inspect(|()| tracing::info!("left the ring")),
-        () = signalled() => tracing::info!("stopping; signal again to exit at once"),
+        () = gateway.stop() => {}
+        () = signals.insist() => {}
     }
-    tokio::select! {
-        stopped = node.stop() => Ok(stopped?),
-        () = signalled() => Ok(()),
-    }
+    ended
 }
 
 /// Standard output often ends up in a log, so the ticket goes there only if it is nowhere else.

@@ -57,16 +57,16 @@ impl Results {
                 .collect_vec()
         };
         if self.out.json {
-            lines.iter().try_for_each(output::line)?;
+            lines.iter().for_each(output::line);
         } else if self.csv {
             let mut csv = csv::Writer::from_writer(Vec::new());
             csv.write_record(&header)?;
             cells(|value| value.as_str().map_or_else(|| value.to_string(), Into::into))
                 .iter()
                 .try_for_each(|row| csv.write_record(row))?;
-            output::bytes(&csv.into_inner()?)?;
+            output::bytes(&csv.into_inner()?);
         } else {
-            output::line(output::table(&header, cells(text)))?;
+            output::line(output::table(&header, cells(text)));
         }
         self.plot.iter().try_for_each(|path| {
             draw(path, rows, &plot).with_context(|| format!("cannot draw {}", path.display()))

@@ -128,7 +128,7 @@ async fn five_hosts_stay_right_through_a_partition_loss_and_a_rolling_restart() 
 
     let load = Load::start(std::slice::from_ref(&node), 500).await;
     for (number, peer) in peers.iter_mut().enumerate() {
-        sh(&format!("kill {}", peer.0.id()));
+        peer.signal(Signal::TERM);
         assert!(peer.0.wait().unwrap().success());
         *peer = start(number);
         node.wait_until(PATIENCE, |ring| {
@@ -138,4 +138,18 @@ async fn five_hosts_stay_right_through_a_partition_loss_and_a_rolling_restart() 
         .unwrap();
     }
     assert_eq!(load.finish(&node).await, [""; 0]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs root and iproute2"]
+async fn a_host_with_only_ipv6_joins_with_no_option() {
+    if !is_in_own_namespace("--net", "a_host_with_only_ipv6") {
+        return;
+    }
+    sh("ip link set lo up; ip address add fd77::1/64 dev lo nodad");
+    let place = "/ip6/fd77::1/tcp/4000".parse().unwrap();
+    let founder = Node::builder().listen(place).start().await.unwrap();
+    let joiner = Node::builder().join(founder.ticket()).start().await.unwrap();
+    joiner.settled(PATIENCE).await.unwrap();
+    assert_eq!(founder.put("k", "v").await.unwrap().copies, 2);
 }

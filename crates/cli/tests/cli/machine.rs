@@ -103,3 +103,28 @@ async fn wall_clocks_that_differ_and_jump_reorder_no_write_and_expire_no_key() {
         assert!(client.get_many(keys()).await.into_iter().all(|entry| entry.unwrap().is_some()));
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs root and iproute2, to have files of its own in /etc"]
+async fn nodes_need_no_name_server_and_find_names_that_are_added_to_the_hosts_file() {
+    if !is_in_own_namespace("-mn", "nodes_need_no_name_server") {
+        return;
+    }
+    sh("ip link set lo up; mount -t tmpfs none /etc; echo 'hosts: files dns' > /etc/nsswitch.conf");
+    let peer = |name: &str, port: u16| {
+        let place = format!("/ip4/127.0.0.1/tcp/{port}").parse().unwrap();
+        Node::builder().listen(place).announce(format!("{name}/tcp/{port}").parse().unwrap())
+    };
+    let founder = peer("/dns/a.test", 4000).start().await.unwrap();
+    // An empty file, and then a name server that is down.
+    for (servers, name, port) in
+        [("", "/dns4/b.test", 4001), ("nameserver 127.0.0.1", "/dns/c.test", 4002)]
+    {
+        let host = name.rsplit('/').next().unwrap();
+        sh(&format!(
+            "echo {servers} > /etc/resolv.conf; echo 127.0.0.1 a.test {host} >> /etc/hosts"
+        ));
+        let joiner = peer(name, port).join(founder.ticket()).start().await.unwrap();
+        joiner.leave().await.unwrap();
+    }
+}

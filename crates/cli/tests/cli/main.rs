@@ -2,6 +2,7 @@
 //!
 //! The ignored tests need more than a Rust toolchain, or take long. Each says what.
 
+mod backup;
 mod browser;
 mod commands;
 mod endurance;
@@ -10,6 +11,10 @@ mod load;
 mod machine;
 mod node;
 mod processes;
+#[cfg(target_os = "linux")]
+mod stopping;
+#[cfg(target_os = "linux")]
+mod streams;
 
 use std::{
     ffi::OsStr,
@@ -19,6 +24,7 @@ use std::{
 };
 
 use chordial_testnet::{Options, Testnet};
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -63,6 +69,12 @@ fn is_in_own_namespace(kind: &str, test: &str) -> bool {
 /// A process that ends with this value.
 struct Running(Child);
 
+impl Running {
+    fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.0), signal).unwrap();
+    }
+}
+
 impl Drop for Running {
     fn drop(&mut self) {
         let _ = (self.0.kill(), self.0.wait());
@@ -95,6 +107,14 @@ impl User {
     fn command(&self, words: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Command {
         let mut command = Command::new(PROGRAM);
         command.args(words).env_clear().env("HOME", self.home.path()).current_dir(self.home.path());
+        command
+    }
+
+    /// Like [`User::command`], started by another program such as `env`.
+    fn command_through(&self, starter: &[&str], line: &str) -> Command {
+        let mut command = Command::new(starter[0]);
+        command.args(&starter[1..]).arg(PROGRAM).args(line.split_whitespace());
+        command.env_clear().env("HOME", self.home.path()).current_dir(self.home.path());
         command
     }
 

@@ -1,3 +1,5 @@
+use std::os::unix::fs::PermissionsExt;
+
 use super::*;
 
 #[test]
@@ -67,5 +69,48 @@ fn a_peer_that_is_killed_and_back_at_once_is_linked_anew_on_tcp_and_on_quic() {
         let _second = start();
         wait_for("its return", || has_copies(2));
         println!("{listen}: writable after {:.2?}", killed.elapsed());
+    }
+}
+
+#[test]
+fn files_that_may_not_be_read_are_not_called_missing_or_damaged() {
+    let user = User::new();
+    let node = user.spawn("node --data d --http 0");
+    wait_for("the node", || (user.run("put k v --join d/ticket").code == 0).then_some(()));
+    wait_for("its token", || (user.run("token --data d").code == 0).then_some(()));
+    drop(node);
+    // Root is held to permissions only once it has given up its capabilities.
+    let is_root = rustix::process::geteuid().is_root();
+    let starter: &[&str] = if is_root { &["setpriv", "--bounding-set=-all"] } else { &["env"] };
+    for (locked, line, named) in [
+        ("d", "ticket --data d", "d/ticket"),
+        ("d", "token --data d", "d/token"),
+        ("d", "get k --join d/ticket", "--join"),
+        ("d", "testnet status --testnet d", "testnet's folder"),
+        ("d/ticket", "ticket --data d", "d/ticket"),
+        ("d/store/keyspaces/1", "node --data d", "store/keyspaces/1"),
+    ] {
+        let path = user.home.path().join(locked);
+        let permissions = path.metadata().unwrap().permissions();
+        std::fs::set_permissions(&path, PermissionsExt::from_mode(0o000)).unwrap();
+        let output = user.command_through(starter, line).output().unwrap();
+        std::fs::set_permissions(&path, permissions).unwrap();
+        let said = String::from_utf8(output.stderr).unwrap();
+        assert!(said.contains("Permission denied") && said.contains(named), "{line}: {said}");
+        assert!(!said.contains("damaged") && !said.contains("no node has used"), "{line}: {said}");
+    }
+}
+
+#[test]
+fn a_restarted_peer_of_a_testnet_keeps_its_http_port() {
+    let user = User::with_testnet("--peers 1");
+    let url = || user.json("testnet status")["peers"][0]["http"].take();
+    let first = url();
+    for round in 0..10 {
+        if round % 2 == 1 {
+            user.ok("testnet kill p0");
+        }
+        user.ok("testnet restart p0");
+        assert_eq!(url(), first, "round {round}");
     }
 }
