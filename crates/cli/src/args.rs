@@ -15,7 +15,8 @@ use crate::{admin, backup, demo, keys, load, node, output::Out, secrets, sim, te
     name = "chordial",
     version,
     after_help = "Exit codes: 0 done; 1 key not found, condition not met or check failed; 2 wrong usage or input; \
-                  3 failed and not applied; 4 outcome unknown."
+                  3 failed and not applied; 4 outcome unknown, or partly applied; 5 carried out, but \
+                  the output could not be written."
 )]
 pub struct Cli {
     #[command(subcommand)]
