@@ -1,5 +1,7 @@
 //! More than a node will take, from its own application and from strangers.
 
+use std::task::Poll;
+
 use chordial::libp2p::{
     Transport,
     core::{
@@ -11,10 +13,7 @@ use chordial::libp2p::{
     identity::Keypair,
     noise, tcp, yamux,
 };
-use futures::{
-    AsyncReadExt, AsyncWriteExt,
-    future::{join_all, poll_fn},
-};
+use futures::{AsyncReadExt, AsyncWriteExt, future::poll_fn};
 
 use super::*;
 
@@ -22,22 +21,27 @@ use super::*;
 async fn requests_past_the_queue_are_busy_and_not_applied() {
     let node = Node::builder().start().await.unwrap();
     let client = Node::builder().client(node.ticket()).start().await.unwrap();
-    let patient = client.with_timeout(PATIENCE);
-    // Unconstrained, so that all of them are made before the first can end.
-    let mut puts: Vec<_> =
-        (0..70_000).map(|key| patient.put(key.to_string(), "v").into_future()).collect();
-    let start = async {
-        for put in &mut puts {
-            assert!(futures::poll!(put).is_pending());
+    let patient = client.with_timeout(Duration::MAX);
+    // Reads fill the window and the queue, since a slow machine can only make them late.
+    let mut reads: Vec<_> = (0..4096 + 65_536).map(|_| Box::pin(patient.get("k"))).collect();
+    // Unconstrained, so that nothing else runs, and all of it happens before a read can end.
+    let overfill = async {
+        for read in &mut reads {
+            assert!(futures::poll!(read).is_pending());
         }
+        let mut put = patient.put("k", "v").into_future();
+        // A refusal yields once.
+        assert!(futures::poll!(&mut put).is_pending());
+        assert!(matches!(futures::poll!(put), Poll::Ready(Err(Error::Busy))));
+        assert!(futures::poll!(reads.last_mut().unwrap()).is_pending());
     };
-    tokio::task::unconstrained(start).await;
+    tokio::task::unconstrained(overfill).await;
 
-    let results = join_all(puts).await;
-    let (taken, refused) = results.split_at(4096 + 65_536);
-    assert!(taken.iter().all(Result::is_ok));
-    assert!(refused.iter().all(|put| matches!(put, Err(Error::Busy))));
-    assert_eq!(node.metrics().keys, taken.len() as u64);
+    // The last in the queue gets its turn once those before it have gone.
+    let last = reads.pop().unwrap();
+    drop(reads);
+    assert_eq!(last.await.unwrap(), None);
+    assert_eq!(node.metrics().keys, 0);
 }
 
 /// A libp2p connection to `node`, from a peer with no ticket.
