@@ -7,12 +7,14 @@ use std::sync::{
 
 use chordial::{Entry, Error, Node};
 use chordial_sim::history::{self, Effect, Operation};
+use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use tokio::task::JoinSet;
 
 use super::*;
 
 const WORKERS: usize = 8;
+const AT_A_TIME: usize = 32;
 /// Enough for a soak to take each store through many flushes and journals.
 const VALUE_BYTES: usize = 2000;
 /// Leaves the peers most of a small machine.
@@ -40,9 +42,7 @@ pub struct Load {
 impl Load {
     /// Gives each of `keys` keys the value 0, then reads and overwrites them through `nodes`.
     pub async fn start(nodes: &[Node], keys: usize) -> Load {
-        for put in nodes[0].put_many((0..keys).map(|number| (key(number), "0"))).await {
-            put.unwrap();
-        }
+        a_few_at_a_time(keys, |number| nodes[0].put(key(number), "0").into_future()).await;
         let shared = Arc::new(Shared {
             start: Instant::now(),
             keys,
@@ -69,9 +69,8 @@ impl Load {
         let succeeded = operations.len() - unknown;
 
         let start = self.shared.start.elapsed();
-        for (number, entry) in
-            node.get_many((0..self.shared.keys).map(key)).await.into_iter().enumerate()
-        {
+        let entries = a_few_at_a_time(self.shared.keys, |number| node.get(key(number))).await;
+        for (number, entry) in entries.into_iter().enumerate() {
             let first = Effect::Write { from: None, to: Some(0) };
             operations.push((
                 number,
@@ -82,7 +81,7 @@ impl Load {
                 Operation {
                     start,
                     end: Some(self.shared.start.elapsed()),
-                    effect: read(entry.unwrap()),
+                    effect: read(entry),
                 },
             ));
         }
@@ -96,6 +95,15 @@ impl Load {
         assert!(succeeded > failed.len());
         failed
     }
+}
+
+/// The results of `request` for each of `keys` keys. Thousands at once would overload a slow
+/// machine, whose peers would then answer pings too late and be taken for dead.
+async fn a_few_at_a_time<T, F>(keys: usize, request: impl FnMut(usize) -> F) -> Vec<T>
+where
+    F: Future<Output = chordial::Result<T>>,
+{
+    stream::iter(0..keys).map(request).buffered(AT_A_TIME).try_collect().await.unwrap()
 }
 
 fn read(entry: Option<Entry>) -> Effect {

@@ -14,8 +14,13 @@ pub fn names(numbers: impl IntoIterator<Item = usize>) -> Vec<String> {
     numbers.into_iter().map(|number| format!("p{number}")).collect()
 }
 
+/// One whose requests do not fail merely because the machine is slow.
+async fn client(testnet: &Testnet) -> Node {
+    testnet.client().await.unwrap().with_timeout(PATIENCE)
+}
+
 pub async fn clients(testnet: &Testnet) -> Vec<Node> {
-    futures::future::try_join_all([(); 3].map(|()| testnet.client())).await.unwrap()
+    futures::future::join_all([(); 3].map(|()| client(testnet))).await
 }
 
 pub async fn assert_three_copies(testnet: &Testnet, keys: usize) {
@@ -106,12 +111,12 @@ async fn all_keys_remain_when_sixteen_peers_are_killed_and_replaced_one_by_one()
     let testnet = Testnet::temporary(PROGRAM, &Options { peers, settings, ..Options::default() })
         .await
         .unwrap();
-    let load = Load::start(&[testnet.client().await.unwrap()], 2000).await;
+    let load = Load::start(&[client(&testnet).await], 2000).await;
     for old in names(0..peers) {
         testnet.kill(&[old]).await.unwrap();
         testnet.add(1, &PeerSpec::default()).await.unwrap();
         testnet.wait(PATIENCE).await.unwrap();
     }
-    load.finish(&testnet.client().await.unwrap()).await;
+    load.finish(&client(&testnet).await).await;
     assert_three_copies(&testnet, 2000).await;
 }
