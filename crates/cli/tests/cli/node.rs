@@ -106,11 +106,16 @@ fn a_restarted_peer_of_a_testnet_keeps_its_http_port() {
     let user = User::with_testnet("--peers 1");
     let url = || user.json("testnet status")["peers"][0]["http"].take();
     let first = url();
-    for round in 0..10 {
-        if round % 2 == 1 {
-            user.ok("testnet kill p0");
-        }
-        user.ok("testnet restart p0");
-        assert_eq!(url(), first, "round {round}");
-    }
+    user.ok("testnet restart p0");
+    assert_eq!(url(), first);
+
+    // As when the old process is slow to let go of it.
+    user.ok("testnet kill p0");
+    let address = first.as_str().unwrap().trim_start_matches("http://");
+    let held = wait_for("the port", || std::net::TcpListener::bind(address).ok());
+    let mut restart = user.spawn("testnet restart p0");
+    std::thread::sleep(Duration::from_millis(300));
+    drop(held);
+    assert!(restart.0.wait().unwrap().success());
+    assert_eq!(url(), first);
 }
