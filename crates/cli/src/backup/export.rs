@@ -57,7 +57,7 @@ async fn replace_file(node: &Node, path: &Path) -> Result<u64> {
 
 /// The entries, between two marks that let `import` tell whether it has them all.
 async fn write_backup(node: &Node, mut to: impl Write) -> Result<u64> {
-    write_line(&mut to, &Mark::Begin)?;
+    write_line(&mut to, &Mark::Begin {})?;
     let keys = write_entries(node, &mut to).await?;
     write_line(&mut to, &Mark::End { keys })?;
     to.flush()?;

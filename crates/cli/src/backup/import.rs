@@ -34,6 +34,9 @@ pub async fn run(path: &Path, global: &Global, out: Out) -> Result<()> {
     let nothing = || format!("nothing was imported from {}", path.display());
     let count = items(&file)?.try_fold(0, |count, item| item.map(|_| count + 1));
     let count = count.with_context(nothing)?;
+    if count == 0 {
+        output::note(&format!("{} holds no keys; is that what you expected?", path.display()));
+    }
 
     let node = global.connect().await?;
     let mut tally = Tally::default();

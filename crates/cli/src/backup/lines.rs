@@ -19,9 +19,9 @@ const ALL_THE_SAME: &str =
 
 /// The first and the last line of a backup.
 #[derive(Serialize, Deserialize)]
-#[serde(tag = "backup", rename_all = "lowercase")]
+#[serde(tag = "backup", rename_all = "lowercase", deny_unknown_fields)]
 pub enum Mark {
-    Begin,
+    Begin {},
     End { keys: u64 },
 }
 
@@ -73,6 +73,9 @@ impl<R: BufRead> Lines<R> {
                     Some(mark) => self.on_mark(mark)?,
                     // The end of the file says more about a backup's last, unfinished line.
                     None if self.keys_in_backup.is_some() && !self.line.ends_with(b"\n") => {}
+                    None if line.starts_with(br#"{"backup""#) => {
+                        bail!("this mark of a backup has been changed. {ALL_THE_SAME}")
+                    }
                     None => return Err(error),
                 },
             }
@@ -94,8 +97,8 @@ impl<R: BufRead> Lines<R> {
 
     fn on_mark(&mut self, mark: Mark) -> Result<()> {
         match (mark, self.keys_in_backup.take()) {
-            (Mark::Begin, None) => self.keys_in_backup = Some(0),
-            (Mark::Begin, Some(keys)) => return Err(cut_short(keys)),
+            (Mark::Begin {}, None) => self.keys_in_backup = Some(0),
+            (Mark::Begin {}, Some(keys)) => return Err(cut_short(keys)),
             (Mark::End { .. }, None) => {
                 bail!("a backup ends here, but its start is missing. {ALL_THE_SAME}")
             }

@@ -34,6 +34,10 @@ fn a_backup_is_imported_whole_or_not_at_all() {
     }
     user.write("cut", parts[..2].concat() + &backup);
     user.fails("import cut", 2, "the backup is cut short");
+    user.write("edited", backup.replace("\"begin\"", "\"begin\",\"key\":\"k\""));
+    user.fails("import edited", 2, "has been changed");
+    user.write("empty", "");
+    assert!(user.run("import empty").err.contains("holds no keys"));
     user.write("headless", parts[2..].concat());
     user.fails("import headless", 2, "its start is missing");
     user.write("holed", [&parts[..2], &parts[3..]].concat().concat());

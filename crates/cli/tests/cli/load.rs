@@ -78,11 +78,7 @@ impl Load {
             ));
             operations.push((
                 number,
-                Operation {
-                    start,
-                    end: Some(self.shared.start.elapsed()),
-                    effect: read(entry),
-                },
+                Operation { start, end: Some(self.shared.start.elapsed()), effect: read(entry) },
             ));
         }
         for (number, history) in operations.into_iter().into_group_map() {
