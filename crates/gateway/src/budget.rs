@@ -81,18 +81,23 @@ impl Share {
 
     /// `body`, which keeps this share until its last byte has left for the client.
     pub fn hold(self, body: Bytes) -> Bytes {
-        struct Held {
-            body: Bytes,
-            _share: Share,
-        }
-        impl AsRef<[u8]> for Held {
-            fn as_ref(&self) -> &[u8] {
-                &self.body
-            }
-        }
         if body.len() > SMALL {
             self.budget.stuck.store(false, Relaxed);
         }
-        Bytes::from_owner(Held { body, _share: self })
+        until_sent(body, self)
     }
+}
+
+/// `body`, which drops `guard` once it has been written to the socket or given up.
+pub(crate) fn until_sent(body: Bytes, guard: impl Send + 'static) -> Bytes {
+    struct Guarded<G> {
+        body: Bytes,
+        _guard: G,
+    }
+    impl<G> AsRef<[u8]> for Guarded<G> {
+        fn as_ref(&self) -> &[u8] {
+            &self.body
+        }
+    }
+    Bytes::from_owner(Guarded { body, _guard: guard })
 }

@@ -173,6 +173,22 @@ fn a_listing_in_http_1_0_has_a_length_and_one_that_fails_has_no_success() {
 }
 
 #[test]
+fn a_listing_that_fails_midway_says_why_and_is_broken_off() {
+    let served = Served::with_peers(1);
+    let node = served.ring.node(0);
+    // More than the buffers between the node and a client that has yet to read.
+    for key in 0..24_000 {
+        served.runtime.block_on(node.put(format!("{key:1024}"), "").into_future()).unwrap();
+    }
+    let mut listing = served.send("GET", "/v1/keys", &[], b"").into_body().into_reader();
+    served.runtime.block_on(node.abort());
+    let mut text = Vec::new();
+    assert!(listing.read_to_end(&mut text).is_err());
+    let last = text.rsplit(|&byte| byte == b'\n').next().unwrap();
+    assert!(text.starts_with(b"{\"key\":") && last.starts_with(b"{\"error\":"));
+}
+
+#[test]
 fn clients_that_do_not_read_use_up_a_budget_and_small_requests_go_on() {
     const LARGE: &str = "GET /v1/keys/large HTTP/1.1";
     let served = Served::with_peers(1);
