@@ -71,17 +71,27 @@ impl OwnSwarm {
                 unsupported => io::Error::other(unsupported),
             })
         })?;
-        let bound = loop {
-            match self.0.select_next_some().await {
-                SwarmEvent::NewListenAddr { listener_id, address } if listener_id == listener => {
-                    break address;
+        let first_address = async {
+            loop {
+                match self.0.select_next_some().await {
+                    SwarmEvent::NewListenAddr { listener_id, address }
+                        if listener_id == listener =>
+                    {
+                        break Ok(address);
+                    }
+                    SwarmEvent::ListenerError { listener_id, error } if listener_id == listener => {
+                        break Err(failed(error));
+                    }
+                    _ => {}
                 }
-                SwarmEvent::ListenerError { listener_id, error } if listener_id == listener => {
-                    return Err(failed(error));
-                }
-                _ => {}
             }
         };
+        // A wildcard reports nothing while no interface has an address of its family.
+        let Ok(bound) = tokio::time::timeout(CONNECT_TIMEOUT, first_address).await else {
+            tracing::warn!("no interface has an address for {address} yet");
+            return Ok(claimed);
+        };
+        let bound = bound?;
         if ip(address).is_some_and(|ip| ip.is_unspecified()) {
             let _ = tokio::time::timeout(INTERFACES_TAKE, self.0.by_ref().count()).await;
         }

@@ -153,3 +153,16 @@ async fn a_host_with_only_ipv6_joins_with_no_option() {
     joiner.settled(PATIENCE).await.unwrap();
     assert_eq!(founder.put("k", "v").await.unwrap().copies, 2);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs root and iproute2"]
+async fn a_host_without_ipv6_starts_with_both_wildcards() {
+    if !is_in_own_namespace("--net", "a_host_without_ipv6") {
+        return;
+    }
+    sh("ip link set lo up; echo 1 > /proc/sys/net/ipv6/conf/all/disable_ipv6");
+    let places = ["/ip6/::/tcp/4000", "/ip4/0.0.0.0/tcp/4000"].map(|place| place.parse().unwrap());
+    let start = places.into_iter().fold(Node::builder(), chordial::Builder::listen).start();
+    let node = tokio::time::timeout(PATIENCE, start).await.expect("it hangs").unwrap();
+    assert_eq!(node.member().addresses.iter().join(" "), "/ip4/127.0.0.1/tcp/4000");
+}
