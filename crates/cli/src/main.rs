@@ -8,6 +8,7 @@ mod demo;
 mod exit;
 mod keys;
 mod load;
+mod logs;
 mod node;
 mod output;
 mod secrets;
@@ -39,7 +40,7 @@ fn run(command: Command, global: &Global) -> Result<()> {
     let out = Out { json: global.json };
     match command {
         Command::Sim(experiment) => {
-            output::start_logging("off", false);
+            logs::start("off");
             sim::run(experiment, out)
         }
         Command::Completions { shell } => {
@@ -50,7 +51,7 @@ fn run(command: Command, global: &Global) -> Result<()> {
         }
         Command::Node(args) => block_on(node::run(*args, global, out)),
         Command::Ring(command) => {
-            output::start_logging("warn", false);
+            logs::start("warn");
             block_on(command.run(global, out))
         }
     }

@@ -1,11 +1,11 @@
-//! Results go to standard output; notes, progress and logs to standard error.
+//! Results go to standard output; notes and progress to standard error.
 //!
 //! A result that cannot be printed stops no command: a check still gives its verdict, and what was
 //! to be done after printing is done. The failure is kept for the exit code.
 
 use std::{
     fmt::Display,
-    io::{self, IsTerminal, Write},
+    io::{self, Write},
     sync::OnceLock,
     time::Duration,
 };
@@ -16,7 +16,6 @@ use comfy_table::{CellAlignment, Table, presets};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use itertools::Itertools;
 use serde::Serialize;
-use tracing_subscriber::EnvFilter;
 
 /// How standard output first failed.
 static FAILURE: OnceLock<io::ErrorKind> = OnceLock::new();
@@ -172,23 +171,4 @@ pub fn transfers(ring: &chordial::ring::Ring) -> Option<String> {
         size(total),
         left.unwrap_or_default()
     ))
-}
-
-/// `RUST_LOG` overrides the `default` filter.
-pub fn start_logging(default: &str, json: bool) {
-    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(default));
-    let logs = tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_writer(io::stderr)
-        .with_target(false)
-        // It would report a failed write to standard error, and panic when that fails too.
-        .log_internal_errors(false);
-    if json {
-        logs.json().init();
-    } else if io::stderr().is_terminal() {
-        // In colour, unless `NO_COLOR` is set.
-        logs.init();
-    } else {
-        logs.with_ansi(false).init();
-    }
 }

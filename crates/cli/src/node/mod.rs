@@ -19,6 +19,7 @@ use self::{http::Http, options::HttpAddress};
 use crate::{
     admin::Rate,
     args::Global,
+    logs,
     output::{self, Out},
     secrets::token_path,
     signals::Signals,
@@ -35,7 +36,7 @@ pub async fn run(args: NodeArgs, global: &Global, out: Out) -> Result<()> {
         });
     }
     let (args, settings) = args.with_config(global.join.clone())?;
-    output::start_logging("warn,chordial=info", args.log_json);
+    let _log = logs::start_lossy("warn,chordial=info", args.log_json);
     let mut signals = Signals::catch()?;
 
     let mut listener = None;

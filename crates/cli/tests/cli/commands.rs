@@ -53,10 +53,8 @@ fn keys_have_their_fields_and_exit_codes() {
     assert!(
         trace["hops"].as_array().unwrap().last().is_none_or(|hop| hop["peer"] == trace["owner"])
     );
-    assert!(
-        user.ok(&format!("testnet logs --request {}", trace["request"].as_str().unwrap()))
-            .contains("p0")
-    );
+    let logs = format!("testnet logs --request {}", trace["request"].as_str().unwrap());
+    wait_for("the request in the log", || user.ok(&logs).contains("p0").then_some(()));
     assert!(user.json("trace k --via p0 --warm")["hops"].as_array().unwrap().len() <= 1);
     assert_eq!(user.json("inspect p1")["positions"].as_array().unwrap().len(), 16);
     assert_eq!(user.json("check")["ok"], true);

@@ -6,6 +6,7 @@ use std::{
     os::unix::fs::OpenOptionsExt,
 };
 
+use itertools::Itertools;
 use rustix::pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt};
 
 use super::*;
@@ -65,6 +66,23 @@ fn a_node_serves_and_stops_cleanly_with_nowhere_to_write() {
         });
         node.signal(Signal::TERM);
         assert!(node.0.wait().unwrap().success());
+    }
+}
+
+#[test]
+fn a_node_does_not_wait_for_the_reader_of_its_log() {
+    let user = User::new();
+    let mut command = user.command(["node"]);
+    command.env("RUST_LOG", "chordial=debug").stderr(Stdio::piped());
+    let _node = Running(command.spawn().unwrap());
+    wait_for("the node", || (user.run("put k v").code == 0).then_some(()));
+    // Each put logs a line, and together they are more than a pipe holds.
+    user.write(
+        "keys",
+        (0..200).map(|key| format!("{{\"key\":\"{key}\",\"value\":\"\"}}\n")).join(""),
+    );
+    for _ in 0..10 {
+        user.ok("import keys --timeout 2m");
     }
 }
 
