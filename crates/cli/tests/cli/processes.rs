@@ -4,11 +4,16 @@ use chordial::{Node, Settings};
 use chordial_testnet::PeerSpec;
 use itertools::Itertools;
 use rand::seq::SliceRandom;
+use tokio::sync::Mutex;
 
 use super::{
     load::{Load, key},
     *,
 };
+
+/// Two of these rings together starve each other on a small machine, until live peers are taken
+/// for dead.
+static ONE_RING_AT_A_TIME: Mutex<()> = Mutex::const_new(());
 
 pub fn names(numbers: impl IntoIterator<Item = usize>) -> Vec<String> {
     numbers.into_iter().map(|number| format!("p{number}")).collect()
@@ -31,6 +36,7 @@ pub async fn assert_three_copies(testnet: &Testnet, keys: usize) {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn no_request_fails_while_all_peers_are_replaced_by_leaving() {
+    let _turn = ONE_RING_AT_A_TIME.lock().await;
     let testnet = testnet(8).await;
     let nodes = clients(&testnet).await;
     let load = Load::start(&nodes, 5000).await;
@@ -42,6 +48,7 @@ async fn no_request_fails_while_all_peers_are_replaced_by_leaving() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn no_request_fails_in_a_rolling_restart() {
+    let _turn = ONE_RING_AT_A_TIME.lock().await;
     let testnet = testnet(5).await;
     let nodes = clients(&testnet).await;
     let load = Load::start(&nodes, 1000).await;
@@ -59,6 +66,7 @@ async fn no_request_fails_in_a_rolling_restart() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn answers_stay_right_through_kills_a_pause_a_split_and_a_power_cut() {
+    let _turn = ONE_RING_AT_A_TIME.lock().await;
     let testnet = testnet(8).await;
     let nodes = clients(&testnet).await;
     let load = Load::start(&nodes, 1000).await;
@@ -106,6 +114,7 @@ async fn answers_stay_right_through_kills_a_pause_a_split_and_a_power_cut() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn all_keys_remain_when_sixteen_peers_are_killed_and_replaced_one_by_one() {
+    let _turn = ONE_RING_AT_A_TIME.lock().await;
     let peers = 16;
     let settings = Settings { repair_delay: Duration::from_millis(200), ..Settings::default() };
     let testnet = Testnet::temporary(PROGRAM, &Options { peers, settings, ..Options::default() })
