@@ -9,10 +9,9 @@ use crate::{
     io::Io,
     liveness::Liveness,
     report::{Detail, Report},
-    time::{Alarm, ms},
+    time::Alarm,
 };
 
-const PROBE_PERIOD: Duration = ms(400);
 const MAX_ERRANDS: usize = 4096;
 
 /// A question or an order for one peer.
@@ -98,7 +97,7 @@ pub(crate) struct Queries {
 impl Queries {
     pub fn ask(&mut self, io: &mut Io, id: RequestId, peer: Peer, query: Query, timeout: Duration) {
         self.pending.insert(id, (peer, io.now + timeout));
-        self.alarm.set(io.now + timeout.min(PROBE_PERIOD));
+        self.alarm.set(io.now + timeout.min(io.timings.ping));
         io.send(peer, Message::Query(id, Box::new(query)));
     }
 
@@ -122,7 +121,7 @@ impl Queries {
             let waiting = !liveness.is_down(peer) && !self.alarm.reached(deadline, io.now);
             if waiting {
                 liveness.probe(io, peer);
-                self.alarm.set(io.now + PROBE_PERIOD);
+                self.alarm.set(io.now + io.timings.ping);
             } else {
                 io.emit(Output::Answered(id, None));
             }

@@ -6,8 +6,8 @@ use bytes::Bytes;
 use rand::{RngExt, SeedableRng, rngs::Xoshiro256PlusPlus};
 
 use crate::{
-    Epoch, Failure, Found, Id, Message, Outcome, Peer, Range, RequestId, Settings, Time, Update,
-    View, control::Answer,
+    Epoch, Failure, Found, Id, Message, Outcome, Peer, Range, RequestId, Settings, Time, Timings,
+    Update, View, control::Answer,
 };
 
 /// Something that the core wants done or known.
@@ -60,6 +60,7 @@ pub struct Call {
 pub(crate) struct Io {
     pub me: Peer,
     pub settings: Settings,
+    pub timings: Timings,
     pub now: Time,
     pub rng: Xoshiro256PlusPlus,
     pub outputs: VecDeque<Output>,
@@ -68,9 +69,9 @@ pub(crate) struct Io {
 }
 
 impl Io {
-    pub fn new(me: Peer, settings: Settings, seed: u64, now: Time) -> Io {
+    pub fn new(me: Peer, settings: Settings, timings: Timings, seed: u64, now: Time) -> Io {
         let rng = Xoshiro256PlusPlus::seed_from_u64(seed);
-        Io { me, settings, now, rng, outputs: VecDeque::new(), loopback: VecDeque::new() }
+        Io { me, settings, timings, now, rng, outputs: VecDeque::new(), loopback: VecDeque::new() }
     }
 
     pub fn send(&mut self, to: Peer, message: impl Into<Message>) {

@@ -25,6 +25,7 @@ mod settings;
 mod store;
 pub mod survey;
 mod time;
+mod timings;
 mod version;
 
 pub use crate::{
@@ -41,6 +42,7 @@ pub use crate::{
     settings::{BadSetting, MAX_KEY, MAX_POSITIONS, MAX_VALUE, Routing, Settings},
     store::{Batch, Disk, DiskError, Record, Rows, Scan, Slot, Stored, Summary},
     time::Time,
+    timings::{TimingKind, Timings},
     version::{BadVersion, Epoch, Version},
 };
 

@@ -12,22 +12,7 @@ use std::{
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    Output, Peer, Presence, Time,
-    io::Io,
-    time::{Alarm, ms},
-};
-
-/// How long a probed peer may stay silent.
-pub(crate) const SUSPECT_AFTER: Duration = ms(2000);
-const PING_AGAIN: Duration = ms(400);
-const ROTATION_STEP: Duration = PING_AGAIN;
-const SHORTEST_ROTATION: Duration = ms(1000);
-/// A timer that fires this late shows that we, not the others, were stalled.
-const OWN_STALL: Duration = ms(400);
-/// How long we remember a peer that no part watches: one that is well, and one that is not.
-const REMEMBER_WELL: Duration = ms(5000);
-const REMEMBER_ABSENT: Duration = ms(120_000);
+use crate::{Output, Peer, Presence, Time, io::Io, time::Alarm};
 
 /// A presence with a serial number, so that a late message cannot undo a newer one.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -78,13 +63,12 @@ pub(crate) struct Liveness {
     rotation: Vec<Peer>,
     next_in_rotation: Time,
     next_rotation: Time,
-    suspect_after: Duration,
     alarm: Alarm,
     changed: VecDeque<Peer>,
 }
 
 impl Liveness {
-    pub fn new(boot: u32, suspect_after: Duration, now: Time) -> Liveness {
+    pub fn new(boot: u32, now: Time) -> Liveness {
         let mut alarm = Alarm::default();
         alarm.set(now);
         Liveness {
@@ -95,7 +79,6 @@ impl Liveness {
             rotation: Vec::new(),
             next_in_rotation: now,
             next_rotation: now,
-            suspect_after,
             alarm,
             changed: VecDeque::new(),
         }
@@ -131,7 +114,7 @@ impl Liveness {
     pub fn was_alive_at(&mut self, io: &mut Io, peer: Peer, time: Time) -> bool {
         let Health { answered, pinged, .. } = *self.peers.entry(peer).or_default();
         let alive = peer == io.me || answered >= time;
-        if !alive && (pinged < time || io.now - pinged >= PING_AGAIN) {
+        if !alive && (pinged < time || io.now - pinged >= io.timings.ping) {
             self.ping(io, peer);
         }
         alive
@@ -142,8 +125,8 @@ impl Liveness {
     }
 
     /// Whether `peer` is late with an answer, though not yet suspected.
-    pub fn is_late(&self, peer: Peer, now: Time) -> bool {
-        self.probing.get(&peer).is_some_and(|&since| now - since > PING_AGAIN)
+    pub fn is_late(&self, io: &Io, peer: Peer) -> bool {
+        self.probing.get(&peer).is_some_and(|&since| io.now - since > io.timings.ping)
     }
 
     pub fn presence(&self, peer: Peer) -> Presence {
@@ -228,7 +211,7 @@ impl Liveness {
     /// Some part waits on `peer`: find out soon whether it is there.
     pub fn probe(&mut self, io: &mut Io, peer: Peer) {
         let pinged = self.peers.get(&peer).map_or(Time::ZERO, |health| health.pinged);
-        if pinged == Time::ZERO || io.now - pinged >= PING_AGAIN {
+        if pinged == Time::ZERO || io.now - pinged >= io.timings.ping {
             self.ping(io, peer);
         }
     }
@@ -241,7 +224,7 @@ impl Liveness {
         health.pinged = io.now;
         if !health.suspected {
             self.probing.entry(peer).or_insert(io.now);
-            self.alarm.set(io.now + PING_AGAIN);
+            self.alarm.set(io.now + io.timings.ping);
         }
         io.send(peer, Message::Ping { standing: self.own, sent: io.now });
     }
@@ -276,7 +259,7 @@ impl Liveness {
 
     /// `watched` names the peers whose failure would matter to this one.
     pub fn on_timeout(&mut self, io: &mut Io, watched: impl FnOnce() -> BTreeSet<Peer>) {
-        let stalled = io.now - self.alarm.time() > OWN_STALL;
+        let stalled = io.now - self.alarm.time() > io.timings.own_stall;
         if !self.alarm.rings(io.now) {
             return;
         }
@@ -287,11 +270,11 @@ impl Liveness {
         }
         let waited_on: Vec<_> = self.probing.iter().map(|(&peer, &since)| (peer, since)).collect();
         for (peer, since) in waited_on {
-            if self.alarm.reached(since + self.suspect_after, io.now) {
+            if self.alarm.reached(since + io.timings.suspect_after, io.now) {
                 self.on_unreachable(peer, io.now);
             } else {
                 self.probe(io, peer);
-                self.alarm.set(io.now + PING_AGAIN);
+                self.alarm.set(io.now + io.timings.ping);
             }
         }
         self.uninformed.retain(|peer| self.peers.get(peer).is_some_and(|known| !known.is_down()));
@@ -305,12 +288,13 @@ impl Liveness {
 
     fn rotate(&mut self, io: &mut Io, watched: impl FnOnce() -> BTreeSet<Peer>) {
         let refill = self.rotation.is_empty() && io.now >= self.next_rotation;
-        if refill || io.now >= self.next_rotation + REMEMBER_WELL {
-            self.next_rotation = io.now + SHORTEST_ROTATION;
+        if refill || io.now >= self.next_rotation + io.timings.remember_well {
+            self.next_rotation = io.now + io.timings.rotation;
             let watched = watched();
             self.peers.retain(|peer, health| {
                 let is_well = !health.suspected && health.standing.presence == Presence::Present;
-                let memory = if is_well { REMEMBER_WELL } else { REMEMBER_ABSENT };
+                let memory =
+                    if is_well { io.timings.remember_well } else { io.timings.remember_absent };
                 *peer == io.me
                     || watched.contains(peer)
                     || io.now - health.heard.max(health.pinged).max(health.changed_at) < memory
@@ -323,12 +307,12 @@ impl Liveness {
         }
         while let Some(peer) = self.rotation.pop() {
             let heard = self.peers.get(&peer).map_or(Time::ZERO, |health| health.heard);
-            if peer != io.me && io.now - heard >= SHORTEST_ROTATION {
+            if peer != io.me && io.now - heard >= io.timings.rotation {
                 self.probe(io, peer);
                 break;
             }
         }
-        self.next_in_rotation = io.now + ROTATION_STEP;
+        self.next_in_rotation = io.now + io.timings.ping;
         self.alarm.set(self.next_in_rotation);
     }
 

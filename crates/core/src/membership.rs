@@ -5,19 +5,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use crate::{
-    Presence, Profile, Time,
-    time::{Alarm, ms},
-};
-
-const CHECK_PERIOD: Duration = ms(10);
-/// A peer that cannot step out of its views in this time exits as if it had crashed.
-const LONGEST_STOP: Duration = ms(4000);
-const LONGEST_GOODBYE: Duration = ms(2000);
-/// A confirmation can overtake a large request.
-const LINGER: Duration = ms(200);
-/// How long a leaver may find no successor before it concludes that it is the last.
-const LONGEST_ALONE: Duration = ms(1000);
+use crate::{Presence, Profile, Time, io::Io, time::Alarm};
 
 #[derive(Default)]
 pub(crate) enum Phase {
@@ -73,15 +61,17 @@ impl Membership {
         self.alarm.set(now);
     }
 
-    pub fn stop(&mut self, now: Time) {
-        self.phase = Phase::Stopping { until: now + LONGEST_STOP };
+    pub fn stop(&mut self, io: &Io) {
+        let now = io.now;
+        self.phase = Phase::Stopping { until: now + io.timings.stop };
         self.alarm.set(now);
     }
 
-    pub fn advance(&mut self, now: Time, ties: &Ties) -> Option<Step> {
+    pub fn advance(&mut self, io: &Io, ties: &Ties) -> Option<Step> {
+        let now = io.now;
         let goodbye = |for_good| Phase::SayingGoodbye {
             for_good,
-            until: now + LONGEST_GOODBYE,
+            until: now + io.timings.goodbye,
             quiet_since: None,
         };
         let (phase, step) = match &mut self.phase {
@@ -91,8 +81,8 @@ impl Membership {
             }
             Phase::Leaving { profile, alone_since } => {
                 *alone_since = (!ties.has_neighbours).then(|| alone_since.unwrap_or(now));
-                let alone = alone_since.is_some_and(|since| now - since >= LONGEST_ALONE);
-                let Some(profile) = profile.take_if(|_| alone) else { return self.wait(now) };
+                let alone = alone_since.is_some_and(|since| now - since >= io.timings.alone);
+                let Some(profile) = profile.take_if(|_| alone) else { return self.wait(io) };
                 (Phase::Outside, Step::Return(profile))
             }
             Phase::Stopping { until }
@@ -100,7 +90,7 @@ impl Membership {
             {
                 (goodbye(false), Step::Announce(Presence::Stopped))
             }
-            Phase::Stopping { .. } => return self.wait(now),
+            Phase::Stopping { .. } => return self.wait(io),
             // Someone who had not heard that we are leaving has given us a part after all.
             Phase::SayingGoodbye { for_good: true, .. } if ties.holds_a_range => (
                 Phase::Leaving { profile: None, alone_since: None },
@@ -108,20 +98,20 @@ impl Membership {
             ),
             Phase::SayingGoodbye { until, quiet_since, .. } => {
                 *quiet_since = ties.all_is_answered.then(|| quiet_since.unwrap_or(now));
-                let linger = if ties.has_callers { LINGER } else { Duration::ZERO };
+                let linger = if ties.has_callers { io.timings.linger } else { Duration::ZERO };
                 if now < *until && quiet_since.is_none_or(|since| now - since < linger) {
-                    return self.wait(now);
+                    return self.wait(io);
                 }
                 (Phase::Departed, Step::Exit)
             }
         };
         self.phase = phase;
-        self.alarm.set(now + CHECK_PERIOD);
+        self.alarm.set(now + io.timings.departure_poll);
         Some(step)
     }
 
-    fn wait(&mut self, now: Time) -> Option<Step> {
-        self.alarm.set(now + CHECK_PERIOD);
+    fn wait(&mut self, io: &Io) -> Option<Step> {
+        self.alarm.set(io.now + io.timings.departure_poll);
         None
     }
 }

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use chordial_core::{
-    Id, Peer, Position, Query, Settings, Zone, placement::replicas_along, report::Detail,
+    Id, Peer, Position, Query, Settings, Timings, Zone, placement::replicas_along, report::Detail,
 };
 use itertools::Itertools;
 use rand::{RngExt, SeedableRng};
@@ -220,6 +220,7 @@ pub fn run(
     let mut overlay = Overlay::new(
         seed,
         settings,
+        Timings::default(),
         Latency::Fixed(Duration::from_micros(100)),
         HostSpec::default(),
     );

@@ -6,7 +6,7 @@ use std::{
 };
 
 use chordial_core::{
-    Found, Id, Output, Position, Positions, RequestId, Routing, Settings, report::Detail,
+    Found, Id, Output, Position, Positions, RequestId, Routing, Settings, Timings, report::Detail,
 };
 use rand::{RngExt, seq::IndexedRandom};
 use rand_distr::Exp1;
@@ -71,9 +71,16 @@ struct Ended {
 }
 
 impl Overlay {
-    pub fn new(seed: u64, settings: Settings, latency: Latency, spec: HostSpec) -> Overlay {
+    pub fn new(
+        seed: u64,
+        settings: Settings,
+        timings: Timings,
+        latency: Latency,
+        spec: HostSpec,
+    ) -> Overlay {
         let mut world = World::new(seed, settings, Network::new(latency));
         world.tracks_links = false;
+        world.timings = timings;
         let founder = world.add(spec.clone());
         world.with(founder, |core, now| core.found_overlay(now));
         let (members, truth, started, ended) = Default::default();
@@ -83,15 +90,11 @@ impl Overlay {
     }
 
     /// Grows the ring by running the protocol: each peer joins through a random member.
-    fn grow(
-        experiment: Experiment,
-        suspect_after: Option<Duration>,
-        progress: &mut dyn FnMut(usize),
-    ) -> Overlay {
+    fn grow(experiment: Experiment, timings: Timings, progress: &mut dyn FnMut(usize)) -> Overlay {
         let Experiment { seed, settings, peers, latency, .. } = experiment;
         // Chosen positions are more even, which could only flatter the router.
-        let spec = HostSpec { positions: Positions::Random, suspect_after, ..HostSpec::default() };
-        let mut overlay = Overlay::new(seed, settings, latency, spec);
+        let spec = HostSpec { positions: Positions::Random, ..HostSpec::default() };
+        let mut overlay = Overlay::new(seed, settings, timings, latency, spec);
         while overlay.members.len() < peers {
             overlay.join((overlay.members.len() / 2).clamp(1, peers - overlay.members.len()));
             progress(overlay.members.len());
@@ -232,7 +235,7 @@ impl Overlay {
 
 /// Lookups in a ring at rest. `progress` hears how many peers have joined.
 pub fn lookups(experiment: Experiment, progress: &mut dyn FnMut(usize)) -> Measured {
-    let mut overlay = Overlay::grow(experiment, None, progress);
+    let mut overlay = Overlay::grow(experiment, Timings::default(), progress);
     for _ in 0..experiment.lookups {
         overlay.look_up();
     }
@@ -246,7 +249,8 @@ pub fn failures(
     fraction: f64,
     progress: &mut dyn FnMut(usize),
 ) -> Measured {
-    let mut overlay = Overlay::grow(experiment, Some(10 * PATIENCE), progress);
+    let timings = Timings { suspect_after: 10 * PATIENCE, ..Timings::default() };
+    let mut overlay = Overlay::grow(experiment, timings, progress);
     let failed = ((experiment.peers as f64 * fraction).round() as usize).min(experiment.peers - 1);
     for _ in 0..failed {
         let index = overlay.world.rng.random_range(0..overlay.members.len());
@@ -271,7 +275,7 @@ pub struct Churn {
 
 /// Lookups while peers join and depart, all as Poisson processes.
 pub fn churn(experiment: Experiment, churn: Churn, progress: &mut dyn FnMut(usize)) -> Measured {
-    let mut overlay = Overlay::grow(experiment, None, progress);
+    let mut overlay = Overlay::grow(experiment, Timings::default(), progress);
     let total = 2.0 * churn.rate + churn.lookup_rate;
     // A lookup whose origin departs has no outcome, and another is made in its place.
     while overlay.ended.len() + overlay.started.len() < experiment.lookups {

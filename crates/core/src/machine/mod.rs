@@ -16,10 +16,10 @@ use bytes::Bytes;
 
 use crate::{
     Batch, Call, Disk, DiskError, Failure, Id, Message, Op, Outcome, Output, Peer, Positions,
-    Presence, Profile, Range, RequestId, Rows, Settings, Slot, Stored, Summary, Time,
+    Presence, Profile, Range, RequestId, Rows, Settings, Slot, Stored, Summary, Time, Timings,
     control::{Errands, Queries, Query},
     io::Io,
-    liveness::{Liveness, SUSPECT_AFTER},
+    liveness::Liveness,
     membership::{Membership, Phase},
     message::Body,
     overlay::{Asker, Overlay},
@@ -27,10 +27,8 @@ use crate::{
     report::{Detail, Report},
     requests::{Reply, Requests},
     store::Store,
-    time::{Alarm, ms},
+    time::Alarm,
 };
-
-const CHECKPOINT_PERIOD: Duration = ms(5000);
 
 /// What a [`Core`] starts from.
 pub struct Config {
@@ -42,14 +40,14 @@ pub struct Config {
     pub seed: u64,
     /// Its disk and what that holds. With none, it keeps its records in memory.
     pub disk: Option<(Box<dyn Disk>, Rows)>,
-    /// How long a peer may leave pings unanswered before it is suspected.
-    pub suspect_after: Duration,
+    /// Its periods and timeouts.
+    pub timings: Timings,
 }
 
 impl Config {
     /// For a peer with no disk.
     pub fn new(me: Peer, settings: Settings, seed: u64) -> Config {
-        Config { me, settings, seed, disk: None, suspect_after: SUSPECT_AFTER }
+        Config { me, settings, seed, disk: None, timings: Timings::default() }
     }
 }
 
@@ -76,7 +74,7 @@ pub struct Core {
 impl Core {
     /// Starts a core, and returns it to the ring if it was a member.
     pub fn new(
-        Config { me, settings, seed, disk, suspect_after }: Config,
+        Config { me, settings, seed, disk, timings }: Config,
         now: Time,
     ) -> Result<Core, DiskError> {
         let (disk, rows) = disk.unzip();
@@ -84,8 +82,8 @@ impl Core {
         let mut store = Store::new(disk, &rows, now)?;
         let boot = rows.get::<u32>(Slot::Boots)?.unwrap_or(0) + 1;
         store.save(Slot::Boots, &boot);
-        let mut io = Io::new(me, settings, seed, now);
-        let mut liveness = Liveness::new(boot, suspect_after, now);
+        let mut io = Io::new(me, settings, timings, seed, now);
+        let mut liveness = Liveness::new(boot, now);
         let ranges = Ranges::restore(
             &mut Env { io: &mut io, liveness: &mut liveness, store: &mut store },
             &rows,
@@ -165,7 +163,7 @@ impl Core {
             self.save_contacts();
             self.overlay.withdraw(&self.io);
             self.announce(Presence::Stopping);
-            self.membership.stop(now);
+            self.membership.stop(&self.io);
         }
         self.settle();
     }
@@ -351,7 +349,7 @@ impl Core {
         }
         if self.checkpoint.rings(now) {
             self.store.checkpoint(now);
-            self.checkpoint.set(now + CHECKPOINT_PERIOD);
+            self.checkpoint.set(now + self.io.timings.checkpoint);
         }
         self.settle();
     }

@@ -1,8 +1,6 @@
 //! What one part's result means for the others.
 
-use std::time::Duration;
-
-use super::{CHECKPOINT_PERIOD, Core};
+use super::Core;
 use crate::{
     Message, Op, Output, Peer, Presence, RequestId, Slot,
     control::{self, Answer, Query},
@@ -10,11 +8,8 @@ use crate::{
     message::Body,
     overlay::{Asker, Event},
     ranges::Env,
-    time::ms,
 };
 
-/// The overlay's changes come in bursts. The ranges hear of a burst once, after this long.
-const PLACEMENT_DELAY: Duration = ms(10);
 const SAVED_CONTACTS: usize = 64;
 
 impl Core {
@@ -102,7 +97,7 @@ impl Core {
         }
         let ranges_care = self.ranges.holds_any() || self.io.settings.forget_after.is_some();
         if ranges_care && self.overlay.take_placements_changed() {
-            self.placements.set(self.io.now + PLACEMENT_DELAY);
+            self.placements.set(self.io.now + self.io.timings.placement_delay);
         }
     }
 
@@ -131,7 +126,7 @@ impl Core {
                 self.store.save(Slot::Profile, &profile);
                 self.save_contacts();
                 if self.store.is_durable() {
-                    self.checkpoint.set(self.io.now + CHECKPOINT_PERIOD);
+                    self.checkpoint.set(self.io.now + self.io.timings.checkpoint);
                 }
             }
             Event::Placed if matches!(self.membership.phase, Phase::Outside) => {
@@ -190,7 +185,7 @@ impl Core {
                 && self.requests.is_idle()
                 && self.store.has_synced(self.store.mark()),
         };
-        match self.membership.advance(self.io.now, &ties) {
+        match self.membership.advance(&self.io, &ties) {
             Some(Step::Announce(presence)) => {
                 if presence == Presence::Left {
                     self.store.erase(Slot::Profile);

@@ -6,15 +6,10 @@
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use super::{Cx, Profile};
-use crate::{
-    Peer, Time,
-    time::{Alarm, ms},
-};
+use crate::{Peer, io::Io, time::Alarm};
 
 const MAX_ENTRIES: usize = 16;
 const MAX_LOST: usize = 64;
-const FIRST_PROBE: Duration = ms(250);
-const SLOWEST_PROBE: Duration = ms(2000);
 
 #[derive(Default)]
 pub(super) struct Contacts {
@@ -41,12 +36,12 @@ impl Contacts {
         self.entries.truncate(MAX_ENTRIES);
     }
 
-    pub fn add_lost(&mut self, peer: Peer, profile: Option<Arc<Profile>>, now: Time) {
+    pub fn add_lost(&mut self, peer: Peer, profile: Option<Arc<Profile>>, io: &Io) {
         self.take_lost(peer);
         self.lost.push_front((peer, profile));
         self.lost.truncate(MAX_LOST);
-        self.period = FIRST_PROBE;
-        self.alarm.set(now + FIRST_PROBE);
+        self.period = io.timings.lost_probe_first;
+        self.alarm.set(io.now + io.timings.lost_probe_first);
     }
 
     /// Stops probing `peer`, and says whether we were.
@@ -63,7 +58,7 @@ impl Contacts {
         }
         let &(peer, _) = self.lost.front()?;
         self.lost.rotate_left(1);
-        self.period = self.period.mul_f64(1.1).min(SLOWEST_PROBE);
+        self.period = self.period.mul_f64(1.1).min(cx.io.timings.lost_probe_slowest);
         self.alarm.set(cx.io.about(self.period));
         Some(peer)
     }

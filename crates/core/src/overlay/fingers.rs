@@ -5,7 +5,7 @@
 //! they are *free fingers*, thousands of them, which take a lookup most of the way in one hop.
 //! Aimed fingers only bridge the gap between where that hop lands and what the lists reach.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
@@ -13,12 +13,12 @@ use super::{Cx, Position, table::Table};
 use crate::{
     Id, Peer, Routing, Settings, Time,
     id::{distance_of, turns},
-    time::{Alarm, ms},
+    io::Io,
+    time::Alarm,
 };
 
 /// The fingers are aimed anew when the ring has grown or shrunk by this factor.
 const RESCALE: f64 = 1.25;
-const SETTLE: Duration = ms(500);
 
 /// One entry of a finger table.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -55,22 +55,22 @@ impl Fingers {
         self.alarm.set(time);
     }
 
-    pub fn on_lists_changed(&mut self, table: &Table, now: Time) {
+    pub fn on_lists_changed(&mut self, table: &Table, io: &Io) {
         let rescaled = match (self.scale, table.list_turns()) {
             (Some(old), Some(new)) => old.max(new) / old.min(new) > RESCALE,
             (old, new) => old.is_some() != new.is_some(),
         };
         if rescaled {
-            self.aim_by(now + SETTLE);
+            self.aim_by(io.now + io.timings.fingers_settle);
         }
     }
 
-    pub fn on_peer_gone(&mut self, table: &mut Table, peer: Peer, now: Time) {
+    pub fn on_peer_gone(&mut self, table: &mut Table, peer: Peer, io: &Io) {
         for finger in self.by_target.values_mut() {
             if finger.position.take_if(|position| position.peer == peer).is_some() {
                 table.release(peer);
                 self.unresolved.push(finger.target);
-                self.alarm.set(now + SETTLE);
+                self.alarm.set(io.now + io.timings.fingers_settle);
             }
         }
     }
@@ -118,8 +118,8 @@ impl Fingers {
         let refresh = cx.io.now >= self.refresh_at;
         if refresh {
             self.refresh_at = cx.io.about(match cx.io.settings.routing {
-                Routing::Tuned => ms(180_000),
-                Routing::Textbook => ms(30_000),
+                Routing::Tuned => cx.io.timings.fix_fingers,
+                Routing::Textbook => cx.io.timings.fix_textbook_fingers,
             });
         }
         self.aim_at.set(self.refresh_at);

@@ -17,14 +17,8 @@ use super::{
     fingers::Fingers,
     route::{self, Step},
 };
-use crate::{
-    Id, Peer, Placement, RequestId, Time,
-    time::{Alarm, ms},
-};
+use crate::{Id, Peer, Placement, RequestId, Time, io::Io, time::Alarm};
 
-const HOP_TIMEOUT: Duration = ms(500);
-/// How long after its first hop was taken a lookup counts as lost.
-const ANSWER_TIMEOUT: Duration = ms(6000);
 const MAX_ATTEMPTS: u8 = 3;
 /// Only tables that are stale about a peer's positions can bring a lookup near this.
 const MAX_HOPS: u8 = 128;
@@ -268,19 +262,19 @@ impl Lookups {
         cx.io.send(to.peer, Message::Lookup(nonce, lookup));
         pending.sent = Some(to);
         pending.taken = false;
-        pending.deadline = cx.io.now + HOP_TIMEOUT;
+        pending.deadline = cx.io.now + cx.io.timings.hop;
         self.alarm.set(pending.deadline);
         self.deadlines.push(Reverse((pending.deadline, nonce)));
         self.pending.insert(nonce, pending);
     }
 
-    pub fn on_taken(&mut self, from: Peer, nonce: u64, now: Time) {
+    pub fn on_taken(&mut self, from: Peer, nonce: u64, io: &Io) {
         let Some(pending) = self.pending.get_mut(&nonce) else { return };
         if matches!(pending.duty, Duty::Transit) {
             self.pending.remove(&nonce);
         } else if pending.awaits(from) {
             pending.taken = true;
-            pending.deadline = now + ANSWER_TIMEOUT;
+            pending.deadline = io.now + io.timings.lookup;
             self.deadlines.push(Reverse((pending.deadline, nonce)));
         }
     }
@@ -377,7 +371,7 @@ impl Pending {
         let known = cx.table.clockwise(self.lookup.target).map(|position| position.peer);
         let mut peers = known.chain(routes.contacts.entries()).filter(untried);
         let responsive =
-            |&peer: &Peer| !cx.liveness.is_down(peer) && !cx.liveness.is_late(peer, cx.io.now);
+            |&peer: &Peer| !cx.liveness.is_down(peer) && !cx.liveness.is_late(cx.io, peer);
         peers.clone().find(responsive).or_else(|| peers.next())
     }
 }

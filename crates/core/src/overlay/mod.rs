@@ -104,7 +104,7 @@ impl Overlay {
             parts.placing = None;
             // One of them may be founding too, and the two rings must find each other.
             for peer in parts.contacts.entries().collect::<Vec<_>>() {
-                parts.contacts.add_lost(peer, None, cx.io.now);
+                parts.contacts.add_lost(peer, None, cx.io);
             }
             parts.publish(cx, Arc::new(profile));
             parts.events.push_back(Event::Placed);
@@ -140,7 +140,7 @@ impl Overlay {
         let me = io.me;
         for peer in known.into_iter().filter(move |&peer| peer != me) {
             self.parts.contacts.add_entry(peer);
-            self.parts.contacts.add_lost(peer, None, io.now);
+            self.parts.contacts.add_lost(peer, None, io);
             liveness.ping(io, peer);
         }
     }
@@ -217,7 +217,7 @@ impl Overlay {
                 placing.on_contact(cx.io.now);
             }
             if cx.is_member() && cx.table.profile(peer).is_none() {
-                parts.contacts.add_lost(peer, None, cx.io.now);
+                parts.contacts.add_lost(peer, None, cx.io);
             }
         });
     }

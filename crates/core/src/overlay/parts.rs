@@ -73,7 +73,7 @@ impl Parts {
                 }
                 self.lookups.on_lookup(cx, routes, from, nonce, lookup);
             }
-            Message::Taken(nonce) => self.lookups.on_taken(from, nonce, cx.io.now),
+            Message::Taken(nonce) => self.lookups.on_taken(from, nonce, cx.io),
             Message::Declined(nonce) => self.lookups.on_declined(cx, routes, from, nonce),
             Message::Found(nonce, found) => self.lookups.on_found(cx, &self.fingers, nonce, found),
             Message::AskTurn => self.turns.on_ask(cx.io, from),
@@ -129,12 +129,12 @@ impl Parts {
         let profile = cx.table.remove(peer);
         match cx.liveness.presence(peer) {
             Presence::Leaving | Presence::Left => _ = self.contacts.take_lost(peer),
-            _ if profile.is_some() => self.contacts.add_lost(peer, profile, cx.io.now),
+            _ if profile.is_some() => self.contacts.add_lost(peer, profile, cx.io),
             _ => {}
         }
         self.stabilizer.end_greeting(peer);
         self.turns.on_done(peer);
-        self.fingers.on_peer_gone(cx.table, peer, cx.io.now);
+        self.fingers.on_peer_gone(cx.table, peer, cx.io);
         if cx.liveness.is_down(peer) {
             let routes = Routes { fingers: &self.fingers, contacts: &self.contacts };
             self.lookups.on_peer_down(cx, routes, peer);
@@ -173,7 +173,7 @@ impl Parts {
             for (id, change) in std::mem::take(&mut cx.table.changes) {
                 self.stabilizer.on_change(cx, id, change);
             }
-            self.fingers.on_lists_changed(cx.table, cx.io.now);
+            self.fingers.on_lists_changed(cx.table, cx.io);
             self.stored_share = None;
             self.placements_changed = true;
         }
@@ -208,7 +208,7 @@ impl Parts {
         let Some(placing) = &mut self.placing else { return };
         match placing.advance(cx, &self.stabilizer) {
             Progress::Waiting => {
-                for target in placing.due_lookups(cx.io.now) {
+                for target in placing.due_lookups(cx.io) {
                     self.look_up(cx, Purpose::Placing, target, None, false);
                 }
             }

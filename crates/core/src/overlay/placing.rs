@@ -13,21 +13,10 @@ use super::{
     Cx, Found, Message, Position, Profile,
     balance::{Load, Sample},
     stabilize::Stabilizer,
-    turns::ASK_AGAIN,
 };
-use crate::{
-    Id, MAX_POSITIONS, Peer, Time,
-    time::{Alarm, ms},
-};
+use crate::{Id, MAX_POSITIONS, Peer, Time, io::Io, time::Alarm};
 
 const CANDIDATES: usize = 256;
-const LONGEST_QUEUE: Duration = ms(100_000);
-/// How long to wait for the stragglers of a sample.
-const SAMPLE_TIMEOUT: Duration = ms(1500);
-const LOOK_AGAIN: Duration = ms(200);
-const LOOKUP_TIMEOUT: Duration = ms(2000);
-/// A returning member waits this long for the ring. After that, the others may be waiting too.
-const RETURN_PATIENCE: Duration = ms(700);
 
 /// How a peer comes by its positions.
 #[derive(Clone, Debug, Default)]
@@ -101,7 +90,7 @@ impl Placing {
 
     /// Returns to positions that we held before. A peer that was alone has nobody to wait for.
     pub fn retake(cx: &mut Cx, profile: Profile, had_company: bool) -> Placing {
-        let patience = if had_company { RETURN_PATIENCE } else { Duration::ZERO };
+        let patience = if had_company { cx.io.timings.rejoin } else { Duration::ZERO };
         Placing::take_by(cx, profile, cx.io.now + patience)
     }
 
@@ -143,7 +132,7 @@ impl Placing {
         found: Option<&Found>,
     ) {
         let Some(due) = self.wanted.get_mut(&target) else { return };
-        let Some(found) = found else { return *due = cx.io.now + LOOK_AGAIN };
+        let Some(found) = found else { return *due = cx.io.now + cx.io.timings.join_lookup_pause };
         self.wanted.remove(&target);
         match &mut self.stage {
             Stage::Queued { gate, .. } => {
@@ -192,16 +181,16 @@ impl Placing {
         let table = &*cx.table;
         let ring = table.homes().iter().flat_map(|home| table.window(home)).collect();
         self.stage = Stage::Sampling { wish, candidates: Vec::new(), ring };
-        self.deadline = cx.io.now + SAMPLE_TIMEOUT;
+        self.deadline = cx.io.now + cx.io.timings.join_sample;
     }
 
     /// The ids to look up now.
-    pub fn due_lookups(&mut self, now: Time) -> Vec<Id> {
+    pub fn due_lookups(&mut self, io: &Io) -> Vec<Id> {
         let mut due = Vec::new();
         for (&id, time) in &mut self.wanted {
-            if *time <= now {
+            if *time <= io.now {
                 due.push(id);
-                *time = now + LOOKUP_TIMEOUT;
+                *time = io.now + io.timings.join_lookup;
             }
             self.alarm.set(*time);
         }
@@ -214,12 +203,12 @@ impl Placing {
         let timed_out = self.deadline <= now;
         match std::mem::replace(&mut self.stage, Stage::Announcing) {
             Stage::Queued { wish, gate: Some(gate), since } if timed_out => {
-                if now - since > LONGEST_QUEUE || !cx.liveness.is_staying(gate) {
+                if now - since > cx.io.timings.join_queue || !cx.liveness.is_staying(gate) {
                     self.sample(cx, wish);
                 } else {
                     cx.io.send(gate, Message::AskTurn);
                     cx.liveness.probe(cx.io, gate);
-                    self.deadline = now + ASK_AGAIN;
+                    self.deadline = now + cx.io.timings.join_queue_poll;
                     self.stage = Stage::Queued { wish, gate: Some(gate), since };
                 }
             }
@@ -234,7 +223,8 @@ impl Placing {
                     cx.io.send(peer, Message::Weigh);
                 }
                 self.wanted.clear();
-                self.deadline = if awaited.is_empty() { now } else { now + SAMPLE_TIMEOUT };
+                self.deadline =
+                    if awaited.is_empty() { now } else { now + cx.io.timings.join_sample };
                 self.stage = Stage::Weighing { wish, sample, awaited };
                 return self.advance(cx, stabilizer);
             }
@@ -259,8 +249,11 @@ impl Placing {
                 }
                 if met {
                     // Everyone that we were told of is gone. Joining now would found a ring.
-                    self.wanted =
-                        profile.positions.iter().map(|&id| (id, now + LOOK_AGAIN)).collect();
+                    self.wanted = profile
+                        .positions
+                        .iter()
+                        .map(|&id| (id, now + cx.io.timings.join_lookup_pause))
+                        .collect();
                 }
                 self.stage = Stage::Meeting { profile, publish_by };
             }

@@ -41,8 +41,7 @@ pub(super) fn next_hop(
         return Some(owner.map_or(Step::Arrived(successor.id), Step::Close));
     }
     // A late peer may still be the owner, so only the approach avoids it.
-    let usable =
-        |p: &Position| !skipped.contains(&p.peer) && !cx.liveness.is_late(p.peer, cx.io.now);
+    let usable = |p: &Position| !skipped.contains(&p.peer) && !cx.liveness.is_late(cx.io, p.peer);
     let approach = match cx.io.settings.routing {
         _ if closing => None,
         Routing::Textbook => closest_preceding(cx, fingers, target, usable),

@@ -11,15 +11,7 @@ use super::{
     Cx, Message, Position,
     table::{Change, Table},
 };
-use crate::{
-    Id, Peer, Time, Zone,
-    time::{Alarm, ms},
-};
-
-const SOON: Duration = ms(10);
-const FASTEST: Duration = ms(200);
-const SLOWEST: Duration = ms(30_000);
-const GREETING_TIMEOUT: Duration = ms(1000);
+use crate::{Id, Peer, Time, Zone, time::Alarm};
 
 struct Round {
     due: Time,
@@ -42,7 +34,7 @@ impl Stabilizer {
 
     /// Tells `peer` where we sit and asks the same of it.
     pub fn greet(&mut self, cx: &mut Cx, peer: Peer) {
-        let give_up = cx.io.now + GREETING_TIMEOUT;
+        let give_up = cx.io.now + cx.io.timings.greeting;
         self.greeted.insert(peer, give_up);
         self.alarm.set(give_up);
         let profile = cx.table.profile(cx.io.me).cloned();
@@ -97,8 +89,8 @@ impl Stabilizer {
         let Some(round) = self.rounds.get_mut(&at) else { return };
         round.unanswered.retain(|&peer| peer != from);
         if news {
-            round.period = round.period.min(FASTEST * 4);
-            round.due = round.due.min(cx.io.now + FASTEST);
+            round.period = round.period.min(cx.io.timings.stabilize_fastest * 4);
+            round.due = round.due.min(cx.io.now + cx.io.timings.stabilize_fastest);
             self.alarm.set(round.due);
         }
     }
@@ -115,11 +107,15 @@ impl Stabilizer {
         if change == Change::Further {
             return;
         }
-        let fresh = Round { due: Time::NEVER, period: FASTEST, unanswered: Vec::new() };
+        let fresh = Round {
+            due: Time::NEVER,
+            period: cx.io.timings.stabilize_fastest,
+            unanswered: Vec::new(),
+        };
         let round = self.rounds.entry(id).or_insert(fresh);
-        round.due = round.due.min(cx.io.now + SOON);
+        round.due = round.due.min(cx.io.now + cx.io.timings.stabilize_soon);
         if change == Change::Unsure {
-            round.period = FASTEST;
+            round.period = cx.io.timings.stabilize_fastest;
         }
         self.alarm.set(round.due);
     }
@@ -142,7 +138,7 @@ impl Stabilizer {
                 continue;
             }
             if round.unanswered.is_empty() {
-                round.period = (round.period * 4).min(SLOWEST);
+                round.period = (round.period * 4).min(cx.io.timings.stabilize_slowest);
             }
             for &peer in &round.unanswered {
                 cx.liveness.probe(cx.io, peer);
@@ -153,7 +149,7 @@ impl Stabilizer {
             }
             round.due = cx.io.about(round.period);
             self.alarm.set(round.due);
-            if round.period == SLOWEST {
+            if round.period == cx.io.timings.stabilize_slowest {
                 let listed = cx.table.home(at).into_iter().flat_map(|home| home.positions());
                 spot_checks.extend(rand::seq::IteratorRandom::choose(listed, &mut cx.io.rng));
             }

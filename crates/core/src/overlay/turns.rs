@@ -4,18 +4,11 @@
 //! So they queue at whichever peer owns id zero. This is a courtesy: a turn times out, a joiner
 //! that waits too long goes ahead, and nothing but evenness depends on it.
 
-use std::{collections::VecDeque, time::Duration};
+use std::collections::VecDeque;
 
 use super::Message;
-use crate::{
-    Peer, Time,
-    io::Io,
-    time::{Alarm, ms},
-};
+use crate::{Peer, Time, io::Io, time::Alarm};
 
-/// How often a waiting joiner asks again.
-pub(super) const ASK_AGAIN: Duration = ms(1000);
-const LONGEST_TURN: Duration = ms(2000);
 const MAX_WAITING: usize = 1024;
 
 #[derive(Default)]
@@ -57,7 +50,7 @@ impl Turns {
 
     /// Gives the next its turn, or sends the queue on if another peer now `owns_zero`.
     pub fn advance(&mut self, io: &mut Io, owns_zero: Peer) {
-        self.waiting.retain(|&(_, asked)| io.now - asked < 3 * ASK_AGAIN);
+        self.waiting.retain(|&(_, asked)| io.now - asked < 3 * io.timings.join_queue_poll);
         if owns_zero != io.me {
             return self
                 .waiting
@@ -68,7 +61,7 @@ impl Turns {
         self.alarm = Alarm::default();
         if let Some(peer) = self.current {
             io.send(peer, Message::Turn);
-            self.alarm.set(io.now + LONGEST_TURN);
+            self.alarm.set(io.now + io.timings.join_turn);
         }
     }
 }

@@ -1,16 +1,13 @@
 //! A request that has reached a holder of its range, and the queue of those that must wait.
 
-use std::{collections::VecDeque, time::Duration};
+use std::collections::VecDeque;
 
 use super::{Cx, View};
 use crate::{
     Op, Outcome, Peer, Time,
     requests::{Reply, Request},
-    time::ms,
 };
 
-/// A request that cannot be served within this time goes back to its sender, not applied.
-const LONGEST_HOLD: Duration = ms(500);
 const MAX_HELD: usize = 2048;
 const MAX_HELD_BYTES: usize = 16 << 20;
 
@@ -63,7 +60,7 @@ impl Held {
         if self.queue.len() >= MAX_HELD || self.bytes >= MAX_HELD_BYTES {
             return arrival.defer(cx, view);
         }
-        cx.alarm.set(arrival.at + LONGEST_HOLD);
+        cx.alarm.set(arrival.at + cx.io.timings.hold);
         self.bytes += arrival.request.size();
         self.queue.push_back(arrival);
     }
@@ -73,7 +70,8 @@ impl Held {
     }
 
     pub fn return_overdue(&mut self, cx: &mut Cx, view: &View) {
-        while let Some(arrival) = self.queue.pop_front_if(|held| cx.reached(held.at + LONGEST_HOLD))
+        while let Some(arrival) =
+            self.queue.pop_front_if(|held| cx.reached(held.at + cx.io.timings.hold))
         {
             self.bytes -= arrival.request.size();
             arrival.defer(cx, view);

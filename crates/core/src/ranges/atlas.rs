@@ -44,7 +44,7 @@ impl Atlas {
         let saved: Vec<(Id, Durable)> =
             rows.select(|slot| if let Slot::Holding(last) = slot { Some(last) } else { None })?;
         for (_, durable) in saved {
-            let grants = Grants::after_restart(cx.io.now, &durable.view);
+            let grants = Grants::after_restart(cx.io, &durable.view);
             atlas.insert(Holding::new(cx, durable, grants, Phase::Retired, Estate::default()));
         }
         Ok(atlas)

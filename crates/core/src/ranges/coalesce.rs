@@ -1,13 +1,9 @@
 //! Joins neighbouring ranges of one sector, so that the number of views follows the ring's size
 //! and not its history.
 
-use std::time::Duration;
-
 use super::{Cx, View, atlas::Atlas, holding::Holding};
-use crate::{Range, report::Serving, time::ms};
+use crate::{Range, report::Serving};
 
-/// A view must have lasted this long, so that a ring in motion is not also being tidied.
-const AFTER: Duration = ms(1000);
 const MOST_AT_ONCE: usize = 16;
 
 /// Proposes one view for each run of like views in `sector`, and says if there is more to do.
@@ -18,7 +14,7 @@ pub(super) fn coalesce(cx: &mut Cx, atlas: &mut Atlas, sector: Range) -> bool {
             // With no follower reading, and the replicas unchanged, nothing needs to drain.
             && holding.grants.until <= now
             && holding.owner().is_some_and(|owner| {
-                owner.state(holding.view()) == Serving::AtRest && now - owner.since() >= AFTER
+                owner.state(holding.view()) == Serving::AtRest && now - owner.since() >= cx.io.timings.tidy
             })
     };
     let alike = |left: &View, right: &View| {

@@ -22,12 +22,6 @@ const CHUNK_BYTES: usize = 64 << 10;
 const WINDOW: usize = 16;
 /// An entry with more bytes than this takes noticeable time on a slow link.
 const LARGE: usize = 8 << 10;
-const ASK_IF_FULL: Duration = ms(1000);
-const PROBE_AFTER: Duration = ms(300);
-const FIRST_PATIENCE: Duration = ms(700);
-const MAX_PATIENCE: Duration = ms(8000);
-/// A follower that answers pings but has stored nothing for this long is treated as absent.
-const STUCK_AFTER: Duration = ms(15_000);
 
 enum Task {
     Compare(Range),
@@ -85,7 +79,7 @@ impl Feed {
             opened: cx.io.now,
             compared: cx.io.now,
             large: VecDeque::new(),
-            patience: FIRST_PATIENCE,
+            patience: cx.io.timings.feed_first,
             transfer: Transfer { to: peer, sent: 0, total: 0 },
         };
         feed.reopen(cx, view);
@@ -105,7 +99,7 @@ impl Feed {
         self.stored = 0;
         self.seal = None;
         self.opened = cx.io.now;
-        cx.alarm.set(cx.io.now + PROBE_AFTER);
+        cx.alarm.set(cx.io.now + cx.io.timings.feed_probe);
         // Our own adoption of the view must be on disk before anyone builds on it.
         cx.send_after_sync(self.peer, Message::Open(view.clone(), nonce));
     }
@@ -136,7 +130,8 @@ impl Feed {
     }
 
     pub fn is_stuck(&self, cx: &Cx) -> bool {
-        self.is_waiting() && cx.io.now - self.progressed.max(self.carried(cx)) > STUCK_AFTER
+        self.is_waiting()
+            && cx.io.now - self.progressed.max(self.carried(cx)) > cx.io.timings.feed_stuck
     }
 
     /// Until then, silence may only mean that the link is slow.
@@ -163,7 +158,7 @@ impl Feed {
         let Some(token) = self.token() else { return };
         if !self.is_waiting() {
             self.progressed = cx.io.now;
-            cx.alarm.set(cx.io.now + PROBE_AFTER);
+            cx.alarm.set(cx.io.now + cx.io.timings.feed_probe);
         }
         self.sent += 1;
         if item.size() > LARGE {
@@ -220,7 +215,7 @@ impl Feed {
         }
         self.stored = index;
         self.progressed = cx.io.now;
-        self.patience = FIRST_PATIENCE;
+        self.patience = cx.io.timings.feed_first;
         while let Some((_, by)) = self.large.pop_front_if(|entry| entry.0 <= index) {
             cx.shared.backlogs.remove(self.peer, by, cx.io.now);
             self.compared = cx.io.now;
@@ -243,12 +238,12 @@ impl Feed {
             .progressed
             .min(if comparing { self.compared } else { Time::NEVER })
             .max(self.opened);
-        if self.is_waiting() && cx.reached(since + PROBE_AFTER) {
+        if self.is_waiting() && cx.reached(since + cx.io.timings.feed_probe) {
             cx.liveness.probe(cx.io, self.peer);
             // Other feeds' acknowledgements bring that time forward without waking us.
             cx.alarm.set(cx.io.now + self.patience);
             if cx.reached(since.max(self.carried(cx)) + self.patience) {
-                self.patience = (self.patience * 2).min(MAX_PATIENCE);
+                self.patience = (self.patience * 2).min(cx.io.timings.feed_longest);
                 self.reopen(cx, view);
             }
         }
@@ -271,7 +266,8 @@ impl Feed {
             }
             // A copy must not fill the disk that the learner's other ranges need.
             if self.full && !view.replicas.contains(&self.peer) {
-                if self.stored == self.sent && cx.reached(self.progressed + ASK_IF_FULL) {
+                if self.stored == self.sent && cx.reached(self.progressed + cx.io.timings.full_poll)
+                {
                     self.send(cx, view, progress, Item::Poll);
                 }
                 return;

@@ -1,7 +1,5 @@
 //! One peer's part in one view: owner, follower, voter, or a bystander that is waiting to let go.
 
-use std::time::Duration;
-
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -21,13 +19,11 @@ use crate::{
     Epoch, Id, Op, Outcome, Peer, Placement, Range, Slot, Time, Version,
     report::{RangeReport, Serving},
     requests::Reply,
-    time::{Alarm, Backoff, ms},
+    time::{Alarm, Backoff},
 };
 
 /// The bytes discarded in one step, so that a large range does not hold the peer up.
 const DISCARD_STEP: usize = 64 << 10;
-const DISCARD_PAUSE: Duration = ms(2);
-const FORGET_STAGGER: Duration = ms(400);
 
 /// The part of a holding that is on disk.
 #[derive(Clone, Serialize, Deserialize)]
@@ -94,7 +90,7 @@ impl Holding {
             role,
             inquiry: Inquiry::new(cx),
             elsewhere: None,
-            look_up: Backoff::new(cx.io.now, ms(50)),
+            look_up: Backoff::new(cx.io.now, cx.io.timings.placement_lookup / 20),
             blocked_since: None,
         };
         holding.save(cx);
@@ -317,7 +313,7 @@ impl Holding {
         } else {
             cx.note(from, range.last(), Note::Lease { nonce });
         }
-        self.grants.grant(cx.io.now);
+        self.grants.grant(cx.io);
     }
 
     fn on_checked(&mut self, cx: &mut Cx, nonce: u64, release: bool) {
@@ -363,7 +359,7 @@ impl Holding {
         }
         self.blocked_since = blocked.then(|| self.blocked_since.unwrap_or(cx.io.now));
         if let (Some(since), Some(delay)) = (self.blocked_since, cx.io.settings.forget_after)
-            && cx.reached(since + delay + FORGET_STAGGER * self.rank_as_source(cx))
+            && cx.reached(since + delay + cx.io.timings.forget_stagger * self.rank_as_source(cx))
         {
             cx.shared.actions.push_back(Action::Restart(view.range));
         }
@@ -375,7 +371,7 @@ impl Holding {
         let peers = match cx.shared.placement(view.range.middle()) {
             Some((own, placement)) if own.covers(view.range) => {
                 self.elsewhere = None;
-                self.look_up = Backoff::new(cx.io.now, ms(50));
+                self.look_up = Backoff::new(cx.io.now, cx.io.timings.placement_lookup / 20);
                 Some(placement.peers.clone())
             }
             Some(&(own, _))
@@ -384,7 +380,7 @@ impl Holding {
                 return cx.shared.actions.extend(Action::cuts(own, view.range));
             }
             _ => {
-                if self.look_up.fires(cx.io.now, ms(1000), &mut cx.alarm) {
+                if self.look_up.fires(cx.io.now, cx.io.timings.placement_lookup, &mut cx.alarm) {
                     cx.shared.lookups.push_back(view.range.middle());
                 }
                 self.elsewhere.clone()
@@ -399,7 +395,7 @@ impl Holding {
         let view = &self.durable.view;
         if let Some(rest) = cx.store.clear(rest, DISCARD_STEP, cx.io.now) {
             self.role = Role::Discarding(rest);
-            cx.shared.next_discard = cx.io.now + DISCARD_PAUSE;
+            cx.shared.next_discard = cx.io.now + cx.io.timings.discard;
             return cx.alarm.set(cx.shared.next_discard);
         }
         self.role = Role::Released;

@@ -1,17 +1,7 @@
 //! How a peer finds out whether a view that it holds is still current, and whether it is needed.
 
-use std::time::Duration;
-
 use super::{Cx, Message, View};
-use crate::{
-    Time,
-    time::{Backoff, ms},
-};
-
-const FIRST: Duration = ms(20);
-const BUSIEST: Duration = ms(2000);
-/// Between checks of a view that needs nothing.
-const AT_REST: Duration = ms(60_000);
+use crate::{Time, time::Backoff};
 
 /// For a peer that does not own the view: asks the owner, and others if it does not answer.
 pub(super) struct Inquiry {
@@ -25,14 +15,18 @@ pub(super) struct Inquiry {
 
 impl Inquiry {
     pub fn new(cx: &mut Cx) -> Inquiry {
-        let timer = Backoff::new(cx.io.now + ms(5), FIRST);
+        let first = cx.io.timings.inquiry_first;
+        let timer = Backoff::new(cx.io.now + first / 4, first);
         Inquiry { timer, nonce: cx.io.nonce(), unanswered: None, confirmed: false }
     }
 
     /// Something suggests that the view has changed.
     pub fn hurry(&mut self, cx: &mut Cx) {
-        if self.timer.due() > cx.io.now + BUSIEST {
-            self.timer = Backoff::new(cx.io.now + FIRST, 8 * FIRST);
+        if self.timer.due() > cx.io.now + cx.io.timings.inquiry_busy {
+            self.timer = Backoff::new(
+                cx.io.now + cx.io.timings.inquiry_first,
+                8 * cx.io.timings.inquiry_first,
+            );
             cx.alarm.set(self.timer.due());
         }
     }
@@ -43,7 +37,10 @@ impl Inquiry {
         self.unanswered = None;
         self.confirmed = true;
         if nothing_left_to_ask {
-            self.timer = Backoff::new(cx.io.about(AT_REST), 16 * FIRST);
+            self.timer = Backoff::new(
+                cx.io.about(cx.io.timings.inquiry_at_rest),
+                16 * cx.io.timings.inquiry_first,
+            );
         }
     }
 
@@ -52,7 +49,7 @@ impl Inquiry {
     }
 
     pub fn advance(&mut self, cx: &mut Cx, view: &View) {
-        if !self.timer.fires(cx.io.now, BUSIEST, &mut cx.alarm) {
+        if !self.timer.fires(cx.io.now, cx.io.timings.inquiry_busy, &mut cx.alarm) {
             return;
         }
         let owner = view.owner();
@@ -60,7 +57,7 @@ impl Inquiry {
         if !cx.liveness.is_down(owner) {
             cx.send_after_sync(owner, Message::Check(view.clone(), self.nonce));
         }
-        if cx.io.now - since >= ms(250) {
+        if cx.io.now - since >= cx.io.timings.inquiry {
             for &voter in &view.voters {
                 cx.liveness.probe(cx.io, voter);
                 if voter != owner && voter != cx.io.me && !cx.liveness.is_down(voter) {

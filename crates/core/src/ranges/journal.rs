@@ -199,7 +199,7 @@ impl Journal {
         peer: Peer,
         watch: RequestId,
     ) -> Option<Cursor> {
-        self.legacy.watchers.renew(id, peer, watch, cx.io.now).or_else(|| {
+        self.legacy.watchers.renew(id, peer, watch, cx.io).or_else(|| {
             let cursor = Cursor::start(cx.io.nonce());
             self.legacy.watchers.add(id, peer, watch, cursor).then(|| {
                 self.broadcast(cx, view, &Item::Watchers(id, self.legacy.watchers.of(id)));

@@ -7,13 +7,12 @@
 use std::time::Duration;
 
 use super::{Cx, Note, View};
-use crate::{Peer, Time, time::ms};
+use crate::{Peer, Time, io::Io};
 
-/// How long a grant binds its grantor.
-pub(super) const GRANT_TERM: Duration = ms(1200);
-const HOLD_TERM: Duration = ms(1000);
-const RENEW_AFTER: Duration = ms(800);
-const ASK_AGAIN: Duration = ms(300);
+/// How long a grant binds its grantor: a fifth longer than it lasts for its holder.
+fn grant_term(io: &Io) -> Duration {
+    io.timings.lease * 6 / 5
+}
 
 struct Asking {
     nonce: u64,
@@ -37,20 +36,20 @@ impl Lease {
         if view.replicas.len() == 1 {
             return true;
         }
-        if self.since.is_none_or(|since| cx.io.now >= since + RENEW_AFTER) {
+        if self.since.is_none_or(|since| cx.io.now >= since + cx.io.timings.lease * 4 / 5) {
             self.ask(cx, view);
         }
-        self.since.is_some_and(|since| arrival < since + HOLD_TERM)
+        self.since.is_some_and(|since| arrival < since + cx.io.timings.lease)
     }
 
     pub fn ask(&mut self, cx: &mut Cx, view: &View) {
         let now = cx.io.now;
         let asking = match &mut self.asking {
-            Some(asking) if now < asking.repeated + ASK_AGAIN => {
-                return cx.alarm.set(asking.repeated + ASK_AGAIN);
+            Some(asking) if now < asking.repeated + cx.io.timings.lease_retry => {
+                return cx.alarm.set(asking.repeated + cx.io.timings.lease_retry);
             }
             // The same nonce, so that an answer that is merely slow still counts.
-            Some(asking) if now < asking.asked + 4 * HOLD_TERM => {
+            Some(asking) if now < asking.asked + 4 * cx.io.timings.lease => {
                 for &peer in &asking.awaited {
                     cx.liveness.probe(cx.io, peer);
                 }
@@ -106,15 +105,16 @@ impl Grants {
     }
 
     /// We do not know what we granted before a restart, so we assume the most.
-    pub fn after_restart(now: Time, view: &View) -> Grants {
+    pub fn after_restart(io: &Io, view: &View) -> Grants {
         // A lone voter grants nothing, and the drain that left it alone waited for all leases.
         if view.voters.len() == 1 {
             return Grants::default();
         }
-        Grants { until: now + GRANT_TERM, ..Grants::inherit(now + GRANT_TERM, view) }
+        let until = io.now + grant_term(io);
+        Grants { until, ..Grants::inherit(until, view) }
     }
 
-    pub fn grant(&mut self, now: Time) {
-        self.until = now + GRANT_TERM;
+    pub fn grant(&mut self, io: &Io) {
+        self.until = io.now + grant_term(io);
     }
 }

@@ -4,13 +4,10 @@
 //! of the winner says that it includes that copy. Whatever the winner saw before the two parted is
 //! left out, so a key that it deleted does not come back.
 
-use std::time::Duration;
-
 use super::{Cx, Message, Provenance, Roster, View, message::Merge};
-use crate::{Epoch, Id, Range, Stored, Time, time::ms};
+use crate::{Epoch, Id, Range, Stored, Time};
 
 const CHUNK_BYTES: usize = 128 << 10;
-const SEND_AGAIN: Duration = ms(500);
 
 /// The sending side.
 pub(super) struct Merging {
@@ -46,7 +43,7 @@ impl Merging {
         let upto = self.sent.map_or(view.range.last(), |(_, last)| last);
         let merge = Box::new(Merge { nonce, source: source.clone(), upto, records });
         cx.io.send(view.owner(), Message::Merge(view.clone(), merge));
-        self.due = cx.io.now + SEND_AGAIN;
+        self.due = cx.io.now + cx.io.timings.merge;
         cx.alarm.set(self.due);
     }
 

@@ -30,7 +30,7 @@ mod tests;
 mod view;
 mod watchers;
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc};
 
 use rangemap::RangeInclusiveSet;
 
@@ -54,11 +54,10 @@ use crate::{
     liveness::Liveness,
     report::{Detail, HotKey, RangesReport},
     requests::{Reply, Request},
-    time::{Alarm, ms},
+    time::Alarm,
     version::Lineage,
 };
 
-const TIDY_PERIOD: Duration = ms(1000);
 const HOTTEST: usize = 16;
 /// The most later views that one stale view is answered with.
 const MAX_CORRECTIONS: usize = 32;
@@ -205,7 +204,7 @@ impl Ranges {
     fn adopt(&mut self, env: &mut Env, view: &View) {
         self.atlas.adopt(&mut Cx::new(env, &mut self.shared), view);
         self.alarm.set(env.io.now);
-        self.tidy.set(env.io.now + TIDY_PERIOD);
+        self.tidy.set(env.io.now + env.io.timings.tidy);
         let me = env.io.me;
         for held in
             self.atlas.overlapping(view.range).map(Holding::view).filter(|held| held.owner() != me)
@@ -257,7 +256,7 @@ impl Ranges {
             holding.alarm.set(env.io.now);
         }
         self.alarm.set(env.io.now);
-        self.tidy.set(env.io.now + TIDY_PERIOD);
+        self.tidy.set(env.io.now + env.io.timings.tidy);
     }
 
     /// The next id whose sector some range needs looked up.
@@ -337,16 +336,16 @@ impl Ranges {
             unfinished |= coalesce::coalesce(cx, &mut self.atlas, sector);
         }
         if unfinished {
-            self.tidy.set(now + TIDY_PERIOD);
+            self.tidy.set(now + env.io.timings.tidy);
             self.alarm.set(now);
         }
         let Some(forget_after) = env.io.settings.forget_after else { return };
         let gaps: Vec<Range> = sectors.iter().flat_map(|&sector| self.atlas.gaps(sector)).collect();
         self.viewless_since = (!gaps.is_empty()).then(|| self.viewless_since.unwrap_or(now));
         let Some(since) = self.viewless_since else { return };
-        self.tidy.set(now + TIDY_PERIOD);
+        self.tidy.set(now + env.io.timings.tidy);
         // Any peer that does have a view or a copy gets to speak first.
-        if now - since > forget_after + 8 * TIDY_PERIOD {
+        if now - since > forget_after + 8 * env.io.timings.tidy {
             let generations =
                 self.atlas.holdings.values().map(|h| h.view().epoch.lineage.generation);
             let above = generations.max().unwrap_or(0);

@@ -7,8 +7,6 @@
 //! - Only the owner adds replicas. It stops writing for good, waits until the learners have
 //!   everything, and then proposes. Anyone else may only propose some of the old replicas.
 
-use std::time::Duration;
-
 use super::{
     Crew, Cx, Message, Note, Provenance, Roster, View,
     arrival::{Arrival, Held},
@@ -23,13 +21,8 @@ use super::{
 use crate::{
     Peer, Time,
     report::{Serving, Transfer},
-    time::{Backoff, ms},
+    time::Backoff,
 };
-
-/// How long a drain waits for a follower that neither answers nor is suspected.
-const LONGEST_DRAIN: Duration = ms(1000);
-const QUIET_AFTER: Duration = ms(2000);
-const SCRUB_PERIOD: Duration = ms(300_000);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Phase {
@@ -78,10 +71,10 @@ impl Owner {
             service,
             wanted: None,
             uninformed: view.voters.iter().copied().filter(|&voter| voter != cx.io.me).collect(),
-            inform: Backoff::new(cx.io.now + ms(200), ms(400)),
+            inform: Backoff::new(cx.io.now + cx.io.timings.inform, 2 * cx.io.timings.inform),
             enlisted: Vec::new(),
             absorbed: Vec::new(),
-            next_scrub: cx.io.about(SCRUB_PERIOD),
+            next_scrub: cx.io.about(cx.io.timings.scrub),
         }
     }
 
@@ -239,15 +232,16 @@ impl Owner {
             self.serve(cx, view);
             if view.blockers(cx.liveness).is_none() && self.has_cause_to_change(cx, view) {
                 self.journal.broadcast(cx, view, &Item::Seal);
-                self.phase = Phase::Draining { until: cx.io.now + LONGEST_DRAIN };
-                self.inform = Backoff::new(cx.io.now + ms(20), ms(200));
+                self.phase = Phase::Draining { until: cx.io.now + cx.io.timings.drain };
+                self.inform =
+                    Backoff::new(cx.io.now + cx.io.timings.inform / 10, cx.io.timings.inform);
             }
         }
         self.service.held.return_overdue(cx, view);
         let Phase::Draining { until } = self.phase else { return None };
         let mut crew = self.next_crew(cx, view, Feed::is_drained);
-        let viable = plan::is_viable(cx, view, &crew, &self.enlisted, until - LONGEST_DRAIN);
-        if !viable && self.inform.fires(cx.io.now, ms(200), &mut cx.alarm) {
+        let viable = plan::is_viable(cx, view, &crew, &self.enlisted, until - cx.io.timings.drain);
+        if !viable && self.inform.fires(cx.io.now, cx.io.timings.inform, &mut cx.alarm) {
             let newcomers = crew.voters.iter().filter(|voter| !view.voters.contains(voter));
             for &voter in newcomers {
                 cx.io.send(voter, Message::Tell(view.clone()));
@@ -280,7 +274,7 @@ impl Owner {
     fn serve(&mut self, cx: &mut Cx, view: &View) {
         self.service.serve_held(cx, view, &mut self.journal);
         self.service.expire(cx, view, &mut self.journal);
-        for id in self.journal.legacy.watchers.sweep(cx.io.now) {
+        for id in self.journal.legacy.watchers.sweep(cx.io) {
             self.journal.broadcast(
                 cx,
                 view,
@@ -293,12 +287,12 @@ impl Owner {
         // Followers of a quiet view would otherwise never hear that it has started.
         let progress = self.journal.progress();
         for feed in self.journal.feeds.iter_mut().filter(|feed| feed.is_unused()) {
-            if cx.reached(self.since + QUIET_AFTER) {
+            if cx.reached(self.since + cx.io.timings.quiet_view) {
                 feed.send(cx, view, progress, Item::Poll);
             }
         }
         if cx.reached(self.next_scrub) {
-            self.next_scrub = cx.io.about(SCRUB_PERIOD);
+            self.next_scrub = cx.io.about(cx.io.timings.scrub);
             let idle = self.journal.feeds.iter_mut().filter(|feed| feed.is_drained());
             for feed in idle {
                 feed.reopen(cx, view);
@@ -326,7 +320,9 @@ impl Owner {
     }
 
     fn inform_voters(&mut self, cx: &mut Cx, view: &View) {
-        if !self.uninformed.is_empty() && self.inform.fires(cx.io.now, ms(5000), &mut cx.alarm) {
+        if !self.uninformed.is_empty()
+            && self.inform.fires(cx.io.now, 25 * cx.io.timings.inform, &mut cx.alarm)
+        {
             for &voter in &self.uninformed {
                 cx.io.send(voter, Message::Tell(view.clone()));
                 cx.liveness.probe(cx.io, voter);

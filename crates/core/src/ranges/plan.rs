@@ -1,12 +1,7 @@
 //! Decides who a range's next crew should be. Safety never depends on what it picks.
 
-use std::time::Duration;
-
 use super::{Crew, Cx};
 use crate::{Peer, Time, placement, time::ms};
-
-/// How long a returning replica has to show up in the overlay.
-const RETURN_GRACE: Duration = ms(3000);
 
 /// The crew to move to, given the overlay's `peers` and the `crew` that has served `since` then.
 pub(super) fn wanted(cx: &mut Cx, crew: &Crew, since: Time, peers: &[Peer]) -> Option<Crew> {
@@ -56,7 +51,7 @@ fn is_awaited(cx: &mut Cx, peer: Peer, since: Time) -> bool {
         Some(absent) => absent + cx.io.settings.repair_delay,
         None => {
             cx.liveness.probe(cx.io, peer);
-            cx.liveness.changed_at(peer).max(since) + RETURN_GRACE
+            cx.liveness.changed_at(peer).max(since) + cx.io.timings.return_grace
         }
     };
     !cx.reached(until)
@@ -81,7 +76,7 @@ pub(super) fn is_viable(
         if risky {
             cx.liveness.was_alive_at(cx.io, voter, drain_began)
         } else {
-            cx.liveness.has_spoken_since(cx.io, voter, drain_began - ms(400))
+            cx.liveness.has_spoken_since(cx.io, voter, drain_began - cx.io.timings.ping)
         }
     });
     let viable = !crew.is_blocked(|peer| !spoke.contains(&peer));

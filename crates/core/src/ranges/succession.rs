@@ -6,12 +6,7 @@ use super::{
     Action, Cx, Message, Note, Roster, View,
     paxos::{Ballot, Round},
 };
-use crate::{Peer, Range, Time, time::ms};
-
-const FIRST_TIMEOUT: Duration = ms(400);
-const LONGEST_TIMEOUT: Duration = ms(4000);
-/// Replicas take over one after another, so that they rarely compete.
-const STAGGER: Duration = ms(150);
+use crate::{Peer, Range, Time};
 
 #[derive(Default)]
 pub(super) struct Succession {
@@ -39,7 +34,7 @@ impl Succession {
 
     /// Gives the round that is running, ours or another's, time to finish.
     pub fn wait(&mut self, cx: &mut Cx) {
-        self.timeout = (self.timeout * 2).clamp(FIRST_TIMEOUT, LONGEST_TIMEOUT);
+        self.timeout = (self.timeout * 2).clamp(cx.io.timings.ballot, 10 * cx.io.timings.ballot);
         let due = cx.io.about(self.timeout);
         self.due = Some(due);
         cx.alarm.set(due);
@@ -47,7 +42,7 @@ impl Succession {
 
     /// Starts a round when it is our turn, of `rank`, or the last has timed out.
     pub fn contend(&mut self, cx: &mut Cx, view: &View, promised: Ballot, rank: usize) {
-        let due = *self.due.get_or_insert(cx.io.now + STAGGER * rank as u32);
+        let due = *self.due.get_or_insert(cx.io.now + cx.io.timings.takeover_stagger * rank as u32);
         if !cx.reached(due) {
             return;
         }

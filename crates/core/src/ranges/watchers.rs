@@ -3,14 +3,12 @@
 //! Every replica keeps this table and counts the changes, so that a new owner carries each
 //! watcher's numbering on, and the watcher can tell whether it missed anything.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Id, Peer, RequestId, Time, requests::Cursor, time::ms};
+use crate::{Id, Peer, RequestId, Time, io::Io, requests::Cursor};
 
-/// A watcher that has not renewed for this long is dropped.
-const LIFETIME: Duration = ms(10_000);
 /// The most watchers of one range.
 const MAX_WATCHERS: usize = 4096;
 
@@ -47,10 +45,10 @@ impl Watchers {
         }
     }
 
-    pub fn renew(&mut self, id: Id, peer: Peer, watch: RequestId, now: Time) -> Option<Cursor> {
+    pub fn renew(&mut self, id: Id, peer: Peer, watch: RequestId, io: &Io) -> Option<Cursor> {
         let mut watchers = self.by_id.get_mut(&id)?.iter_mut();
         let watcher = watchers.find(|watcher| (watcher.peer, watcher.watch) == (peer, watch))?;
-        watcher.expires = Some(now + LIFETIME);
+        watcher.expires = Some(io.now + io.timings.watch);
         Some(watcher.cursor)
     }
 
@@ -73,13 +71,15 @@ impl Watchers {
     }
 
     /// Drops those that have stopped renewing, and returns the ids that they watched.
-    pub fn sweep(&mut self, now: Time) -> Vec<Id> {
+    pub fn sweep(&mut self, io: &Io) -> Vec<Id> {
         let mut changed = Vec::new();
-        if self.next_sweep().is_some_and(|due| due <= now) {
-            self.next_sweep = now + LIFETIME / 2;
+        if self.next_sweep().is_some_and(|due| due <= io.now) {
+            self.next_sweep = io.now + io.timings.watch / 2;
             self.by_id.retain(|&id, watchers| {
                 let before = watchers.len();
-                watchers.retain_mut(|watcher| *watcher.expires.get_or_insert(now + LIFETIME) > now);
+                watchers.retain_mut(|watcher| {
+                    *watcher.expires.get_or_insert(io.now + io.timings.watch) > io.now
+                });
                 changed.extend((watchers.len() < before).then_some(id));
                 !watchers.is_empty()
             });

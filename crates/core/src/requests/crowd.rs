@@ -4,15 +4,11 @@
 //! A read may only share a request that leaves after the read was made, or it could miss a write
 //! that had finished by then. So readers wait for the next request, never the current one.
 
-use std::time::Duration;
-
 use foldhash::HashMap;
 
 use super::RequestId;
-use crate::{Id, Time, time::ms};
+use crate::{Id, Time, io::Io};
 
-/// How long a key counts as hot after a replica last said so.
-const STAYS_HOT: Duration = ms(2000);
 const MAX_HOT_KEYS: usize = 64;
 
 #[derive(Default)]
@@ -36,12 +32,13 @@ pub(super) struct Dispersal {
 }
 
 impl Crowds {
-    pub fn mark_hot(&mut self, id: Id, now: Time) {
+    pub fn mark_hot(&mut self, id: Id, io: &Io) {
+        let now = io.now;
         if self.by_id.len() >= MAX_HOT_KEYS {
             self.by_id.retain(|_, crowd| crowd.hot_until > now || crowd.current.is_some());
         }
         if self.by_id.len() < MAX_HOT_KEYS || self.by_id.contains_key(&id) {
-            self.by_id.entry(id).or_default().hot_until = now + STAYS_HOT;
+            self.by_id.entry(id).or_default().hot_until = now + io.timings.stays_hot;
         }
     }
 

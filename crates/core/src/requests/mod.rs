@@ -38,16 +38,6 @@ use crate::{
     time::{Alarm, ms},
 };
 
-const SWEEP_PERIOD: Duration = ms(100);
-/// How long a read or a lookup may go unanswered before it is tried another way.
-const FIRST_PATIENCE: Duration = ms(1000);
-const LONGEST_PAUSE: Duration = ms(100);
-/// A range that stays blocked for this long is not just restarting.
-const REFUSE_AFTER: Duration = ms(3000);
-/// How long past its deadline a write waits for the answer to its last sending.
-const GRACE: Duration = ms(750);
-const WATCH_TIMEOUT: Duration = ms(10_000);
-
 pub(crate) struct Requests {
     last_id: u64,
     pending: BTreeMap<RequestId, Pending>,
@@ -93,7 +83,7 @@ impl Requests {
             && self.crowds.is_hot(target, io.now)
             && self.crowds.waits(target, id);
         self.pending.insert(id, Pending::new(target, op, io.now, timeout));
-        self.sweep.set(io.now + timeout.min(SWEEP_PERIOD));
+        self.sweep.set(io.now + timeout.min(io.timings.request_sweep));
         if !shares {
             self.dispatch(io, liveness, id);
         }
@@ -197,7 +187,7 @@ impl Requests {
                     self.cache.insert(view);
                 }
                 if hot && caches {
-                    self.crowds.mark_hot(target, io.now);
+                    self.crowds.mark_hot(target, io);
                 }
                 if let Outcome::Located { route, .. } = &mut outcome {
                     *route = std::mem::take(&mut pending.route);
@@ -229,8 +219,9 @@ impl Requests {
                 let mut missing = all.clone();
                 let redirected =
                     matches!(pending.stage, Stage::Sent { by: Some(By::Redirect), .. });
-                missing
-                    .retain(|&peer| liveness.has_spoken_since(io, peer, io.now - FIRST_PATIENCE));
+                missing.retain(|&peer| {
+                    liveness.has_spoken_since(io, peer, io.now - io.timings.request)
+                });
                 match missing.choose(&mut io.rng).filter(|_| !redirected) {
                     Some(&peer) => {
                         pending.setbacks += 1;
@@ -285,7 +276,7 @@ impl Requests {
         }
         pending.stage = Stage::Paused;
         pending.since = io.now;
-        let pause = ms(1 << pending.setbacks.min(8)).min(LONGEST_PAUSE);
+        let pause = ms(1 << pending.setbacks.min(8)).min(io.timings.request_sweep);
         self.paused.insert((io.about(pause), id));
     }
 
@@ -325,7 +316,7 @@ impl Requests {
 
     pub fn on_timeout(&mut self, io: &mut Io, liveness: &mut Liveness) {
         for (target, renewal) in self.watches.due(io.now) {
-            self.submit(io, liveness, target, renewal, WATCH_TIMEOUT);
+            self.submit(io, liveness, target, renewal, io.timings.watch);
         }
         while let Some(&(due, id)) = self.paused.first()
             && due <= io.now
@@ -340,14 +331,16 @@ impl Requests {
             }
         }
         if self.sweep.rings(io.now) {
-            let slow = self.pending.iter().filter(|(_, pending)| !pending.is_fresh(io.now));
+            let slow = self.pending.iter().filter(|(_, pending)| !pending.is_fresh(io));
             for id in slow.map(|(&id, _)| id).collect::<Vec<_>>() {
                 self.chase(io, liveness, id);
             }
             let first_deadline =
                 self.pending.values().map(|p| p.deadline).filter(|&d| d > io.now).min();
             if !self.pending.is_empty() {
-                self.sweep.set(first_deadline.unwrap_or(Time::NEVER).min(io.now + SWEEP_PERIOD));
+                self.sweep.set(
+                    first_deadline.unwrap_or(Time::NEVER).min(io.now + io.timings.request_sweep),
+                );
             }
         }
     }
@@ -356,18 +349,20 @@ impl Requests {
     fn chase(&mut self, io: &mut Io, liveness: &mut Liveness, id: RequestId) {
         let Some(pending) = self.pending.get_mut(&id) else { return };
         let patience_gone =
-            io.now - pending.since >= FIRST_PATIENCE * (1 + pending.setbacks.min(8) / 4);
+            io.now - pending.since >= io.timings.request * (1 + pending.setbacks.min(8) / 4);
         if let Stage::Sent { to, .. } = pending.stage {
             liveness.probe(io, to);
             if pending.op.has_effect() {
-                if io.now >= pending.deadline + GRACE {
+                if io.now >= pending.deadline + io.timings.write_grace {
                     self.give_up_on_reply(io, liveness, id);
                 }
                 return;
             }
         }
-        let refused =
-            pending.obstacle.as_ref().is_some_and(|obstacle| io.now - obstacle.1 >= REFUSE_AFTER);
+        let refused = pending
+            .obstacle
+            .as_ref()
+            .is_some_and(|obstacle| io.now - obstacle.1 >= io.timings.refuse_after);
         if io.now >= pending.deadline || refused && !matches!(pending.stage, Stage::Sent { .. }) {
             let failure = pending.obstacle.take().map_or(Failure::TimedOut, |obstacle| obstacle.0);
             self.finish(io, liveness, id, Err(failure));

@@ -3,9 +3,7 @@
 use std::time::Duration;
 
 use super::{Failure, Leg, Op, Request, RequestId};
-use crate::{By, Epoch, Id, Peer, Time, View, io::Io, liveness::Liveness, time::ms};
-
-const PROBE_AFTER: Duration = ms(250);
+use crate::{By, Epoch, Id, Peer, Time, View, io::Io, liveness::Liveness};
 
 pub(super) enum Stage {
     Locating,
@@ -63,7 +61,9 @@ impl Pending {
         matches!(self.stage, Stage::Sent { to, .. } if to == peer)
     }
 
-    pub fn is_fresh(&self, now: Time) -> bool {
-        self.obstacle.is_none() && now < self.deadline && now - self.since < PROBE_AFTER
+    pub fn is_fresh(&self, io: &Io) -> bool {
+        self.obstacle.is_none()
+            && io.now < self.deadline
+            && io.now - self.since < io.timings.request_probe
     }
 }

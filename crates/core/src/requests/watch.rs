@@ -1,18 +1,11 @@
 //! The watcher's side of a watch: it puts changes in order and notices gaps.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
 use super::{Op, RequestId};
-use crate::{
-    Id, Output, Record, Time, Version,
-    io::Io,
-    time::{Alarm, ms},
-};
-
-/// Renewing also finds changes whose messages were lost.
-const RENEW_PERIOD: Duration = ms(2000);
+use crate::{Id, Output, Record, Time, Version, io::Io, time::Alarm};
 
 /// Numbers the changes that one watcher is sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -113,7 +106,8 @@ impl Watches {
     /// Says whether the watch has ever had a state, so that a failed renewal is not the end of it.
     pub fn on_renewed(&mut self, io: &mut Io, id: RequestId, change: Option<Change>) -> bool {
         let Some(watch) = self.watches.get_mut(&id) else { return true };
-        watch.renew_at = io.now + if change.is_some() { RENEW_PERIOD } else { ms(200) };
+        let period = io.timings.watch_renewal;
+        watch.renew_at = io.now + if change.is_some() { period } else { period / 10 };
         self.alarm.set(watch.renew_at);
         if let Some(change) = change {
             watch.take(io, id, change);

@@ -8,7 +8,7 @@ use std::{
 };
 
 use chordial_core::{
-    Batch, Config, Core, Message, Output, Peer, Positions, Settings, Time, Zone, codec,
+    Batch, Config, Core, Message, Output, Peer, Positions, Settings, Time, Timings, Zone, codec,
 };
 use rand::{RngExt, SeedableRng};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
@@ -38,21 +38,12 @@ pub struct HostSpec {
     pub weight: f64,
     /// How it comes by its positions.
     pub positions: Positions,
-    /// How long it waits before it suspects a peer, if not the usual time.
-    pub suspect_after: Option<Duration>,
 }
 
 impl Default for HostSpec {
     fn default() -> HostSpec {
         let positions = Positions::Chosen;
-        HostSpec {
-            disk: None,
-            clock_rate: 1.0,
-            zone: Zone::NONE,
-            weight: 1.0,
-            positions,
-            suspect_after: None,
-        }
+        HostSpec { disk: None, clock_rate: 1.0, zone: Zone::NONE, weight: 1.0, positions }
     }
 }
 
@@ -92,6 +83,8 @@ enum Event {
 pub struct World {
     /// The ring's settings.
     pub settings: Settings,
+    /// The timings of hosts that start from now on.
+    pub timings: Timings,
     /// The network.
     pub network: Network,
     /// The source of all randomness.
@@ -119,6 +112,7 @@ impl World {
     pub fn new(seed: u64, settings: Settings, network: Network) -> World {
         World {
             settings,
+            timings: Timings::default(),
             network,
             rng: Rng::seed_from_u64(seed),
             outputs: VecDeque::new(),
@@ -220,7 +214,7 @@ impl World {
         let machine = &mut self.machines[host.0];
         assert!(machine.core.is_err(), "{host:?} is running");
         config.disk = machine.spec.disk.map(|_| machine.disk.open());
-        config.suspect_after = machine.spec.suspect_after.unwrap_or(config.suspect_after);
+        config.timings = self.timings.clone();
         machine.core =
             Ok(Box::new(Core::new(config, clock).expect("a simulated disk is never damaged")));
         machine.started = (self.now, clock);

@@ -1,0 +1,186 @@
+//! Every period and timeout of the protocol.
+//!
+//! Only the lease term bears on safety, and all peers of a ring must share it. The others trade
+//! speed against traffic, so the simulator draws them from its seed.
+
+use std::time::Duration;
+
+/// What a timing is for, which says how far it can stray from its default.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TimingKind {
+    /// How long to wait for another peer. It must stay well above a round trip.
+    Timeout,
+    /// A pause between steps, or between looks at something that is under way.
+    Pace,
+    /// How often to do upkeep that a healthy ring could do without.
+    Upkeep,
+}
+
+macro_rules! timings {
+    ($($(#[$doc:meta])* $name:ident: $kind:ident = $millis:expr,)*) => {
+        /// One peer's periods and timeouts.
+        #[derive(Clone, Debug)]
+        pub struct Timings {
+            $($(#[$doc])* pub $name: Duration,)*
+        }
+
+        impl Timings {
+            /// The defaults, each passed through `adjust`.
+            pub fn adjusted(mut adjust: impl FnMut(TimingKind, Duration) -> Duration) -> Timings {
+                Timings { $($name: adjust(TimingKind::$kind, Duration::from_millis($millis)),)* }
+            }
+        }
+    };
+}
+
+impl Default for Timings {
+    fn default() -> Timings {
+        Timings::adjusted(|_, default| default)
+    }
+}
+
+timings! {
+    // Failure detection.
+
+    /// How long a probed peer may stay silent.
+    suspect_after: Timeout = 2000,
+    /// Between pings of a peer that some part waits on, and between those of the rotation.
+    ping: Pace = 400,
+    /// The least time in which the rotation pings all watched peers.
+    rotation: Pace = 1000,
+    /// A timer that fires this late shows that we, not the others, were stalled.
+    own_stall: Timeout = 400,
+    /// How long we remember a peer that is well, if no part watches it.
+    remember_well: Timeout = 5000,
+    /// The same for one that is not.
+    remember_absent: Timeout = 120_000,
+
+    // The overlay.
+
+    /// From a change of our nearest neighbours to the next round of stabilization.
+    stabilize_soon: Pace = 10,
+    /// Between rounds while the lists change.
+    stabilize_fastest: Pace = 200,
+    /// Between rounds at rest.
+    stabilize_slowest: Upkeep = 30_000,
+    /// How long a greeting may go unanswered.
+    greeting: Timeout = 1000,
+    /// How long the lists may settle before fingers are looked up again.
+    fingers_settle: Pace = 500,
+    /// Between lookups of all tuned fingers.
+    fix_fingers: Upkeep = 180_000,
+    /// The same for textbook fingers, which nothing else corrects.
+    fix_textbook_fingers: Upkeep = 30_000,
+    /// How long the next hop has to take a lookup.
+    hop: Timeout = 500,
+    /// How long after its first hop was taken a lookup counts as lost.
+    lookup: Timeout = 6000,
+    /// Until a lost neighbour is first tried again.
+    lost_probe_first: Pace = 250,
+    /// The most between tries of lost neighbours.
+    lost_probe_slowest: Pace = 2000,
+
+    // Joining and departing.
+
+    /// How long a joiner queues for its turn before it goes ahead.
+    join_queue: Timeout = 100_000,
+    /// How often a queued joiner asks again.
+    join_queue_poll: Pace = 1000,
+    /// How long one joiner's turn may take.
+    join_turn: Timeout = 2000,
+    /// How long a joiner waits for the stragglers of a sample.
+    join_sample: Timeout = 1500,
+    /// How long one of a joiner's lookups may take.
+    join_lookup: Timeout = 2000,
+    /// Until a joiner repeats a lookup that found no way in.
+    join_lookup_pause: Pace = 200,
+    /// A returning member waits this long for the ring. After that, the others may be waiting too.
+    rejoin: Timeout = 700,
+    /// Between a departing peer's looks at what still needs it.
+    departure_poll: Pace = 10,
+    /// A peer that cannot step out of its views in this time exits as if it had crashed.
+    stop: Timeout = 4000,
+    /// How long a departing peer waits for its goodbye to be confirmed.
+    goodbye: Timeout = 2000,
+    /// How long it stays after that, since a confirmation can overtake a large request.
+    linger: Timeout = 200,
+    /// How long a leaver may find no successor before it concludes that it is the last.
+    alone: Timeout = 1000,
+
+    // Views.
+
+    /// How long a read lease lasts for its holder.
+    lease: Timeout = 1000,
+    /// Until a request for a lease is repeated.
+    lease_retry: Pace = 300,
+    /// The overlay's changes come in bursts. The ranges hear of a burst once, after this long.
+    placement_delay: Pace = 10,
+    /// The most between lookups of a range that is in another peer's sector.
+    placement_lookup: Pace = 1000,
+    /// How long a returning replica has to show up in the overlay.
+    return_grace: Timeout = 3000,
+    /// How long a drain waits for a follower that neither answers nor is suspected.
+    drain: Timeout = 1000,
+    /// Until an owner first tells a view again to voters that have not confirmed it.
+    inform: Pace = 200,
+    /// How long the first round of Paxos may take. It doubles, up to ten times as much.
+    ballot: Timeout = 400,
+    /// Replicas take over one after another, so that they rarely compete.
+    takeover_stagger: Pace = 150,
+    /// The same for peers that restart a range in a ring that forgets.
+    forget_stagger: Timeout = 400,
+    /// Until a peer first asks a view's owner whether the view is current.
+    inquiry_first: Pace = 20,
+    /// How long the owner may leave that unanswered before the other voters are asked.
+    inquiry: Timeout = 250,
+    /// The most between inquiries while something is left to ask.
+    inquiry_busy: Pace = 2000,
+    /// Between inquiries about a view that needs nothing.
+    inquiry_at_rest: Upkeep = 60_000,
+    /// Between looks for views to coalesce, and how long such a view must have lasted.
+    tidy: Pace = 1000,
+
+    // Copies.
+
+    /// How long a feed may stall before its follower is probed.
+    feed_probe: Timeout = 300,
+    /// How long it may stall before it is opened again. It doubles each time.
+    feed_first: Timeout = 700,
+    /// The most that it doubles to.
+    feed_longest: Timeout = 8000,
+    /// A follower that answers pings but has stored nothing for this long is treated as absent.
+    feed_stuck: Timeout = 15_000,
+    /// How often a full learner is asked whether it has room.
+    full_poll: Pace = 1000,
+    /// Until the followers of a view with no writes are told that it has started.
+    quiet_view: Upkeep = 2000,
+    /// Between comparisons of a range's replicas.
+    scrub: Upkeep = 300_000,
+    /// Between the steps in which an unneeded copy is deleted.
+    discard: Pace = 2,
+    /// Until a chunk of a merge is sent again.
+    merge: Timeout = 500,
+    /// Between saves of what need not be on disk at once.
+    checkpoint: Upkeep = 5000,
+
+    // Requests.
+
+    /// An owner that cannot serve a request within this time sends it back, not applied.
+    hold: Timeout = 500,
+    /// Between looks at the requests that are under way, and the longest pause between two tries.
+    request_sweep: Pace = 100,
+    /// How long a request may go unanswered before its receiver is probed.
+    request_probe: Timeout = 250,
+    /// How long a read or a lookup may go unanswered before it is tried another way.
+    request: Timeout = 1000,
+    /// A range that stays blocked for this long is not just restarting.
+    refuse_after: Timeout = 3000,
+    /// How long past its deadline a write waits for the answer to its last sending.
+    write_grace: Timeout = 750,
+    /// How long a key counts as hot after a replica last said so.
+    stays_hot: Upkeep = 2000,
+    /// Between renewals of a watch, which also find changes whose messages were lost.
+    watch_renewal: Pace = 2000,
+    /// How long a renewal may take, and how long a watcher that has not renewed is kept.
+    watch: Timeout = 10_000,
+}
