@@ -175,7 +175,7 @@ impl Ring {
             Step::Split => self.world.network.split(&[host], &self.hosts),
             Step::Heal => self.world.network.heal(),
             Step::Toggle if self.world.is_running(host) => self.world.crash(host, Crash::Process),
-            Step::Toggle => self.world.restart(host),
+            Step::Toggle => _ = self.world.try_restart(host),
             Step::Stop => _ = self.world.with(host, |core, now| core.stop(now)),
             Step::Join if self.hosts.len() < MAX_HOSTS => {
                 self.hosts.push(self.world.join(spec(Positions::Chosen), &[host]));
@@ -194,7 +194,7 @@ impl Ring {
             1 => Query::Run(Id::MIN, Op::Get, TIMEOUT),
             2 => Query::Leave,
             3 => Query::Dismiss(vec![self.world.peer(host)]),
-            4 => Query::Restart(vec![(chordial_core::Range::ALL, 0)]),
+            4 => Query::Restart(vec![(chordial_core::Range::ALL, Default::default())]),
             5 => Query::Reposition(Some(2.0), 1),
             _ => Query::LimitTransfers(Some(100)),
         };

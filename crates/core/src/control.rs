@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Failure, Id, Op, Outcome, Output, Peer, Range, RequestId, Time,
+    Epoch, Failure, Id, Op, Outcome, Output, Peer, Range, RequestId, Time,
     io::Io,
     liveness::Liveness,
     report::{Detail, Report},
@@ -21,14 +21,16 @@ pub enum Query {
     Report(Detail),
     /// Make this request as your own, within this time.
     Run(Id, Op, Duration),
+    /// For this long, found a ring only if I say so. Refused while another asker holds that promise.
+    Reserve(Duration),
     /// Found the ring that you are waiting for.
     Found,
     /// Start to leave.
     Leave,
     /// These peers are gone for good: do not wait for them.
     Dismiss(Vec<Peer>),
-    /// Restart these blocked ranges from your copy, each above this generation.
-    Restart(Vec<(Range, u32)>),
+    /// Restart these blocked ranges from your copy, each above this epoch.
+    Restart(Vec<(Range, Epoch)>),
     /// Fit your positions to this weight, or to your own, and move up to this many.
     Reposition(Option<f64>, usize),
     /// Send at most this many bytes a second to new replicas.
@@ -131,6 +133,21 @@ impl Queries {
 
     pub fn deadline(&self) -> Time {
         self.alarm.time()
+    }
+}
+
+/// Keeps two operators, or one command run twice, from founding two rings. Each reserves all the
+/// waiting peers that it finds before it makes one of them the founder.
+#[derive(Default)]
+pub(crate) struct Reservation(Option<(Peer, Time)>);
+
+impl Reservation {
+    pub fn is_open_to(&self, asker: Peer, now: Time) -> bool {
+        self.0.is_none_or(|(holder, until)| holder == asker || until <= now)
+    }
+
+    pub fn hold(&mut self, asker: Peer, until: Time) {
+        self.0 = Some((asker, until));
     }
 }
 

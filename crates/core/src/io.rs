@@ -38,6 +38,8 @@ pub enum Output {
     Departing,
     /// This peer is out of the ring, and can exit.
     Departed,
+    /// This peer's data folder is an older copy, or another copy of it runs. It must exit.
+    Outdated,
     /// This peer cannot leave, because no other is left to take its data.
     LastPeer,
 }
@@ -55,6 +57,8 @@ pub struct Call {
     pub payload: Bytes,
     /// The view in which this peer owned the key.
     pub view: View,
+    /// The epoch with which [`Output::Gained`] named the key.
+    pub epoch: Epoch,
 }
 
 pub(crate) struct Io {
@@ -62,6 +66,8 @@ pub(crate) struct Io {
     pub settings: Settings,
     pub timings: Timings,
     pub now: Time,
+    /// How far our disk has got, once others may hold us to it. See [`lives`](crate::lives).
+    pub progress: Option<u64>,
     pub rng: Xoshiro256PlusPlus,
     pub outputs: VecDeque<Output>,
     /// Messages to this peer itself, so that no part needs a special case for them.
@@ -71,14 +77,23 @@ pub(crate) struct Io {
 impl Io {
     pub fn new(me: Peer, settings: Settings, timings: Timings, seed: u64, now: Time) -> Io {
         let rng = Xoshiro256PlusPlus::seed_from_u64(seed);
-        Io { me, settings, timings, now, rng, outputs: VecDeque::new(), loopback: VecDeque::new() }
+        Io {
+            me,
+            settings,
+            timings,
+            now,
+            progress: None,
+            rng,
+            outputs: VecDeque::new(),
+            loopback: VecDeque::new(),
+        }
     }
 
     pub fn send(&mut self, to: Peer, message: impl Into<Message>) {
         if to == self.me {
             self.loopback.push_back(message.into());
         } else {
-            self.outputs.push_back(Output::Send(to, message.into()));
+            self.outputs.push_back(Output::Send(to, message.into().stamped(self.progress)));
         }
     }
 

@@ -12,6 +12,7 @@ mod control;
 mod id;
 mod io;
 mod liveness;
+mod lives;
 mod machine;
 mod membership;
 mod message;
@@ -32,7 +33,8 @@ pub use crate::{
     control::{Answer, Query},
     id::{Id, Range, Sector, turns},
     io::{Call, Output},
-    machine::{Config, Core},
+    lives::{Ending, Lives, Stamp},
+    machine::{Config, Core, StartError},
     message::Message,
     overlay::{By, Finger, Found, Hop, Neighbourhood, Position, Positions, Profile, RoutingState},
     peer::{Peer, Presence, Zone},

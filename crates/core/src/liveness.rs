@@ -42,7 +42,11 @@ struct Health {
     /// When we sent the last ping that it has answered.
     answered: Time,
     standing: Standing,
+    /// When we last took a standing from it.
+    standing_heard: Time,
     suspected: bool,
+    /// It had no data folder, and its process is provably over.
+    ended: bool,
     absent_since: Option<Time>,
     changed_at: Time,
 }
@@ -87,6 +91,11 @@ impl Liveness {
     /// Whether `peer` is silent or has exited.
     pub fn is_down(&self, peer: Peer) -> bool {
         self.peers.get(&peer).is_some_and(Health::is_down)
+    }
+
+    /// Whether `peer` can never vote again.
+    pub fn has_ended(&self, peer: Peer) -> bool {
+        self.peers.get(&peer).is_some_and(|health| health.ended)
     }
 
     pub fn is_suspected(&self, peer: Peer) -> bool {
@@ -183,7 +192,10 @@ impl Liveness {
         let missed_our_news = health.pinged == Time::ZERO || health.suspected;
         health.heard = io.now;
         if health.suspected {
-            self.update(peer, io.now, |health| health.suspected = false);
+            self.update(peer, io.now, |health| {
+                health.suspected = false;
+                health.ended = false;
+            });
         }
         self.probing.remove(&peer);
         if missed_our_news && departing {
@@ -196,6 +208,11 @@ impl Liveness {
     pub fn on_unreachable(&mut self, peer: Peer, now: Time) {
         self.probing.remove(&peer);
         self.update(peer, now, |health| health.suspected = true);
+    }
+
+    pub fn on_ended(&mut self, peer: Peer, now: Time) {
+        self.on_unreachable(peer, now);
+        self.update(peer, now, |health| health.ended = true);
     }
 
     pub fn excuse(&mut self, peer: Peer, now: Time) {
@@ -247,11 +264,12 @@ impl Liveness {
             }
         };
         self.update(from, io.now, |health| {
-            if let Some(round_trip) = round_trip {
-                health.answered = health.answered.max(io.now - round_trip);
-            }
-            if standing.serial >= health.standing.serial {
+            let asked = round_trip.map(|round_trip| io.now - round_trip);
+            health.answered = health.answered.max(asked.unwrap_or_default());
+            // Serials go back when a whole ring is restored from a backup. A fresh answer cannot.
+            if standing.serial >= health.standing.serial || asked > Some(health.standing_heard) {
                 health.standing = standing;
+                health.standing_heard = io.now;
             }
         });
         round_trip
@@ -318,9 +336,10 @@ impl Liveness {
 
     fn update(&mut self, peer: Peer, now: Time, change: impl FnOnce(&mut Health)) {
         let health = self.peers.entry(peer).or_default();
-        let before = (health.suspected, health.standing.presence);
+        let state = |health: &Health| (health.suspected, health.ended, health.standing.presence);
+        let before = state(health);
         change(health);
-        if before != (health.suspected, health.standing.presence) {
+        if before != state(health) {
             let absent = health.is_down() || health.standing.presence == Presence::Stopping;
             health.absent_since = absent.then(|| health.absent_since.unwrap_or(now));
             health.changed_at = now;

@@ -11,7 +11,11 @@ const LARGE: usize = 32 << 10;
 
 /// What one core sends to another. Transports carry it as it is, through [`codec`](crate::codec).
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Message(pub(crate) Body);
+pub struct Message {
+    pub(crate) body: Body,
+    /// How far the sender's disk had got, on the messages that [`Message::is_stamped`] picks.
+    pub(crate) progress: Option<u64>,
+}
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Body {
@@ -27,7 +31,7 @@ macro_rules! wrap {
     ($($variant:ident($inner:ty)),*) => {$(
         impl From<$inner> for Message {
             fn from(inner: $inner) -> Message {
-                Message(Body::$variant(inner))
+                Message { body: Body::$variant(inner), progress: None }
             }
         }
     )*};
@@ -43,10 +47,20 @@ wrap!(
 );
 
 impl Message {
+    /// Whether it is of a kind that says how far its sender's disk has got. Votes and copies
+    /// rest on that disk, and pings reach the peers that take no part in them.
+    pub(crate) fn is_stamped(&self) -> bool {
+        matches!(self.body, Body::Ranges(_) | Body::Liveness(_))
+    }
+
+    pub(crate) fn stamped(self, progress: Option<u64>) -> Message {
+        Message { progress: progress.filter(|_| self.is_stamped()), ..self }
+    }
+
     /// Visits the peers that the receiver may want to reach because of this message. The
     /// transport makes sure that it can.
     pub fn mentions(&self, mut visit: impl FnMut(Peer)) {
-        match &self.0 {
+        match &self.body {
             Body::Liveness(_) | Body::Request(_) => {}
             Body::Overlay(message) => message.mentions(&mut visit),
             Body::Ranges(message) => message.mentions(&mut visit),
@@ -57,7 +71,7 @@ impl Message {
 
     /// Roughly the bytes of user data in the message.
     pub fn size(&self) -> usize {
-        match &self.0 {
+        match &self.body {
             Body::Ranges(message) => message.size(),
             Body::Request(request) => request.size(),
             Body::Requests(message) => message.size(),
@@ -69,22 +83,22 @@ impl Message {
     /// Whether the message is large, and may go apart so as not to hold up the small ones.
     pub fn is_bulk(&self) -> bool {
         // A watcher would take changes that overtake each other for a gap.
-        self.size() > LARGE && !matches!(self.0, Body::Requests(requests::Message::Changed(..)))
+        self.size() > LARGE && !matches!(self.body, Body::Requests(requests::Message::Changed(..)))
     }
 
     /// Whether the message belongs to a lookup that someone is tracing.
     pub fn is_traced(&self) -> bool {
-        matches!(&self.0, Body::Overlay(overlay::Message::Lookup(_, lookup)) if lookup.traced)
+        matches!(&self.body, Body::Overlay(overlay::Message::Lookup(_, lookup)) if lookup.traced)
     }
 
     /// Whether the message is a request or a read's answer, which a congested link sheds first:
     /// the request is then simply made again. All others keep the ring and its copies in order.
     pub fn is_sheddable(&self) -> bool {
-        matches!(self.0, Body::Request(_)) || self.answered_read().is_some()
+        matches!(self.body, Body::Request(_)) || self.answered_read().is_some()
     }
 
     pub(crate) fn answered_read(&self) -> Option<RequestId> {
-        match &self.0 {
+        match &self.body {
             Body::Requests(requests::Message::Reply(id, Reply::Done { outcome, .. })) => {
                 matches!(outcome, Outcome::Value(_) | Outcome::Page { .. }).then_some(*id)
             }
@@ -94,7 +108,7 @@ impl Message {
 
     /// The request that the message carries or answers, and what the message is, for logs.
     pub fn request(&self) -> Option<(RequestId, &'static str)> {
-        match &self.0 {
+        match &self.body {
             Body::Request(request) => Some((request.id, "request")),
             Body::Requests(requests::Message::Reply(id, reply)) => Some((*id, reply.name())),
             Body::Overlay(overlay::Message::Lookup(_, lookup)) => Some((lookup.request?, "lookup")),
@@ -105,7 +119,7 @@ impl Message {
     /// Fills in how many replicas a write is on, which is known only once it commits.
     pub(crate) fn set_copies(&mut self, count: usize) {
         if let Body::Requests(requests::Message::Reply(_, Reply::Done { outcome, .. })) =
-            &mut self.0
+            &mut self.body
             && let Outcome::Written { copies, .. } = outcome
         {
             *copies = count;

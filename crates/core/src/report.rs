@@ -75,6 +75,8 @@ pub struct RangeReport {
     pub serving: Serving,
     /// Whether it sees the range blocked.
     pub blocked: bool,
+    /// Whether it has voted for a next view, which may therefore have been chosen.
+    pub has_voted: bool,
     /// Whether it was told that its copy is not needed, and has discarded it.
     pub released: bool,
     /// The copies that it is making.

@@ -6,7 +6,7 @@ use itertools::Itertools;
 use rangemap::RangeInclusiveMap;
 
 use crate::{
-    Id, Peer, Position, Presence, Range, Sector, Settings, View, placement,
+    Epoch, Id, Peer, Position, Presence, Range, Sector, Settings, View, placement,
     report::{RangeReport, Report, Serving},
 };
 
@@ -52,8 +52,10 @@ pub enum Fault {
 pub struct Restart {
     /// The ids.
     pub range: Range,
-    /// The highest generation known for them.
-    pub generation: u32,
+    /// The highest epoch known for them.
+    pub latest: Epoch,
+    /// Whether that is the epoch of their own view. If not, no peer that answers has one.
+    pub is_known: bool,
     /// The peer to restart it.
     pub source: Peer,
     /// What that peer has.
@@ -67,7 +69,10 @@ pub enum Remains {
     Nothing,
     /// An older copy: recent writes and deletes are undone.
     Stale,
-    /// A replica of the latest view that any live peer knows.
+    /// A replica of the latest view that any live peer knows. The missing peers could have gone
+    /// on without it, and what they then wrote is undone.
+    Unconfirmed,
+    /// A replica of a view that is provably the latest.
     UpToDate,
 }
 
@@ -271,7 +276,7 @@ impl Survey {
     /// What giving up on `forgotten` would restart. A range that some other missing peer could
     /// still unblock is left to wait for it; one with no view is taken only if `viewless_too`.
     pub fn restarts(&self, forgotten: &BTreeSet<Peer>, viewless_too: bool) -> Vec<Restart> {
-        let newest = self.views.iter().map(|view| view.epoch.lineage.generation).max().unwrap_or(0);
+        let newest = self.views.iter().map(|view| view.epoch).max().unwrap_or_default();
         let blocked =
             self.views.iter().filter(|view| view.is_blocked(|peer| forgotten.contains(&peer)));
         let mut restarts: Vec<Restart> = blocked.flat_map(|view| self.restart_view(view)).collect();
@@ -279,7 +284,8 @@ impl Survey {
             let source = self.clockwise(range.last()).next().map(|position| position.peer);
             restarts.extend(source.map(|source| Restart {
                 range,
-                generation: newest,
+                latest: newest,
+                is_known: false,
                 source,
                 copy: Remains::Nothing,
             }));
@@ -287,14 +293,27 @@ impl Survey {
         restarts
     }
 
+    /// Whether no view can have followed `view`: every majority has a voter that knows of none.
+    fn is_provably_latest(&self, view: &View) -> bool {
+        let knows_of_none = |&voter: &Peer| {
+            self.reports.contains_key(&voter)
+                && self
+                    .holdings(voter, view.range)
+                    .all(|held| held.view.epoch < view.epoch || !held.has_voted)
+        };
+        view.voters.iter().filter(|voter| !knows_of_none(voter)).count() < view.majority()
+    }
+
     fn restart_view(&self, view: &View) -> Vec<Restart> {
+        let is_the_latest = self.is_provably_latest(view);
         let held = self
             .reports
             .keys()
             .flat_map(|&peer| self.holdings(peer, view.range).map(move |held| (peer, held)));
         let offers = held.map(|(peer, held)| {
             let copy = match held.copy {
-                _ if view.replicas.contains(&peer) => Remains::UpToDate,
+                _ if view.replicas.contains(&peer) && is_the_latest => Remains::UpToDate,
+                _ if view.replicas.contains(&peer) => Remains::Unconfirmed,
                 Some(_) => Remains::Stale,
                 None => Remains::Nothing,
             };
@@ -302,9 +321,15 @@ impl Survey {
         });
         let best: RangeInclusiveMap<Id, (Peer, Remains)> =
             offers.sorted().map(|((copy, _), range, peer)| (range.ids(), (peer, copy))).collect();
-        let generation = view.epoch.lineage.generation;
+        let latest = view.epoch;
         best.into_iter()
-            .map(|(ids, (source, copy))| Restart { range: ids.into(), generation, source, copy })
+            .map(|(ids, (source, copy))| Restart {
+                range: ids.into(),
+                latest,
+                is_known: true,
+                source,
+                copy,
+            })
             .collect()
     }
 }

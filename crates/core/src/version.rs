@@ -65,6 +65,13 @@ pub struct Version {
     pub(crate) seq: u64,
 }
 
+impl Version {
+    /// The epoch of the view in which the write was made.
+    pub fn epoch(self) -> Epoch {
+        self.epoch
+    }
+}
+
 impl fmt::Display for Version {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}-{:x}", self.epoch, self.seq)

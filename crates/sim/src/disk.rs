@@ -7,18 +7,27 @@ use std::{
 
 use chordial_core::{Batch, Disk, DiskError, Id, Range, Record, Rows, Scan};
 
-#[derive(Default)]
-struct Contents {
+/// A copy of a host's data folder.
+#[derive(Clone, Default)]
+pub struct Folder {
     records: BTreeMap<Id, Record>,
     rows: Rows,
 }
 
 #[derive(Clone, Default)]
-pub(crate) struct SimDisk(Arc<Mutex<Contents>>);
+pub(crate) struct SimDisk(Arc<Mutex<Folder>>);
 
 impl SimDisk {
-    fn contents(&self) -> MutexGuard<'_, Contents> {
+    fn contents(&self) -> MutexGuard<'_, Folder> {
         self.0.lock().expect("one thread uses a world")
+    }
+
+    pub fn holding(folder: Folder) -> SimDisk {
+        SimDisk(Arc::new(Mutex::new(folder)))
+    }
+
+    pub fn copy(&self) -> Folder {
+        self.contents().clone()
     }
 
     pub fn open(&self) -> (Box<dyn Disk>, Rows) {

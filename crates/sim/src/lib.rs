@@ -14,6 +14,7 @@ pub mod routing;
 mod world;
 
 pub use crate::{
+    disk::Folder,
     network::{Latency, Network},
     world::{Crash, Host, HostSpec, World},
 };

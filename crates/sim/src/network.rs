@@ -35,6 +35,8 @@ pub struct Network {
     busy_until: BTreeMap<(Host, Host), Duration>,
     /// The directions in which nothing gets through.
     pub cuts: BTreeSet<(Host, Host)>,
+    /// The directions in which messages are held up, those under way too, and until when.
+    pub stalls: BTreeMap<(Host, Host), Duration>,
 }
 
 impl Network {
@@ -47,6 +49,7 @@ impl Network {
             bandwidth: None,
             busy_until: BTreeMap::new(),
             cuts: BTreeSet::new(),
+            stalls: BTreeMap::new(),
         }
     }
 

@@ -4,22 +4,31 @@
 /// The parts that the ranges layer borrows.
 macro_rules! env {
     ($core:expr) => {
-        &mut Env { io: &mut $core.io, liveness: &mut $core.liveness, store: &mut $core.store }
+        &mut Env {
+            io: &mut $core.io,
+            liveness: &mut $core.liveness,
+            store: &mut $core.store,
+            witness: &$core.witness,
+        }
     };
 }
 
+mod vetting;
 mod wiring;
 
 use std::{collections::BTreeSet, time::Duration};
 
 use bytes::Bytes;
 
+use self::vetting::Deferred;
 use crate::{
-    Batch, Call, Disk, DiskError, Failure, Id, Message, Op, Outcome, Output, Peer, Positions,
-    Presence, Profile, Range, RequestId, Rows, Settings, Slot, Stored, Summary, Time, Timings,
-    control::{Errands, Queries, Query},
+    Batch, Call, Disk, DiskError, Ending, Failure, Id, Message, Op, Outcome, Output, Peer,
+    Positions, Presence, Profile, Range, RequestId, Rows, Settings, Slot, Stored, Summary, Time,
+    Timings,
+    control::{Errands, Queries, Query, Reservation},
     io::Io,
     liveness::Liveness,
+    lives::{OwnLife, Witness},
     membership::{Membership, Phase},
     message::Body,
     overlay::{Asker, Overlay},
@@ -42,13 +51,27 @@ pub struct Config {
     pub disk: Option<(Box<dyn Disk>, Rows)>,
     /// Its periods and timeouts.
     pub timings: Timings,
+    /// The generation of a ring that it founds. If each founding has a greater one, then versions
+    /// and epochs go on rising when a ring is founded again.
+    pub generation: u32,
 }
 
 impl Config {
     /// For a peer with no disk.
     pub fn new(me: Peer, settings: Settings, seed: u64) -> Config {
-        Config { me, settings, seed, disk: None, timings: Timings::default() }
+        Config { me, settings, seed, disk: None, timings: Timings::default(), generation: 0 }
     }
+}
+
+/// Why a core cannot start on its disk.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum StartError {
+    /// It cannot be read.
+    #[error(transparent)]
+    Disk(#[from] DiskError),
+    /// It must not run as this peer again. As another peer it may, and keeps its records as old copies.
+    #[error("the peer has ended for good: {0:?}")]
+    Ended(Ending),
 }
 
 /// One peer or client of a ring.
@@ -60,12 +83,17 @@ pub struct Core {
     io: Io,
     liveness: Liveness,
     store: Store,
+    life: OwnLife,
+    witness: Witness,
+    deferred: Deferred,
     overlay: Overlay,
     ranges: Ranges,
     requests: Requests,
     queries: Queries,
     membership: Membership,
     errands: Errands,
+    reservation: Reservation,
+    generation: u32,
     cut_off: BTreeSet<Peer>,
     placements: Alarm,
     checkpoint: Alarm,
@@ -74,21 +102,45 @@ pub struct Core {
 impl Core {
     /// Starts a core, and returns it to the ring if it was a member.
     pub fn new(
-        Config { me, settings, seed, disk, timings }: Config,
+        Config { me, settings, seed, disk, timings, generation }: Config,
         now: Time,
-    ) -> Result<Core, DiskError> {
+    ) -> Result<Core, StartError> {
         let (disk, rows) = disk.unzip();
-        let rows = rows.unwrap_or_default();
+        let mut rows = rows.unwrap_or_default();
         let mut store = Store::new(disk, &rows, now)?;
+        match rows.get::<(Peer, Ending)>(Slot::Ended)? {
+            Some((peer, ending)) if peer == me => return Err(StartError::Ended(ending)),
+            Some(_) => {
+                for slot in [Slot::Ended, Slot::Profile, Slot::Lives] {
+                    rows.0.remove(&slot);
+                    store.erase(slot);
+                }
+            }
+            None => {}
+        }
         let boot = rows.get::<u32>(Slot::Boots)?.unwrap_or(0) + 1;
         store.save(Slot::Boots, &boot);
         let mut io = Io::new(me, settings, timings, seed, now);
         let mut liveness = Liveness::new(boot, now);
+        let witness = Witness::restore(&rows)?;
         let ranges = Ranges::restore(
-            &mut Env { io: &mut io, liveness: &mut liveness, store: &mut store },
+            &mut Env { io: &mut io, liveness: &mut liveness, store: &mut store, witness: &witness },
             &rows,
         )?;
+        let contacts: Vec<Peer> = rows.get(Slot::Contacts)?.unwrap_or_default();
+        let mut known = ranges.peers();
+        known.remove(&me);
+        // In a ring that keeps one replica, a peer shares no view. Its neighbours still know it.
+        let roll = if known.is_empty() {
+            contacts.iter().copied().filter(|&peer| peer != me).collect()
+        } else {
+            known.clone()
+        };
+        known.extend(contacts);
         let mut core = Core {
+            life: OwnLife::restore(&mut io, &store, &rows, roll)?,
+            witness,
+            deferred: Deferred::default(),
             overlay: Overlay::new(&io),
             requests: Requests::new(&mut io),
             io,
@@ -98,12 +150,13 @@ impl Core {
             queries: Queries::default(),
             membership: Membership::default(),
             errands: Errands::default(),
+            reservation: Reservation::default(),
+            generation,
             cut_off: BTreeSet::new(),
             placements: Alarm::default(),
             checkpoint: Alarm::default(),
         };
-        let mut known = core.ranges.peers();
-        known.extend(rows.get::<Vec<Peer>>(Slot::Contacts)?.unwrap_or_default());
+
         core.overlay.remember(&mut core.io, &mut core.liveness, known);
         if let Some(profile) = rows.get::<Profile>(Slot::Profile)? {
             core.overlay.rejoin(&mut core.io, &mut core.liveness, profile);
@@ -126,7 +179,7 @@ impl Core {
     pub fn found(&mut self, now: Time, weight: f64) {
         self.io.now = now;
         self.overlay.found(&mut self.io, &mut self.liveness, weight);
-        self.ranges.found(env!(self));
+        self.ranges.found(env!(self), self.generation);
         self.settle();
     }
 
@@ -161,6 +214,7 @@ impl Core {
             Phase::Stopping { .. } | Phase::SayingGoodbye { .. } | Phase::Departed
         ) {
             self.save_contacts();
+            self.witness.save(&mut self.store);
             self.overlay.withdraw(&self.io);
             self.announce(Presence::Stopping);
             self.membership.stop(&self.io);
@@ -235,6 +289,7 @@ impl Core {
     pub fn on_message(&mut self, now: Time, from: Peer, message: Message) {
         self.io.now = now;
         if !self.cut_off.contains(&from) {
+            self.life.tick_off(from);
             self.liveness.on_heard(&mut self.io, from);
             self.dispatch(from, message);
             self.settle();
@@ -282,7 +337,7 @@ impl Core {
     ) {
         self.io.now = now;
         for message in undelivered {
-            if let Body::Request(request) = message.0 {
+            if let Body::Request(request) = message.body {
                 self.requests.on_undelivered(&mut self.io, peer, request.id);
             }
         }
@@ -295,7 +350,7 @@ impl Core {
     /// back as a short "try again", to send in its place.
     pub fn on_congested(&mut self, now: Time, peer: Peer, message: &Message) -> Option<Message> {
         self.io.now = now;
-        if let Body::Request(request) = &message.0 {
+        if let Body::Request(request) = &message.body {
             self.requests.on_undelivered(&mut self.io, peer, request.id);
         }
         message.answered_read().map(|read| Reply::Retry.to(read))
@@ -303,6 +358,10 @@ impl Core {
 
     /// The writes to put on disk next. No more come until [`Core::on_synced`].
     pub fn take_batch(&mut self) -> Option<Batch> {
+        if self.store.has_batch() {
+            self.life.on_batch(&mut self.store);
+            self.witness.save(&mut self.store);
+        }
         self.store.take_batch(self.io.now)
     }
 
@@ -315,6 +374,10 @@ impl Core {
     pub fn on_synced(&mut self, now: Time) {
         self.io.now = now;
         self.store.on_synced();
+        if self.life.is_over(&self.store) {
+            return self.io.emit(Output::Outdated);
+        }
+        self.life.on_synced(&mut self.io);
         self.ranges.on_synced(env!(self));
         self.settle();
     }
@@ -323,12 +386,16 @@ impl Core {
     pub fn deadline(&self) -> Time {
         let parts = [
             self.overlay.deadline(),
-            self.ranges.deadline(),
+            self.ranges_deadline(),
             self.requests.deadline(),
             self.queries.deadline(),
         ];
         let own = [self.membership.alarm, self.placements, self.checkpoint].map(Alarm::time);
         parts.into_iter().chain(own).fold(self.liveness.deadline(), Time::min)
+    }
+
+    fn ranges_deadline(&self) -> Time {
+        if self.life.is_living() { self.ranges.deadline() } else { Time::NEVER }
     }
 
     /// Does whatever is due. Calling it early does no harm.
@@ -349,6 +416,8 @@ impl Core {
         }
         if self.checkpoint.rings(now) {
             self.store.checkpoint(now);
+            self.witness.prune(&mut self.store, || self.ranges.peers());
+            self.witness.save(&mut self.store);
             self.checkpoint.set(now + self.io.timings.checkpoint);
         }
         self.settle();
@@ -393,7 +462,9 @@ impl Core {
 
     /// The first keys in `range` of which this peer has a copy, and the part that they cover.
     pub fn local_page(&self, range: Range) -> (Vec<Stored>, Range) {
-        self.store.page(range, 256 << 10, self.io.now)
+        let (mut page, covered) = self.store.page(range, 256 << 10, self.io.now);
+        page.retain(|stored| !stored.record.is_tombstone());
+        (page, covered)
     }
 
     /// Keeps, or with nothing erases, a row of the transport's own.

@@ -2,7 +2,7 @@
 
 use super::Core;
 use crate::{
-    Message, Op, Output, Peer, Presence, RequestId, Slot,
+    Ending, Message, Op, Output, Peer, Presence, RequestId, Slot,
     control::{self, Answer, Query},
     membership::{Phase, Step, Ties},
     message::Body,
@@ -14,8 +14,11 @@ const SAVED_CONTACTS: usize = 64;
 
 impl Core {
     pub(super) fn dispatch(&mut self, from: Peer, message: Message) {
+        if !self.life.is_living() && is_for_the_ranges(&message) {
+            return self.deferred.push(from, message);
+        }
         let (io, liveness) = (&mut self.io, &mut self.liveness);
-        match message.0 {
+        match message.body {
             Body::Request(request) => self.ranges.on_request(env!(self), from, request),
             Body::Requests(message) => self.requests.on_message(io, liveness, from, message),
             Body::Ranges(message) => self.ranges.on_message(env!(self), from, message),
@@ -49,6 +52,15 @@ impl Core {
                 self.errands.add(run, from, id);
                 return None;
             }
+            Query::Reserve(_) | Query::Found if !self.reservation.is_open_to(from, now) => {
+                agreed = false
+            }
+            Query::Reserve(time) => {
+                agreed = !self.has_met_the_ring();
+                if agreed {
+                    self.reservation.hold(from, now + time);
+                }
+            }
             Query::Found => match self.overlay.awaited_weight(&self.io) {
                 Some(weight) => self.found(now, weight),
                 None => agreed = false,
@@ -60,8 +72,8 @@ impl Core {
                 }
             }
             Query::Restart(ranges) => {
-                for (range, above) in ranges {
-                    self.ranges.restart(env!(self), range, above);
+                for (range, latest) in ranges {
+                    self.ranges.restart(env!(self), range, latest);
                 }
             }
             Query::Reposition(weight, moves) => {
@@ -89,7 +101,11 @@ impl Core {
                 self.overlay.look_up(io, liveness, Asker::Ranges, target, None, false);
             } else if let Some(event) = self.overlay.poll_event() {
                 self.on_overlay_event(event);
-            } else if self.ranges.deadline() <= io.now {
+            } else if self.life.advance(io, &mut self.store) {
+                for (from, message) in self.deferred.take() {
+                    self.dispatch(from, message);
+                }
+            } else if self.ranges_deadline() <= self.io.now {
                 self.ranges.on_timeout(env!(self));
             } else {
                 break;
@@ -103,6 +119,10 @@ impl Core {
 
     fn on_peer_changed(&mut self, peer: Peer) {
         self.overlay.on_peer_changed(&mut self.io, &mut self.liveness, peer);
+        self.ranges.set_missing(self.overlay.missing());
+        if self.liveness.is_down(peer) {
+            self.life.tick_off(peer);
+        }
         if self.liveness.is_suspected(peer) {
             self.requests.on_peer_lost(&mut self.io, &self.liveness, peer);
             self.io.emit(Output::Suspected(peer));
@@ -147,6 +167,8 @@ impl Core {
     pub(super) fn pass_placements(&mut self) {
         let placements = self.overlay.placements(&self.io);
         self.ranges.set_placements(env!(self), placements);
+        self.ranges.set_missing(self.overlay.missing());
+        self.checkpoint.set(self.io.now + self.io.timings.checkpoint);
         self.save_contacts();
     }
 
@@ -178,7 +200,7 @@ impl Core {
     pub(super) fn advance_departure(&mut self) {
         let ties = Ties {
             holds_a_range: self.ranges.holds_any(),
-            is_needed: self.ranges.need(self.io.me, &self.liveness),
+            is_needed: self.ranges.need_us(env!(self)),
             has_neighbours: !self.overlay.neighbours().is_empty(),
             has_callers: self.liveness.tracks_others(self.io.me),
             all_is_answered: self.liveness.all_informed()
@@ -187,8 +209,14 @@ impl Core {
         };
         match self.membership.advance(&self.io, &ties) {
             Some(Step::Announce(presence)) => {
-                if presence == Presence::Left {
-                    self.store.erase(Slot::Profile);
+                match presence {
+                    Presence::Left => {
+                        self.store.erase(Slot::Profile);
+                        self.store.save(Slot::Ended, &(self.io.me, Ending::Left));
+                    }
+                    // It has been given a part after all, which a restart must take up again.
+                    Presence::Leaving => self.store.erase(Slot::Ended),
+                    _ => {}
                 }
                 self.announce(presence);
             }
@@ -208,5 +236,13 @@ impl Core {
             let contacts: Vec<Peer> = self.overlay.known_peers().take(SAVED_CONTACTS).collect();
             self.store.save(Slot::Contacts, &contacts);
         }
+    }
+}
+
+fn is_for_the_ranges(message: &Message) -> bool {
+    match &message.body {
+        Body::Request(_) | Body::Ranges(_) => true,
+        Body::Control(control::Message::Query(_, query)) => matches!(**query, Query::Restart(_)),
+        _ => false,
     }
 }

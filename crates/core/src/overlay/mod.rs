@@ -278,6 +278,12 @@ impl Overlay {
         listed.map(|position| position.peer).collect()
     }
 
+    /// Neighbours that do not answer, and have neither left nor been forgotten.
+    pub fn missing(&self) -> Vec<Peer> {
+        let lost = self.parts.contacts.lost();
+        lost.filter(|(_, profile)| profile.is_some()).map(|&(peer, _)| peer).collect()
+    }
+
     /// Everyone that we may yet send to, ways into the ring first.
     pub fn known_peers(&self) -> impl Iterator<Item = Peer> {
         let contacts = &self.parts.contacts;

@@ -8,7 +8,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use rangemap::{RangeInclusiveMap, RangeInclusiveSet};
 
 use super::{
-    Crew, Cx, Provenance, Roster, View,
+    Crew, Cx, Roster, View, format1,
     holding::{Durable, Holding},
     lease::Grants,
     owner::{Estate, Phase},
@@ -43,7 +43,8 @@ impl Atlas {
         }
         let saved: Vec<(Id, Durable)> =
             rows.select(|slot| if let Slot::Holding(last) = slot { Some(last) } else { None })?;
-        for (_, durable) in saved {
+        let migrated = format1::take_holdings(cx.store, rows)?;
+        for durable in saved.into_iter().map(|(_, durable)| durable).chain(migrated) {
             let grants = Grants::after_restart(cx.io, &durable.view);
             atlas.insert(Holding::new(cx, durable, grants, Phase::Retired, Estate::default()));
         }
@@ -120,7 +121,7 @@ impl Atlas {
             self.cut_around(cx, news);
             // A copy that must still be merged keeps its own bounds, or we would lose track of it.
             let unmerged = |holding: &&Holding| {
-                holding.durable.copy.as_ref().is_some_and(|copy| !view.includes(copy.roster.epoch))
+                holding.durable.copy.as_ref().is_some_and(|copy| !view.includes(copy.epoch))
             };
             let apart: Vec<Range> =
                 self.overlapping(news).filter(unmerged).map(|h| h.view().range).collect();
@@ -139,25 +140,28 @@ impl Atlas {
         let mut estate = Estate::default();
         let mut granted_until = Time::ZERO;
         let mut copies = Vec::new();
+        let mut applied = Vec::new();
         for last in lasts {
-            let mut old = self.holdings.remove(&last).expect("just listed");
-            old.note_progress();
+            let old = self.holdings.remove(&last).expect("just listed");
             let is_first = old.view().range.first() == view.range.first();
             cx.store.erase(Slot::Holding(last));
             granted_until = granted_until.max(old.grants.until);
             copies.push(old.durable.copy.clone());
+            applied.push(cx.store.take_applied(old.view().range));
             let Estate { legacy, held } = old.into_estate(view.owner() == cx.io.me);
             estate.legacy.append(legacy, is_first);
             estate.held.extend(held);
         }
-        let oldest = copies.into_iter().min_by_key(|copy| copy.as_ref().map(|copy| copy.seen));
-        let mut copy = oldest.flatten().filter(|_| whole);
-        if view.replicas.contains(&cx.io.me) {
-            copy = Some(Provenance {
-                roster: view.roster.clone(),
-                seen: copy.map(|copy| copy.seen).unwrap_or_default(),
-            });
-        }
+        // A replica has all of every part. Any other copy is only as good as its oldest part.
+        let (copy, applied) = if view.replicas.contains(&cx.io.me) {
+            (Some(view.roster.clone()), applied.into_iter().max())
+        } else if whole {
+            let oldest = copies.into_iter().min_by_key(|copy| copy.as_ref().map(|copy| copy.epoch));
+            (oldest.flatten(), applied.into_iter().min())
+        } else {
+            (None, None)
+        };
+        cx.store.set_applied(view.range, applied.unwrap_or_default());
         let grants = Grants::inherit(granted_until, &view);
         let durable = Durable { view, vote: Vote::default(), copy };
         self.insert(Holding::new(cx, durable, grants, Phase::Fresh, estate));
@@ -169,17 +173,16 @@ impl Atlas {
         {
             self.floors.insert(range.ids(), holding.view().epoch);
             cx.store.erase(Slot::Holding(range.last()));
+            cx.store.take_applied(range);
             cx.store.save(Slot::Floor(range), &holding.view().epoch);
         }
     }
 
-    /// Starts a new lineage for `range` from whatever records we have, above generation `above`.
+    /// Starts a new lineage for `range` from whatever records we have, above epoch `latest`.
     /// `witnesses` become its voters, so that it takes no write before it has a second copy.
-    pub fn restart(&mut self, cx: &mut Cx, range: Range, above: u32, witnesses: &[Peer]) {
+    pub fn restart(&mut self, cx: &mut Cx, range: Range, latest: Epoch, witnesses: &[Peer]) {
         self.cut_around(cx, range);
-        for (_, holding) in self.holdings.range_mut(range.ids()) {
-            holding.note_progress();
-        }
+
         let held = self
             .overlapping(range)
             .map(|holding| (holding.view().range, Some(holding.durable.clone())));
@@ -188,8 +191,8 @@ impl Atlas {
         for (range, old) in parts {
             let floors = self.floors.overlapping(range.ids()).map(|(_, &floor)| floor);
             let known = floors.chain(old.as_ref().map(|old| old.view.epoch));
-            let generation =
-                known.map(|epoch| epoch.lineage.generation).fold(above, u32::max).saturating_add(1);
+            let latest = known.fold(latest, Epoch::max);
+            let generation = latest.lineage.generation.saturating_add(1);
 
             let mut voters = vec![cx.io.me];
             for &peer in old.iter().flat_map(|old| &old.view.voters).chain(witnesses) {
@@ -202,8 +205,10 @@ impl Atlas {
             }
             let crew = Crew { replicas: vec![cx.io.me], voters, away: Vec::new() };
             let mut roster = Roster::first(Lineage { generation, id: cx.io.nonce() as u32 }, crew);
-            for copy in old.iter().flat_map(|old| &old.copy) {
-                roster.absorb(copy);
+            // With no view, there is no telling the writes that came before from those that come after.
+            roster.given_up = old.is_some().then_some(latest);
+            if let Some(copy) = old.as_ref().and_then(|old| old.provenance(cx)) {
+                roster.absorb(&copy);
             }
             let view = View { range, roster: Arc::new(roster) };
             tracing::warn!(%range, "restarting a blocked range as a new lineage");

@@ -14,13 +14,16 @@ pub(super) fn coalesce(cx: &mut Cx, atlas: &mut Atlas, sector: Range) -> bool {
             // With no follower reading, and the replicas unchanged, nothing needs to drain.
             && holding.grants.until <= now
             && holding.owner().is_some_and(|owner| {
-                owner.state(holding.view()) == Serving::AtRest && now - owner.since() >= cx.io.timings.tidy
+                owner.state(holding.view()) == Serving::AtRest
+                    && now - owner.since() >= cx.io.timings.tidy
+                    // The joined range has one last write, which must stand for all its parts.
+                    && owner.is_drained()
             })
     };
     let alike = |left: &View, right: &View| {
         left.range.join(right.range).is_some()
-            && (&left.crew, left.epoch.lineage, &left.ancestors)
-                == (&right.crew, right.epoch.lineage, &right.ancestors)
+            && (&left.crew, left.epoch.lineage, &left.ancestors, left.given_up)
+                == (&right.crew, right.epoch.lineage, &right.ancestors, right.given_up)
     };
     if atlas.overlapping(sector).nth(1).is_none() {
         return false;

@@ -2,15 +2,18 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
+use rangemap::RangeInclusiveMap;
+
 use super::{
     Message, Note, View,
     hot::HotKeys,
     pacing::{Backlogs, Throttle},
 };
 use crate::{
-    Id, Peer, Placement, Range, Time,
+    Epoch, Id, Peer, Placement, Range, Time,
     io::Io,
     liveness::Liveness,
+    lives::Witness,
     store::{Mark, Store},
     time::Alarm,
 };
@@ -23,6 +26,7 @@ pub(crate) struct Env<'a> {
     pub io: &'a mut Io,
     pub liveness: &'a mut Liveness,
     pub store: &'a mut Store,
+    pub witness: &'a Witness,
 }
 
 /// What one range asks to have done to the set of ranges.
@@ -51,6 +55,10 @@ pub(super) struct Shared {
     pub lookups: VecDeque<Id>,
     /// The sectors that the overlay gives this peer, cut at zero and keyed by their last id.
     pub placements: BTreeMap<Id, (Range, Placement)>,
+    /// The ids that the application has been told it owns, each with the epoch that it was told.
+    pub owned: RangeInclusiveMap<Id, Epoch>,
+    /// Neighbours that do not answer, and have neither left nor been forgotten.
+    pub missing: Vec<Peer>,
     pub throttle: Throttle,
     pub next_discard: Time,
     pub backlogs: Backlogs,
@@ -68,6 +76,7 @@ pub(super) struct Cx<'a> {
     pub io: &'a mut Io,
     pub liveness: &'a mut Liveness,
     pub store: &'a mut Store,
+    pub witness: &'a Witness,
     pub shared: &'a mut Shared,
     /// When the range in hand next needs attention.
     pub alarm: Alarm,
@@ -75,8 +84,8 @@ pub(super) struct Cx<'a> {
 
 impl<'a> Cx<'a> {
     pub fn new(env: &'a mut Env, shared: &'a mut Shared) -> Cx<'a> {
-        let Env { io, liveness, store } = env;
-        Cx { io, liveness, store, shared, alarm: Alarm::default() }
+        let Env { io, liveness, store, witness } = env;
+        Cx { io, liveness, store, witness, shared, alarm: Alarm::default() }
     }
 
     /// Whether `time` has come. If not, the range is woken for it.

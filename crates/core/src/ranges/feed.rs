@@ -9,7 +9,7 @@ use std::{collections::VecDeque, time::Duration};
 
 use super::{
     Cx, Message, Note, View,
-    message::{Entry, Item, Progress},
+    message::{CopyState, Entry, Item, Progress},
 };
 use crate::{Peer, Range, Summary, Time, report::Transfer, time::ms};
 
@@ -23,9 +23,16 @@ const WINDOW: usize = 16;
 /// An entry with more bytes than this takes noticeable time on a slow link.
 const LARGE: usize = 8 << 10;
 
+/// The most TTLs in one entry.
+const TTLS_AT_ONCE: usize = 2048;
+
 enum Task {
     Compare(Range),
-    Copy(Range),
+    /// `grows` if the follower will store more afterwards.
+    Copy {
+        range: Range,
+        grows: bool,
+    },
 }
 
 enum Phase {
@@ -44,6 +51,12 @@ enum Phase {
     },
 }
 
+impl Phase {
+    fn syncing(token: u64, first: Option<Task>) -> Phase {
+        Phase::Syncing { token, tasks: Vec::from_iter(first), comparing: 0, bulk: Vec::new() }
+    }
+}
+
 pub(super) struct Feed {
     pub peer: Peer,
     phase: Phase,
@@ -54,6 +67,10 @@ pub(super) struct Feed {
     /// The index of our [`Item::Seal`].
     seal: Option<u64>,
     pub full: bool,
+    /// Something was not sent because the learner is full, so it must be compared afresh.
+    skipped: bool,
+    /// The ids whose TTLs are yet to be aligned, because one side has been down.
+    unaligned: Option<Range>,
     /// When the follower last made progress, or first had something to make progress with.
     progressed: Time,
     opened: Time,
@@ -75,6 +92,8 @@ impl Feed {
             confirmed: None,
             seal: None,
             full: false,
+            skipped: false,
+            unaligned: None,
             progressed: cx.io.now,
             opened: cx.io.now,
             compared: cx.io.now,
@@ -98,6 +117,7 @@ impl Feed {
         self.sent = 0;
         self.stored = 0;
         self.seal = None;
+        self.skipped = false;
         self.opened = cx.io.now;
         cx.alarm.set(cx.io.now + cx.io.timings.feed_probe);
         // Our own adoption of the view must be on disk before anyone builds on it.
@@ -156,6 +176,14 @@ impl Feed {
     /// Sends `item` if the feed is open. If not, opening it will make up for the item.
     pub fn send(&mut self, cx: &mut Cx, view: &View, progress: Progress, item: Item) {
         let Some(token) = self.token() else { return };
+        if matches!(item, Item::Write(_, Some(_))) && self.has_no_room(view) {
+            self.skipped = true;
+            if self.is_live() {
+                self.phase = Phase::syncing(token, None);
+                cx.wake_now();
+            }
+            return;
+        }
         if !self.is_waiting() {
             self.progressed = cx.io.now;
             cx.alarm.set(cx.io.now + cx.io.timings.feed_probe);
@@ -168,45 +196,61 @@ impl Feed {
         if matches!(item, Item::Seal) {
             self.seal = Some(self.sent);
         }
-        let entry = Entry { index: self.sent, progress, item };
+        let entry = Entry { index: self.sent, progress, completes: self.is_live(), item };
         cx.note(self.peer, view.range.last(), Note::Entry { token, entry });
     }
 
-    /// Says whether this answers our latest `Open`.
+    /// A learner must not fill the disk that its other ranges need. A replica cannot be spared.
+    fn has_no_room(&self, view: &View) -> bool {
+        self.full && !view.replicas.contains(&self.peer)
+    }
+
+    /// Whether `nonce` is that of our latest `Open`.
+    pub fn awaits(&self, nonce: u64) -> bool {
+        matches!(self.phase, Phase::Opening { nonce: ours } if ours == nonce)
+    }
+
+    /// `ours` sums up the owner's records, and `seq` is its last write.
     pub fn on_opened(
         &mut self,
         cx: &mut Cx,
         view: &View,
         seq: u64,
-        nonce: u64,
         token: u64,
-        theirs: Summary,
-    ) -> bool {
-        if !matches!(self.phase, Phase::Opening { nonce: ours } if ours == nonce) {
-            return false;
-        }
+        ours: Summary,
+        theirs: CopyState,
+    ) {
         self.progressed = cx.io.now;
-        let ours = cx.store.summary(view.range);
-        if ours == theirs {
+        self.full = theirs.full;
+        let late = theirs.late || cx.store.expiries.are_late(view.range);
+        self.unaligned = late.then_some(view.range);
+        self.transfer.sent = 0;
+        self.transfer.total = ours.bytes.saturating_sub(theirs.summary.bytes);
+        // Equal records alone confirm nothing. A write that we made while this answer was on its
+        // way may have changed none, and the follower may since have left the view.
+        if ours == theirs.summary && cx.store.applied(view.range) == theirs.applied && !late {
             self.phase = Phase::Live { token };
             self.confirmed = Some(seq);
         } else {
-            let tasks = vec![task(view.range, ours, theirs.keys)];
-            self.phase = Phase::Syncing { token, tasks, comparing: 0, bulk: Vec::new() };
-            self.transfer.sent = 0;
-            self.transfer.total = ours.bytes.saturating_sub(theirs.bytes);
+            let first = (ours != theirs.summary).then(|| task(view.range, ours, theirs.summary));
+            self.phase = Phase::syncing(token, first);
         }
-        true
     }
 
-    pub fn on_differs(&mut self, cx: &mut Cx, view: &View, parts: Vec<(Range, u64)>) {
-        let Phase::Syncing { tasks, comparing, .. } = &mut self.phase else { return };
-        *comparing = comparing.saturating_sub(1);
-        self.compared = cx.io.now;
+    pub fn on_differs(&mut self, cx: &mut Cx, view: &View, parts: Vec<(Range, Summary)>) {
+        self.on_compared(cx);
+        let Phase::Syncing { tasks, .. } = &mut self.phase else { return };
         let parts = parts.into_iter().take(FANOUT).filter(|part| view.range.covers(part.0));
-        tasks
-            .extend(parts.map(|(part, their_keys)| task(part, cx.store.summary(part), their_keys)));
-        cx.wake_now();
+        tasks.extend(parts.map(|(part, theirs)| task(part, cx.store.summary(part), theirs)));
+    }
+
+    /// The follower has answered a comparison of summaries or of TTLs.
+    pub fn on_compared(&mut self, cx: &mut Cx) {
+        if let Phase::Syncing { comparing, .. } = &mut self.phase {
+            *comparing = comparing.saturating_sub(1);
+            self.compared = cx.io.now;
+            cx.wake_now();
+        }
     }
 
     pub fn on_stored(&mut self, cx: &mut Cx, index: u64, seq: u64) {
@@ -222,7 +266,9 @@ impl Feed {
         }
         match &mut self.phase {
             Phase::Live { .. } => self.confirmed = Some(seq),
-            Phase::Syncing { bulk, .. } if bulk.first().is_some_and(|&first| first <= index) => {
+            Phase::Syncing { bulk, .. }
+                if self.skipped || bulk.first().is_some_and(|&first| first <= index) =>
+            {
                 bulk.retain(|&sent| sent > index);
                 cx.wake_now();
             }
@@ -250,12 +296,8 @@ impl Feed {
     }
 
     fn sync(&mut self, cx: &mut Cx, view: &View, progress: Progress, urgent: bool) {
+        let has_no_room = self.has_no_room(view);
         while let Phase::Syncing { token, tasks, comparing, bulk } = &mut self.phase {
-            if tasks.is_empty() && *comparing == 0 && bulk.is_empty() {
-                self.phase = Phase::Live { token: *token };
-                // Its answer is the first that confirms the whole range.
-                return self.send(cx, view, progress, Item::Poll);
-            }
             if bulk.len() >= WINDOW
                 || !(urgent || tasks.is_empty() || cx.reached(cx.shared.throttle.free_at))
             {
@@ -264,44 +306,77 @@ impl Feed {
             if !tasks.is_empty() && cx.shared.backlogs.is_long(self.peer, cx.io.now) {
                 return cx.alarm.set(cx.io.now + ms(5));
             }
-            // A copy must not fill the disk that the learner's other ranges need.
-            if self.full && !view.replicas.contains(&self.peer) {
-                if self.stored == self.sent && cx.reached(self.progressed + cx.io.timings.full_poll)
-                {
-                    self.send(cx, view, progress, Item::Poll);
-                }
-                return;
-            }
             let item = match tasks.pop() {
-                None => return,
                 Some(Task::Compare(range)) => {
-                    if *comparing == 0 {
-                        self.compared = cx.io.now;
-                    }
-                    *comparing += 1;
-                    Item::Compare(
-                        range
-                            .parts(FANOUT as u128)
-                            .map(|part| (part, cx.store.summary(part)))
-                            .collect(),
-                    )
+                    let parts = range.parts(FANOUT as u128);
+                    Item::Compare(parts.map(|part| (part, cx.store.summary(part))).collect())
                 }
-                Some(Task::Copy(range)) => {
+                // The copies that shrink go on, since it is they that make room.
+                Some(Task::Copy { grows: true, .. }) if has_no_room => {
+                    self.skipped = true;
+                    continue;
+                }
+                Some(Task::Copy { range, grows }) => {
                     let (records, covered) = cx.store.page(range, CHUNK_BYTES, cx.io.now);
-                    tasks.extend(range.after(covered.last()).map(Task::Copy));
+                    tasks.extend(
+                        range.after(covered.last()).map(|range| Task::Copy { range, grows }),
+                    );
                     let bytes = records.iter().map(|stored| stored.record.size() as u64).sum();
                     self.transfer.sent += bytes;
                     cx.shared.throttle.spend(bytes, cx.io.now);
                     Item::Replace(covered, records)
                 }
+                None if *comparing > 0 || !bulk.is_empty() => return,
+                None if self.skipped => return self.wait_for_room(cx, view, progress),
+                // Only now do both sides have the same records, so that a TTL means the same one.
+                None if let Some(range) = self.unaligned => {
+                    let (item, rest) = ttls(cx, range);
+                    self.unaligned = rest;
+                    item
+                }
+                None => {
+                    self.phase = Phase::Live { token: *token };
+                    // Its answer is the first that confirms the whole range.
+                    let caught_up = Item::CaughtUp(cx.store.applied(view.range));
+                    return self.send(cx, view, progress, caught_up);
+                }
             };
+            if matches!(item, Item::Compare(_) | Item::Ttls { .. }) {
+                if *comparing == 0 {
+                    self.compared = cx.io.now;
+                }
+                *comparing += 1;
+            }
             bulk.push(self.sent + 1);
             self.send(cx, view, progress, item);
         }
     }
+
+    fn wait_for_room(&mut self, cx: &mut Cx, view: &View, progress: Progress) {
+        if !self.full {
+            self.reopen(cx, view);
+        } else if self.stored == self.sent && cx.reached(self.progressed + cx.io.timings.full_poll)
+        {
+            self.send(cx, view, progress, Item::Poll);
+        }
+    }
 }
 
-fn task(part: Range, ours: Summary, their_keys: u64) -> Task {
+fn task(range: Range, ours: Summary, theirs: Summary) -> Task {
     let small = ours.keys <= 1 || ours.keys <= SMALL_KEYS && ours.bytes <= SMALL_BYTES;
-    if their_keys == 0 || small { Task::Copy(part) } else { Task::Compare(part) }
+    if theirs.keys == 0 || small {
+        Task::Copy { range, grows: ours.bytes > theirs.bytes }
+    } else {
+        Task::Compare(range)
+    }
+}
+
+/// The first TTLs of `range`, and the rest of it.
+fn ttls(cx: &Cx, range: Range) -> (Item, Option<Range>) {
+    let expiries = cx.store.expiries.within(range).take(TTLS_AT_ONCE);
+    let ttls: Vec<_> = expiries.map(|(expiry, id)| (id, expiry - cx.io.now)).collect();
+    let last = ttls.get(TTLS_AT_ONCE - 1).map_or(range.last(), |&(id, _)| id);
+    let covered = Range::from(range.first()..=last);
+    let late = cx.store.expiries.are_late(covered);
+    (Item::Ttls { range: covered, ttls, late }, range.after(last))
 }

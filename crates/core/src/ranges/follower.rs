@@ -4,16 +4,19 @@
 //! holds the last committed write or a later one that nobody has seen, so any replica is fit to
 //! become the next owner as it stands.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    time::Duration,
+};
 
 use super::{
     Cx, Note, View,
     feed::FANOUT,
     lease::Lease,
-    message::{Entry, Item},
+    message::{CopyState, Entry, Item},
     watchers::Watchers,
 };
-use crate::{Id, Peer, Range, Stored};
+use crate::{Id, Peer, Range, Stored, Version};
 
 /// The most entries that wait for an earlier one. Past it the feed stalls, and is opened again.
 const MAX_EARLY: usize = 8192;
@@ -28,7 +31,7 @@ pub(super) struct Follower {
     in_flight: VecDeque<(u64, Id)>,
     /// Until this write is committed, any record may be in flight.
     copied_at: Option<u64>,
-    pub committed: Option<u64>,
+    committed: Option<u64>,
     /// Nothing once the owner has sealed the view.
     lease: Option<Lease>,
     pub watchers: Watchers,
@@ -38,8 +41,13 @@ impl Follower {
     /// Answers an `Open`. From here on, entries of any earlier feed are ignored.
     pub fn open(cx: &mut Cx, view: &View, nonce: u64) -> Follower {
         let token = cx.io.nonce();
-        let summary = cx.store.summary(view.range);
-        cx.note_after_sync(view.owner(), view.range.last(), Note::Opened { nonce, token, summary });
+        let copy = Box::new(CopyState {
+            summary: cx.store.summary(view.range),
+            applied: cx.store.applied(view.range),
+            full: cx.store.is_full(),
+            late: cx.store.expiries.are_late(view.range),
+        });
+        cx.note_after_sync(view.owner(), view.range.last(), Note::Opened { nonce, token, copy });
         Follower {
             token,
             applied: 0,
@@ -79,13 +87,18 @@ impl Follower {
         );
     }
 
-    fn apply(&mut self, cx: &mut Cx, view: &View, Entry { index, progress, item }: Entry) -> u64 {
+    fn apply(&mut self, cx: &mut Cx, view: &View, entry: Entry) -> u64 {
+        let Entry { index, progress, completes, item } = entry;
         self.applied = index;
         self.committed = progress.committed;
         self.copied_at.get_or_insert(progress.seq);
         match item {
             Item::Write(id, stored) if view.range.contains(id) => {
                 cx.store.set(id, stored, cx.io.now);
+                if completes {
+                    cx.store
+                        .set_applied(view.range, Version { epoch: view.epoch, seq: progress.seq });
+                }
                 self.in_flight.push_back((progress.seq, id));
                 self.watchers.count_change(id);
             }
@@ -98,17 +111,22 @@ impl Follower {
                     parts.into_iter().take(FANOUT).filter(|(part, _)| view.range.covers(*part));
                 let summaries = parts.map(|(part, theirs)| (part, theirs, cx.store.summary(part)));
                 let parts = summaries.filter(|(_, theirs, ours)| theirs != ours);
-                let parts = parts.map(|(part, _, ours)| (part, ours.keys)).collect();
+                let parts = parts.map(|(part, _, ours)| (part, ours)).collect();
                 cx.note(
                     view.owner(),
                     view.range.last(),
                     Note::Differs { token: self.token, parts },
                 );
             }
+            Item::Ttls { range, ttls, late } if view.range.covers(range) => {
+                let sooner = align_ttls(cx, range, ttls, late);
+                cx.note(view.owner(), view.range.last(), Note::Ttls { token: self.token, sooner });
+            }
+            Item::CaughtUp(write) => cx.store.set_applied(view.range, write),
             Item::Watchers(id, watchers) => self.watchers.set(id, watchers),
             Item::Lease { nonce } => self.on_grant(view.owner(), nonce),
             Item::Seal => self.lease = None,
-            Item::Write(..) | Item::Replace(..) | Item::Poll => {}
+            Item::Write(..) | Item::Replace(..) | Item::Ttls { .. } | Item::Poll => {}
         }
         while self.in_flight.pop_front_if(|&mut (seq, _)| Some(seq) <= self.committed).is_some() {}
         progress.seq
@@ -136,15 +154,41 @@ impl Follower {
 }
 
 fn replace(cx: &mut Cx, range: Range, records: Vec<Stored>) {
-    let mut surplus: BTreeSet<Id> = cx.store.scan(range).map(|(id, _)| id).collect();
+    let mut surplus: BTreeMap<Id, Version> =
+        cx.store.scan(range).map(|(id, record)| (id, record.version())).collect();
     for stored in records {
         let id = stored.record.id();
-        if range.contains(id) {
-            surplus.remove(&id);
+        if !range.contains(id) {
+            continue;
+        }
+        if surplus.remove(&id) != Some(stored.record.version()) {
             cx.store.set(id, Some(stored), cx.io.now);
+        } else if let Some(ttl) = stored.ttl {
+            cx.store.shorten_ttl(id, ttl, cx.io.now);
         }
     }
-    for id in surplus {
+    for id in surplus.into_keys() {
         cx.store.set(id, None, cx.io.now);
     }
+}
+
+/// Takes the owner's `ttls` where they are shorter. If they are `late`, returns ours that are.
+fn align_ttls(
+    cx: &mut Cx,
+    range: Range,
+    ttls: Vec<(Id, Duration)>,
+    late: bool,
+) -> Vec<(Id, Duration)> {
+    let now = cx.io.now;
+    let mut sooner = Vec::new();
+    for (id, theirs) in ttls.into_iter().filter(|&(id, _)| range.contains(id)) {
+        match cx.store.expiries.get(id).map(|expiry| expiry - now) {
+            Some(ours) if late && ours < theirs => sooner.push((id, ours)),
+            _ => cx.store.shorten_ttl(id, theirs, now),
+        }
+    }
+    if !late {
+        cx.store.expiries.set_on_time(range);
+    }
+    sooner
 }

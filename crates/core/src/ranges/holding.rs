@@ -1,15 +1,17 @@
 //! One peer's part in one view: owner, follower, voter, or a bystander that is waiting to let go.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Action, Cx, Message, Note, Provenance, View,
+    Action, Cx, Message, Note, Provenance, Roster, View,
     arrival::Arrival,
     follower::Follower,
     inquiry::Inquiry,
     lease::Grants,
     merge::Merging,
-    message::{Item, Merge},
+    message::Merge,
     owner::{Estate, Owner, Phase},
     paxos::Vote,
     plan,
@@ -30,8 +32,14 @@ const DISCARD_STEP: usize = 64 << 10;
 pub(super) struct Durable {
     pub view: View,
     pub vote: Vote,
-    /// Nothing unless we have been a replica, and still have those records.
-    pub copy: Option<Provenance>,
+    /// The last roster that named us a replica, if we still have those records.
+    pub copy: Option<Arc<Roster>>,
+}
+
+impl Durable {
+    pub fn provenance(&self, cx: &Cx) -> Option<Provenance> {
+        Some(Provenance { roster: self.copy.clone()?, seen: cx.store.applied(self.view.range) })
+    }
 }
 
 enum Role {
@@ -78,7 +86,7 @@ impl Holding {
             }
             Role::Idle
         };
-        let unmerged = durable.copy.as_ref().is_some_and(|copy| !view.includes(copy.roster.epoch));
+        let unmerged = durable.copy.as_ref().is_some_and(|copy| !view.includes(copy.epoch));
         let mut alarm = Alarm::default();
         alarm.set(cx.io.now);
         let holding = Holding {
@@ -103,20 +111,6 @@ impl Holding {
 
     pub fn save(&self, cx: &mut Cx) {
         cx.store.save(Slot::Holding(self.view().range.last()), &self.durable);
-    }
-
-    /// Brings our copy's provenance up to date. It may lag, which only makes a merge send more.
-    pub fn note_progress(&mut self) {
-        let (epoch, committed) = match &self.role {
-            Role::Owner(owner) => (self.view().epoch, owner.committed()),
-            Role::Follower(follower) => (self.view().epoch, follower.committed),
-            _ => return,
-        };
-        if let (Some(copy), Some(seq)) =
-            (self.durable.copy.as_mut().filter(|copy| copy.roster.epoch == epoch), committed)
-        {
-            copy.seen = Version { epoch, seq };
-        }
     }
 
     pub fn owner(&self) -> Option<&Owner> {
@@ -163,8 +157,8 @@ impl Holding {
     }
 
     /// The holding as two, with the same epoch and the same vote.
-    pub fn cut(mut self, cx: &mut Cx, lower: Range, upper: Range) -> [Holding; 2] {
-        self.note_progress();
+    pub fn cut(self, cx: &mut Cx, lower: Range, upper: Range) -> [Holding; 2] {
+        cx.store.set_applied(lower, cx.store.applied(upper));
         let retired = self.owner().is_some_and(|owner| owner.phase == Phase::Retired);
         let phase = if retired { Phase::Retired } else { Phase::Fresh };
         let durable = self.durable.clone();
@@ -228,7 +222,6 @@ impl Holding {
             if !is_replica {
                 self.inquiry.hurry(cx);
             }
-            self.note_progress();
             self.role = Role::Opening(nonce);
             cx.wake_now();
         }
@@ -266,12 +259,7 @@ impl Holding {
         let view = &self.durable.view;
         match (note, &mut self.role) {
             (Note::Entry { token, entry }, Role::Follower(follower)) if follower.token == token => {
-                let idle = matches!(entry.item, Item::Poll);
                 follower.on_entry(cx, view, entry);
-                if idle {
-                    self.note_progress();
-                    self.save(cx);
-                }
             }
             (Note::Entry { token, .. }, _) => cx.note(from, at, Note::Closed { token }),
             (Note::AskLease { range, epoch, nonce }, _) => {
@@ -329,6 +317,7 @@ impl Holding {
                 self.role = Role::Discarding(self.view().range);
             }
             if self.durable.copy.take().is_some() {
+                cx.store.set_applied(self.view().range, Version::default());
                 self.save(cx);
             }
             cx.wake_now();
@@ -349,8 +338,8 @@ impl Holding {
         if self.owner().is_none() {
             self.inquiry.advance(cx, view);
         }
-        if let (Some(merging), Some(copy)) = (&mut self.merging, &self.durable.copy) {
-            merging.advance(cx, view, copy);
+        if let (Some(merging), Some(copy)) = (&mut self.merging, self.durable.provenance(cx)) {
+            merging.advance(cx, view, &copy);
         }
         let blocked = view.blockers(cx.liveness).is_some();
         match self.rank_as_proposer(cx).filter(|_| !blocked) {
@@ -434,9 +423,10 @@ impl Holding {
         let view = self.view().clone();
         RangeReport {
             summary: with_summary.then(|| cx.store.summary(view.range)),
-            copy: self.durable.copy.as_ref().map(|copy| copy.roster.epoch),
+            copy: self.durable.copy.as_ref().map(|copy| copy.epoch),
             serving: self.owner().map_or(Serving::No, |owner| owner.state(&view)),
             blocked: self.blocked_since.is_some(),
+            has_voted: self.durable.vote.accepted.is_some(),
             released: matches!(self.role, Role::Released),
             transfers: self.owner().into_iter().flat_map(Owner::transfers).collect(),
             view,

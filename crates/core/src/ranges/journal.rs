@@ -178,7 +178,10 @@ impl Journal {
         self.in_flight.push_back((at.seq, id, bytes));
         self.bytes_in_flight += bytes;
         for watcher in self.legacy.watchers.count_change(id) {
-            let record = stored.as_ref().map(|stored| stored.record.clone());
+            let record = stored
+                .as_ref()
+                .map(|stored| stored.record.clone())
+                .filter(|record| !record.is_tombstone());
             let change = Box::new(Change { cursor: watcher.cursor, at, record });
             let message = requests::Message::Changed(watcher.watch, change).into();
             let answer = Answer { to: watcher.peer, id, kind: Kind::Notice, message };
@@ -186,6 +189,7 @@ impl Journal {
         }
         self.broadcast(cx, view, &Item::Write(id, stored.clone()));
         cx.store.set(id, stored, cx.io.now);
+        cx.store.set_applied(view.range, at);
         self.sync(cx, view);
         at
     }

@@ -2,7 +2,8 @@
 //!
 //! A replica of the losing lineage keeps its copy, and refuses to be overwritten, until a roster
 //! of the winner says that it includes that copy. Whatever the winner saw before the two parted is
-//! left out, so a key that it deleted does not come back.
+//! left out, so a key that it deleted does not come back. For keys that it could not have seen,
+//! because it started from an older copy or none, its deletes leave tombstones.
 
 use super::{Cx, Message, Provenance, Roster, View, message::Merge};
 use crate::{Epoch, Id, Range, Stored, Time};
@@ -72,18 +73,24 @@ impl Merged {
     }
 }
 
-/// What to write at `id` for a record from `source`, if anything.
-pub(super) fn resolve(cx: &Cx, id: Id, theirs: Stored, source: &Roster) -> Option<Stored> {
-    match cx.store.get(id) {
-        // If they saw our record, theirs came after it.
-        Some(ours) if !source.has_seen(ours.version()) => {
-            let record = ours.with_conflicts_from(&theirs.record)?;
-            let ours = cx.store.expiry(id).map(|expiry| expiry - cx.io.now);
-            Some(Stored {
-                record,
-                ttl: ours.zip(theirs.ttl).map(|(ours, theirs)| ours.max(theirs)),
-            })
-        }
-        _ => Some(theirs),
+/// What `view` is to write at `id` for a record from `source`, if anything.
+pub(super) fn resolve(cx: &Cx, view: &View, theirs: Stored, source: &Roster) -> Option<Stored> {
+    let id = theirs.record.id();
+    let Some(ours) = cx.store.get_or_tombstone(id) else {
+        return Some(theirs).filter(|theirs| !theirs.record.is_tombstone());
+    };
+    if source.has_seen(ours.version()) {
+        // They saw our record, so theirs came after it.
+        return Some(theirs);
     }
+    // A delete outranks what its side had given up. A value that was written meanwhile outranks it.
+    if ours.is_tombstone() {
+        return (!view.has_given_up(theirs.record.version())).then_some(theirs);
+    }
+    if theirs.record.is_tombstone() {
+        return source.has_given_up(ours.version()).then_some(theirs);
+    }
+    let record = ours.with_conflicts_from(&theirs.record)?;
+    let ttl = cx.store.expiries.get(id).map(|expiry| expiry - cx.io.now);
+    Some(Stored { record, ttl: ttl.zip(theirs.ttl).map(|(ours, theirs)| ours.max(theirs)) })
 }

@@ -3,7 +3,7 @@
 //! A message that carries a [`View`] teaches it to the receiver. The others answer one of those,
 //! and name their range by one id in it, `at`, and their conversation by a nonce or a ballot.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
@@ -12,7 +12,7 @@ use super::{
     paxos::{Ballot, Proposal},
     watchers::Watcher,
 };
-use crate::{Epoch, Id, Peer, Range, Stored, Summary};
+use crate::{Epoch, Id, Peer, Range, Stored, Summary, Version};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Message {
@@ -42,7 +42,7 @@ pub(crate) enum Note {
     Opened {
         nonce: u64,
         token: u64,
-        summary: Summary,
+        copy: Box<CopyState>,
     },
     Entry {
         token: u64,
@@ -55,10 +55,15 @@ pub(crate) enum Note {
         seq: u64,
         full: bool,
     },
-    /// Answers [`Item::Compare`] with the parts that differ, and how many keys it has in each.
+    /// Answers [`Item::Compare`] with the parts that differ, and what it has in each.
     Differs {
         token: u64,
-        parts: Vec<(Range, u64)>,
+        parts: Vec<(Range, Summary)>,
+    },
+    /// Answers [`Item::Ttls`] with those that end sooner at the follower, if the owner's are late.
+    Ttls {
+        token: u64,
+        sooner: Vec<(Id, Duration)>,
     },
     /// The follower does not know this token.
     Closed {
@@ -82,12 +87,25 @@ pub(crate) enum Note {
     },
 }
 
+/// What a follower has when a feed opens.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct CopyState {
+    pub summary: Summary,
+    /// The last write that it applied.
+    pub applied: Version,
+    pub full: bool,
+    /// Its records may expire late, since it has been down.
+    pub late: bool,
+}
+
 /// One step of a feed.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Entry {
     /// Counts the feed's entries from 1.
     pub index: u64,
     pub progress: Progress,
+    /// With this entry, the follower has all that the owner has.
+    pub completes: bool,
     pub item: Item,
 }
 
@@ -106,6 +124,14 @@ pub(crate) enum Item {
     Compare(Vec<(Range, Summary)>),
     /// These are all the records in this range.
     Replace(Range, Vec<Stored>),
+    /// The time left to all records in this range that expire, and whether that may be too long.
+    Ttls {
+        range: Range,
+        ttls: Vec<(Id, Duration)>,
+        late: bool,
+    },
+    /// The follower has caught up, and this was the owner's last write.
+    CaughtUp(Version),
     /// These are all the watchers of this id.
     Watchers(Id, Vec<Watcher>),
     /// The owner's part of a follower's read lease.
@@ -138,6 +164,7 @@ impl Item {
         match self {
             Item::Write(_, stored) => size(stored.as_slice()),
             Item::Replace(_, records) => size(records),
+            Item::Ttls { ttls, .. } => size_of_val(&ttls[..]),
             _ => 0,
         }
     }

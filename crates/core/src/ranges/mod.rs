@@ -12,6 +12,7 @@ mod coalesce;
 mod context;
 mod feed;
 mod follower;
+mod format1;
 mod holding;
 mod hot;
 mod inquiry;
@@ -32,8 +33,6 @@ mod watchers;
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use rangemap::RangeInclusiveSet;
-
 use self::{
     arrival::Arrival,
     atlas::Atlas,
@@ -50,8 +49,7 @@ pub use self::{
     view::{Crew, Roster, View},
 };
 use crate::{
-    DiskError, Id, Output, Peer, Placement, Range, Rows, Time,
-    liveness::Liveness,
+    DiskError, Epoch, Id, Output, Peer, Placement, Range, Rows, Time,
     report::{Detail, HotKey, RangesReport},
     requests::{Reply, Request},
     time::Alarm,
@@ -66,8 +64,7 @@ const MAX_CORRECTIONS: usize = 32;
 pub(crate) struct Ranges {
     atlas: Atlas,
     shared: Shared,
-    /// The ids that the application has been told it owns.
-    owned: RangeInclusiveSet<Id>,
+
     /// Since when part of our sectors has had no view.
     viewless_since: Option<Time>,
     tidy: Alarm,
@@ -83,9 +80,9 @@ impl Ranges {
     }
 
     /// Creates the first view of a ring.
-    pub fn found(&mut self, env: &mut Env) {
+    pub fn found(&mut self, env: &mut Env, generation: u32) {
         let crew = Crew { replicas: vec![env.io.me], voters: vec![env.io.me], away: Vec::new() };
-        let roster = Roster::first(Lineage { generation: 0, id: env.io.nonce() as u32 }, crew);
+        let roster = Roster::first(Lineage { generation, id: env.io.nonce() as u32 }, crew);
         self.shared
             .actions
             .push_back(Action::Adopt(View { range: Range::ALL, roster: Arc::new(roster) }));
@@ -206,15 +203,18 @@ impl Ranges {
         self.alarm.set(env.io.now);
         self.tidy.set(env.io.now + env.io.timings.tidy);
         let me = env.io.me;
-        for held in
-            self.atlas.overlapping(view.range).map(Holding::view).filter(|held| held.owner() != me)
-        {
-            let owned =
-                self.owned.overlapping(held.range.ids()).map(|ids| Range::from(ids.clone()));
-            for lost in owned.filter_map(|owned| owned.overlap(held.range)) {
-                env.io.emit(Output::Lost(lost));
+        let owned = &mut self.shared.owned;
+        for held in self.atlas.overlapping(view.range).map(Holding::view) {
+            // In another lineage, some other peer may have owned them with a greater epoch.
+            let is_lost =
+                |gained: Epoch| held.owner() != me || gained.lineage != held.epoch.lineage;
+            let lost = owned.overlapping(held.range.ids()).filter(|&(_, &gained)| is_lost(gained));
+            let lost: Vec<_> =
+                lost.filter_map(|(ids, _)| held.range.overlap(ids.clone().into())).collect();
+            for range in lost {
+                env.io.emit(Output::Lost(range));
+                owned.remove(range.ids());
             }
-            self.owned.remove(held.range.ids());
         }
     }
 
@@ -230,18 +230,18 @@ impl Ranges {
                 Action::Release(range) => {
                     self.atlas.release(&mut Cx::new(env, &mut self.shared), range);
                 }
-                Action::Restart(range) => self.restart(env, range, 0),
+                Action::Restart(range) => self.restart(env, range, Epoch::default()),
             }
         }
     }
 
-    /// Gives up on the missing peers of `range`, whose views are at most of generation `above`.
-    pub fn restart(&mut self, env: &mut Env, range: Range, above: u32) {
+    /// Gives up on the missing peers of `range`, whose views are at most of epoch `latest`.
+    pub fn restart(&mut self, env: &mut Env, range: Range, latest: Epoch) {
         let nearby =
             self.shared.placements.range(range.last()..).chain(&self.shared.placements).next();
         let witnesses =
             nearby.map(|(_, (_, placement))| placement.peers.clone()).unwrap_or_default();
-        self.atlas.restart(&mut Cx::new(env, &mut self.shared), range, above, &witnesses);
+        self.atlas.restart(&mut Cx::new(env, &mut self.shared), range, latest, &witnesses);
         self.act(env);
     }
 
@@ -312,13 +312,6 @@ impl Ranges {
                 let cx = &mut Cx::new(env, &mut self.shared);
                 holding.advance(cx);
                 holding.alarm.set(cx.alarm.time());
-                if holding.owner().is_some_and(|owner| owner.phase == Phase::Serving) {
-                    let view = holding.view();
-                    for gained in self.owned.gaps(&view.range.ids()).collect::<Vec<_>>() {
-                        env.io.emit(Output::Gained(gained.clone().into(), view.epoch));
-                        self.owned.insert(gained);
-                    }
-                }
             }
             self.alarm.set(holding.alarm.time());
         }
@@ -346,11 +339,9 @@ impl Ranges {
         self.tidy.set(now + env.io.timings.tidy);
         // Any peer that does have a view or a copy gets to speak first.
         if now - since > forget_after + 8 * env.io.timings.tidy {
-            let generations =
-                self.atlas.holdings.values().map(|h| h.view().epoch.lineage.generation);
-            let above = generations.max().unwrap_or(0);
+            let latest = self.views().map(|view| view.epoch).max().unwrap_or_default();
             for gap in gaps {
-                self.restart(env, gap, above);
+                self.restart(env, gap, latest);
             }
         }
     }
@@ -372,12 +363,17 @@ impl Ranges {
         !self.atlas.holdings.is_empty()
     }
 
-    /// Whether `me` is a replica, or a voter without which some view is blocked.
-    pub fn need(&self, me: Peer, liveness: &Liveness) -> bool {
-        self.views().any(|view| {
-            view.replicas.contains(&me)
-                || view.voters.contains(&me) && view.is_blocked(|peer| !liveness.is_staying(peer))
+    /// Whether some view is about to go on without us, and does so more smoothly while we stay.
+    pub fn need_us(&mut self, env: &mut Env) -> bool {
+        let cx = &Cx::new(env, &mut self.shared);
+        self.atlas.holdings.values().map(Holding::view).any(|view| {
+            let is_half = view.voters.len() == 2 && view.voters.contains(&cx.io.me);
+            (view.replicas.contains(&cx.io.me) || is_half) && plan::may_change(cx, view)
         })
+    }
+
+    pub fn set_missing(&mut self, missing: Vec<Peer>) {
+        self.shared.missing = missing;
     }
 
     fn views(&self) -> impl Iterator<Item = &View> {
@@ -391,8 +387,9 @@ impl Ranges {
 
     /// Whether we own all our sectors, and no range is still bringing us up to date.
     pub fn is_caught_up(&self, me: Peer) -> bool {
-        let owns =
-            |&(sector, _): &(Range, Placement)| self.owned.gaps(&sector.ids()).next().is_none();
+        let owns = |&(sector, _): &(Range, Placement)| {
+            self.shared.owned.gaps(&sector.ids()).next().is_none()
+        };
         !self.shared.placements.is_empty()
             && self.shared.placements.values().all(owns)
             && self.atlas.holdings.values().all(|holding| holding.is_caught_up(me))

@@ -3,7 +3,8 @@
 //! Two rules make every replica of every view hold all acknowledged writes:
 //!
 //! - A view serves only after the owner has made all its replicas equal to itself. Each of them
-//!   has then left the earlier epochs, so no earlier view can commit another write.
+//!   has then left the earlier epochs, so no earlier view can commit another write. An owner that
+//!   finds a replica ahead of it hands the view to that one: its own disk may have gone back.
 //! - Only the owner adds replicas. It stops writing for good, waits until the learners have
 //!   everything, and then proposes. Anyone else may only propose some of the old replicas.
 
@@ -14,7 +15,7 @@ use super::{
     journal::{Answer, Journal, Kind, Legacy},
     lease::Grants,
     merge,
-    message::{Item, Merge},
+    message::{CopyState, Item, Merge},
     plan,
     service::Service,
 };
@@ -51,6 +52,8 @@ pub(super) struct Owner {
     /// Lineages that have been merged in full, for the next roster to record.
     absorbed: Vec<Provenance>,
     next_scrub: Time,
+    /// A replica that has later writes than we do.
+    ahead: Option<Peer>,
 }
 
 /// What an owner passes to its successor on the same peer.
@@ -74,6 +77,7 @@ impl Owner {
             inform: Backoff::new(cx.io.now + cx.io.timings.inform, 2 * cx.io.timings.inform),
             enlisted: Vec::new(),
             absorbed: Vec::new(),
+            ahead: None,
             next_scrub: cx.io.about(cx.io.timings.scrub),
         }
     }
@@ -98,9 +102,16 @@ impl Owner {
                 feed.on_stored(cx, index, seq.min(progress.seq));
                 feed.full = full;
             }
-            (Note::Opened { nonce, token, summary }, Some(feed)) => {
-                if feed.on_opened(cx, view, progress.seq, nonce, token, summary) {
-                    self.on_feed_opened(cx, view, from);
+            (Note::Opened { nonce, token, copy }, Some(feed)) if feed.awaits(nonce) => {
+                self.on_opened(cx, view, from, token, *copy);
+            }
+            (Note::Ttls { token, sooner }, Some(feed)) if feed.token() == Some(token) => {
+                feed.on_compared(cx);
+                // Once the view serves, those ids may have other records.
+                if self.phase == Phase::Starting {
+                    for (id, ttl) in sooner.into_iter().filter(|&(id, _)| view.range.contains(id)) {
+                        cx.store.shorten_ttl(id, ttl, cx.io.now);
+                    }
                 }
             }
             (Note::Differs { token, parts }, Some(feed)) if feed.token() == Some(token) => {
@@ -125,17 +136,27 @@ impl Owner {
         }
     }
 
-    fn on_feed_opened(&mut self, cx: &mut Cx, view: &View, peer: Peer) {
+    fn on_opened(&mut self, cx: &mut Cx, view: &View, peer: Peer, token: u64, theirs: CopyState) {
         self.on_has_view(peer);
+        cx.wake_now();
+        let ours = cx.store.summary(view.range);
+        let is_ahead = theirs.applied > cx.store.applied(view.range) && theirs.summary != ours;
+        if self.phase == Phase::Starting && is_ahead {
+            self.ahead = Some(peer);
+            self.phase = Phase::Retired;
+        }
+        if self.phase == Phase::Retired {
+            return;
+        }
         let progress = self.journal.progress();
         let watchers = self.journal.legacy.watchers.iter();
         let items: Vec<_> =
             watchers.map(|(id, watchers)| Item::Watchers(id, watchers.to_vec())).collect();
         let feed = self.journal.feed(peer).expect("it just opened");
+        feed.on_opened(cx, view, progress.seq, token, ours, theirs);
         for item in items {
             feed.send(cx, view, progress, item);
         }
-        cx.wake_now();
     }
 
     /// Grants our part of a follower's read lease, and says whether we did.
@@ -184,7 +205,7 @@ impl Owner {
             let id = theirs.record.id();
             if view.range.contains(id)
                 && Some(id) > merged
-                && let Some(resolved) = merge::resolve(cx, id, theirs, &merge.source.roster)
+                && let Some(resolved) = merge::resolve(cx, view, theirs, &merge.source.roster)
             {
                 self.service.write(cx, view, &mut self.journal, id, Some(resolved));
             }
@@ -230,7 +251,7 @@ impl Owner {
         }
         if self.phase == Phase::Serving {
             self.serve(cx, view);
-            if view.blockers(cx.liveness).is_none() && self.has_cause_to_change(cx, view) {
+            if plan::may_change(cx, view) && self.has_cause_to_change(cx, view) {
                 self.journal.broadcast(cx, view, &Item::Seal);
                 self.phase = Phase::Draining { until: cx.io.now + cx.io.timings.drain };
                 self.inform =
@@ -261,19 +282,17 @@ impl Owner {
         Some(next)
     }
 
-    /// The same voters, and the replicas that are not lost.
+    /// The same voters, and the replicas that are not lost. One that is ahead of us becomes the owner.
     pub fn cautious_crew(&self, cx: &Cx, view: &View) -> Crew {
-        plan::interim(
-            cx,
-            view,
-            plan::survivors(cx.io.me, view, |peer| self.is_lost(cx, peer)),
-            None,
-        )
+        let mut replicas = plan::survivors(cx.io.me, view, |peer| self.is_lost(cx, peer));
+        replicas.sort_by_key(|&peer| Some(peer) != self.ahead);
+        plan::interim(cx, view, replicas, None)
     }
 
     fn serve(&mut self, cx: &mut Cx, view: &View) {
-        self.service.serve_held(cx, view, &mut self.journal);
         self.service.expire(cx, view, &mut self.journal);
+        self.service.serve_held(cx, view, &mut self.journal);
+        self.service.sweep_tombstones(cx, view, &mut self.journal);
         for id in self.journal.legacy.watchers.sweep(cx.io) {
             self.journal.broadcast(
                 cx,
@@ -342,15 +361,24 @@ impl Owner {
     /// The wanted crew if its learners are all `ready`, or else the nearest that can be had now.
     fn next_crew(&self, cx: &Cx, view: &View, ready: fn(&Feed) -> bool) -> Crew {
         let mut replicas = plan::survivors(cx.io.me, view, |peer| self.is_absent(cx, peer));
-        let Some(wanted) = &self.wanted else { return plan::interim(cx, view, replicas, None) };
-        let learners = self.journal.feeds.iter().filter(|feed| !view.replicas.contains(&feed.peer));
-        let caught_up = learners.filter(|feed| ready(feed) && wanted.replicas.contains(&feed.peer));
-        replicas.extend(caught_up.map(|feed| feed.peer));
-        if wanted.replicas.iter().all(|peer| replicas.contains(peer)) {
-            return wanted.clone();
+        if let Some(wanted) = &self.wanted {
+            let learners =
+                self.journal.feeds.iter().filter(|feed| !view.replicas.contains(&feed.peer));
+            let caught_up =
+                learners.filter(|feed| ready(feed) && wanted.replicas.contains(&feed.peer));
+            replicas.extend(caught_up.map(|feed| feed.peer));
+            if wanted.replicas.iter().all(|peer| replicas.contains(peer)) {
+                return wanted.clone();
+            }
+        }
+        // A replica that is stopping stays until a second copy has been made without it.
+        for &peer in &view.replicas {
+            if replicas.len() < 2 && !replicas.contains(&peer) && !self.is_lost(cx, peer) {
+                replicas.push(peer);
+            }
         }
         replicas.truncate(cx.io.settings.replicas);
-        plan::interim(cx, view, replicas, Some(wanted).filter(|_| view.voters.len() > 1))
+        plan::interim(cx, view, replicas, self.wanted.as_ref().filter(|_| view.voters.len() > 1))
     }
 
     /// While learners catch up, only a change that makes the range safer is worth its pause.
@@ -359,10 +387,15 @@ impl Owner {
         let drops_absent = |old: &[Peer], new: &[Peer]| {
             old.iter().any(|&peer| !new.contains(&peer) && self.is_absent(cx, peer))
         };
+        // If that voter gives us up, the epoch tells what we wrote before from what we wrote after.
+        let has_just_gone = |&voter: &Peer| {
+            cx.liveness.is_suspected(voter) && cx.liveness.absent_since(voter) > Some(self.since)
+        };
         let worthwhile = Some(&next) == self.wanted.as_ref() && next != view.crew
             || drops_absent(&view.replicas, &next.replicas)
             || drops_absent(&view.voters, &next.voters)
             || view.replicas.len() == 1 && next.replicas.len() > 1
+            || view.voters.iter().any(has_just_gone)
             || !self.absorbed.is_empty();
         worthwhile && next.blockers(cx.liveness).is_none()
     }
@@ -392,8 +425,9 @@ impl Owner {
         }
     }
 
-    pub fn committed(&self) -> Option<u64> {
-        self.journal.progress().committed
+    /// Whether every write is on every replica.
+    pub fn is_drained(&self) -> bool {
+        self.journal.is_drained()
     }
 
     pub fn since(&self) -> Time {

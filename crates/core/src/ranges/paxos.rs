@@ -26,7 +26,7 @@ pub(crate) type Proposal = (Ballot, Arc<Roster>);
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct Vote {
     pub promised: Ballot,
-    accepted: Option<Proposal>,
+    pub accepted: Option<Proposal>,
 }
 
 impl Vote {

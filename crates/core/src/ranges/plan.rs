@@ -3,6 +3,29 @@
 use super::{Crew, Cx};
 use crate::{Peer, Time, placement, time::ms};
 
+/// Whether the owner may end the view of `crew`.
+///
+/// A peer that is stopping counts as if it had crashed already. A view that only its vote could
+/// change would otherwise follow the last peers to stop, and need just those to start again.
+pub(super) fn may_change(cx: &Cx, crew: &Crew) -> bool {
+    let is_absent = |peer| cx.liveness.absent_since(peer).is_some();
+    let is_stopping = |&peer: &Peer| is_absent(peer) && !cx.liveness.is_down(peer);
+    crew.blockers(cx.liveness).is_none()
+        && (!crew.voters.iter().any(is_stopping)
+            || !crew.is_blocked(is_absent)
+            || leaves_a_sole_survivor(cx, crew))
+}
+
+/// In a ring of two, a peer with a data folder serves alone while the other is stopped.
+fn leaves_a_sole_survivor(cx: &Cx, crew: &Crew) -> bool {
+    let has_folder =
+        |peer| if peer == cx.io.me { cx.store.is_durable() } else { cx.witness.has_folder(peer) };
+    let is_of_the_two = |peer: &Peer| crew.voters.contains(peer);
+    crew.voters.len() == 2
+        && crew.away.iter().chain(&cx.shared.missing).all(is_of_the_two)
+        && crew.voters.iter().any(|&peer| cx.liveness.is_staying(peer) && has_folder(peer))
+}
+
 /// The crew to move to, given the overlay's `peers` and the `crew` that has served `since` then.
 pub(super) fn wanted(cx: &mut Cx, crew: &Crew, since: Time, peers: &[Peer]) -> Option<Crew> {
     let settings = cx.io.settings;

@@ -27,8 +27,14 @@ pub(super) struct Service {
 }
 
 impl Service {
-    pub fn start(&mut self, cx: &Cx, view: &View) {
-        self.expiries = cx.store.expiries(view.range).collect();
+    pub fn start(&mut self, cx: &mut Cx, view: &View) {
+        cx.store.expiries.set_on_time(view.range);
+        self.expiries = cx.store.expiries.within(view.range).collect();
+        let gained: Vec<_> = cx.shared.owned.gaps(&view.range.ids()).collect();
+        for ids in gained {
+            cx.io.emit(Output::Gained(ids.clone().into(), view.epoch));
+            cx.shared.owned.insert(ids, view.epoch);
+        }
     }
 
     pub fn serve_held(&mut self, cx: &mut Cx, view: &View, journal: &mut Journal) {
@@ -50,7 +56,8 @@ impl Service {
             if write.stored.is_some() && is_full(cx, view, journal) {
                 return arrival.reply(cx, Reply::Full);
             }
-            let version = self.write(cx, view, journal, id, write.stored.clone());
+            let stored = write.stored.clone().or_else(|| tombstone(cx, view, id));
+            let version = self.write(cx, view, journal, id, stored);
             let reply = arrival.done(cx, view, Outcome::Written { version, copies: 0 });
             let (to, request) = (arrival.from, arrival.request.id);
             let answer = Answer { to, id, kind: Kind::Write(request), message: reply.to(request) };
@@ -90,6 +97,7 @@ impl Service {
                     key,
                     payload,
                     view: view.clone(),
+                    epoch: cx.shared.owned.get(&id).copied().unwrap_or(view.epoch),
                 }));
             }
         };
@@ -113,12 +121,12 @@ impl Service {
         id: Id,
         stored: Option<Stored>,
     ) -> Version {
-        if let Some(old) = cx.store.expiry(id) {
+        if let Some(old) = cx.store.expiries.get(id) {
             self.expiries.remove(&(old, id));
         }
         let expires = stored.as_ref().is_some_and(|stored| stored.ttl.is_some());
         let version = journal.write(cx, view, id, stored);
-        if let Some(expiry) = expires.then(|| cx.store.expiry(id)).flatten() {
+        if let Some(expiry) = expires.then(|| cx.store.expiries.get(id)).flatten() {
             self.expiries.insert((expiry, id));
             cx.alarm.set(expiry);
         }
@@ -138,6 +146,25 @@ impl Service {
             journal.commit(cx, view);
         }
     }
+
+    /// Removes the tombstones, once the copies that they were meant for have been merged.
+    pub fn sweep_tombstones(&mut self, cx: &mut Cx, view: &View, journal: &mut Journal) {
+        while view.given_up.is_none()
+            && let Some(id) = cx.store.first_tombstone(view.range)
+        {
+            if !journal.has_room() {
+                return cx.alarm.set(cx.io.now + ms(10));
+            }
+            journal.write(cx, view, id, None);
+            journal.commit(cx, view);
+        }
+    }
+}
+
+/// What a delete of `id` leaves behind.
+fn tombstone(cx: &Cx, view: &View, id: Id) -> Option<Stored> {
+    (view.given_up.is_some() && cx.store.has_room_for_a_tombstone())
+        .then(|| Stored { record: Record::tombstone(id), ttl: None })
 }
 
 fn is_full(cx: &mut Cx, view: &View, journal: &mut Journal) -> bool {
@@ -160,7 +187,9 @@ fn page(cx: &Cx, view: &View, first: Id, list: &crate::List) -> Outcome {
         return Outcome::Page { records: Vec::new(), next: None };
     };
     let (mut records, covered) = cx.store.page(range, PAGE_BYTES, cx.io.now);
-    records.retain(|stored| stored.record.key().starts_with(&list.prefix));
+    records.retain(|Stored { record, .. }| {
+        !record.is_tombstone() && record.key().starts_with(&list.prefix)
+    });
     if !list.values {
         for Stored { record, .. } in &mut records {
             *record = record.without_value();

@@ -12,6 +12,8 @@ use crate::{Peer, Range, Time};
 pub(super) struct Succession {
     /// With the range that it decides, which is more than the view's when views coalesce.
     round: Option<(Round, Range)>,
+    /// The voters whose answers count in that round.
+    electors: Vec<Peer>,
     /// When to start the next round, if we are contending.
     due: Option<Time>,
     timeout: Duration,
@@ -24,7 +26,9 @@ impl Succession {
         let range =
             views.iter().map(|view| view.range).reduce(|a, b| a.join(b).expect("neighbours"));
         let next = Arc::new(next);
-        let round = Round::owners(cx.io.nonce(), views[0].majority(), next.clone());
+        let quorum = views[0].quorum(cx.liveness);
+        let round = Round::owners(cx.io.nonce(), quorum.votes, next.clone());
+        self.electors = quorum.of;
         for &voter in &views[0].voters {
             cx.io.send(voter, Message::Accept(views.clone(), round.ballot, next.clone()));
         }
@@ -48,7 +52,9 @@ impl Succession {
         }
         let round = self.highest.max(promised).round.saturating_add(1);
         self.highest = Ballot { round, nonce: cx.io.nonce() };
-        self.round = Some((Round::preparing(self.highest, view.majority()), view.range));
+        let quorum = view.quorum(cx.liveness);
+        self.round = Some((Round::preparing(self.highest, quorum.votes), view.range));
+        self.electors = quorum.of;
         for &voter in &view.voters {
             cx.io.send(voter, Message::Prepare(view.clone(), self.highest));
             cx.liveness.probe(cx.io, voter);
@@ -71,7 +77,7 @@ impl Succession {
         note: Note,
         own: impl FnOnce(&Cx) -> Roster,
     ) {
-        let Some((round, range)) = self.round.as_mut().filter(|_| view.voters.contains(&from))
+        let Some((round, range)) = self.round.as_mut().filter(|_| self.electors.contains(&from))
         else {
             return;
         };

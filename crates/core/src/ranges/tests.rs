@@ -31,7 +31,11 @@ fn answer(rows: &mut Rows, message: Message) -> Note {
     core.on_message(Time::ZERO, PROPOSER, message.into());
     loop {
         while let Some(output) = core.poll_output() {
-            if let Output::Send(_, crate::Message(Body::Ranges(Message::About(_, note)))) = output {
+            if let Output::Send(
+                _,
+                crate::Message { body: Body::Ranges(Message::About(_, note)), .. },
+            ) = output
+            {
                 return note;
             }
         }

@@ -2,7 +2,8 @@
 
 use std::{fmt, ops::Deref, sync::Arc};
 
-use serde::{Deserialize, Deserializer, Serialize, de};
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
 
 use crate::{Epoch, Peer, Range, Version, liveness::Liveness, version::Lineage};
 
@@ -13,24 +14,38 @@ const MAX_CREW: usize = 32;
 
 /// The peers of a view.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(try_from = "(Vec<Peer>, Vec<Peer>, Vec<Peer>)", into = "(Vec<Peer>, Vec<Peer>, Vec<Peer>)")]
 pub struct Crew {
     /// Each of them holds every acknowledged write. The first is the owner.
-    #[serde(deserialize_with = "a_few::<_, 1>")]
     pub replicas: Vec<Peer>,
     /// A majority of them decides the next view. They include the replicas.
-    #[serde(deserialize_with = "a_few::<_, 1>")]
     pub voters: Vec<Peer>,
     /// Replicas that were dropped, and whose return is awaited before a new copy is made.
-    #[serde(deserialize_with = "a_few::<_, 0>")]
     pub away: Vec<Peer>,
 }
 
-fn a_few<'de, D: Deserializer<'de>, const LEAST: usize>(
-    deserializer: D,
-) -> Result<Vec<Peer>, D::Error> {
-    Some(Vec::deserialize(deserializer)?)
-        .filter(|peers| (LEAST..=MAX_CREW).contains(&peers.len()))
-        .ok_or_else(|| de::Error::custom("a view with too few or too many peers"))
+impl From<Crew> for (Vec<Peer>, Vec<Peer>, Vec<Peer>) {
+    fn from(crew: Crew) -> Self {
+        (crew.replicas, crew.voters, crew.away)
+    }
+}
+
+impl TryFrom<(Vec<Peer>, Vec<Peer>, Vec<Peer>)> for Crew {
+    type Error = &'static str;
+
+    fn try_from(
+        (replicas, voters, away): (Vec<Peer>, Vec<Peer>, Vec<Peer>),
+    ) -> Result<Crew, Self::Error> {
+        if replicas.is_empty() || [&replicas, &voters, &away].iter().any(|p| p.len() > MAX_CREW) {
+            Err("a view with too few or too many peers")
+        } else if !replicas.iter().all_unique() || !voters.iter().all_unique() {
+            Err("a view that names a peer twice")
+        } else if !replicas.iter().all(|replica| voters.contains(replica)) {
+            Err("a view with a replica that is no voter")
+        } else {
+            Ok(Crew { replicas, voters, away })
+        }
+    }
 }
 
 impl Crew {
@@ -46,20 +61,44 @@ impl Crew {
 
     /// Whether the view cannot be changed while the peers that `is_missing` picks stay missing.
     pub fn is_blocked(&self, is_missing: impl Fn(Peer) -> bool) -> bool {
-        self.voters.iter().filter(|&&voter| !is_missing(voter)).count() < self.majority()
+        self.lacks(self.majority(), is_missing)
+    }
+
+    fn lacks(&self, votes: usize, is_missing: impl Fn(Peer) -> bool) -> bool {
+        self.voters.iter().filter(|&&voter| !is_missing(voter)).count() < votes
             || self.replicas.iter().all(|&replica| is_missing(replica))
+    }
+
+    /// Who can decide the next view, and how many of them it takes.
+    ///
+    /// Half of the voters meet every majority. So they may decide alone if the other half can
+    /// never vote again, which rules out the only quorum that they do not meet.
+    pub(crate) fn quorum(&self, liveness: &Liveness) -> Quorum {
+        let mut survivors = self.voters.clone();
+        survivors.retain(|&voter| !liveness.has_ended(voter));
+        if 2 * survivors.len() == self.voters.len() {
+            Quorum { votes: survivors.len(), of: survivors }
+        } else {
+            Quorum { votes: self.majority(), of: self.voters.clone() }
+        }
     }
 
     /// The voters that are down, if they block the view.
     pub(crate) fn blockers(&self, liveness: &Liveness) -> Option<Vec<Peer>> {
-        self.is_blocked(|peer| liveness.is_down(peer))
-            .then(|| self.voters.iter().copied().filter(|&peer| liveness.is_down(peer)).collect())
+        let is_down = |peer| liveness.is_down(peer);
+        (self.is_blocked(is_down) && self.lacks(self.quorum(liveness).votes, is_down))
+            .then(|| self.voters.iter().copied().filter(|&peer| is_down(peer)).collect())
     }
 
     /// The voters and the peers that are away.
     pub fn peers(&self) -> impl Iterator<Item = Peer> + Clone {
         self.voters.iter().chain(&self.away).copied()
     }
+}
+
+pub(crate) struct Quorum {
+    pub votes: usize,
+    pub of: Vec<Peer>,
 }
 
 /// What the voters decide: a view without its range.
@@ -76,6 +115,9 @@ pub struct Roster {
     pub(crate) ancestors: Vec<Ancestor>,
     /// No read lease of an earlier epoch is still running.
     pub(crate) leases_ended: bool,
+    /// This lineage restarted without a copy of that epoch, and has not merged one since. Deletes
+    /// leave tombstones meanwhile, so that such a copy cannot bring their keys back.
+    pub(crate) given_up: Option<Epoch>,
 }
 
 /// How far one lineage had got when a copy of it went into another.
@@ -99,11 +141,12 @@ impl Roster {
     /// The first roster of a lineage.
     pub(crate) fn first(lineage: Lineage, crew: Crew) -> Roster {
         let epoch = Epoch { lineage, number: 1 };
-        Roster { epoch, crew, ancestors: Vec::new(), leases_ended: false }
+        Roster { epoch, crew, ancestors: Vec::new(), leases_ended: false, given_up: None }
     }
 
     pub(crate) fn next(&self, crew: Crew, leases_ended: bool) -> Roster {
-        Roster { epoch: self.epoch.next(), crew, ancestors: self.ancestors.clone(), leases_ended }
+        let ancestors = self.ancestors.clone();
+        Roster { epoch: self.epoch.next(), crew, ancestors, leases_ended, given_up: self.given_up }
     }
 
     /// Whether this roster's replicas have all that was acknowledged in `epoch`.
@@ -118,6 +161,11 @@ impl Roster {
             ancestor.seen.epoch.follows(write.epoch) && ancestor.seen >= write
         };
         self.epoch.follows(write.epoch) || self.ancestors.iter().any(covers)
+    }
+
+    /// Whether this write was made in a view that had been given up when this lineage started.
+    pub(crate) fn has_given_up(&self, write: Version) -> bool {
+        Some(write.epoch) <= self.given_up
     }
 
     /// Records that our replicas have all that `copy` had.
@@ -135,6 +183,8 @@ impl Roster {
             }
         }
         self.ancestors.drain(..self.ancestors.len().saturating_sub(MAX_ANCESTORS));
+        self.given_up =
+            self.given_up.max(copy.roster.given_up).filter(|&lost| !self.includes(lost));
     }
 }
 
@@ -173,5 +223,25 @@ impl fmt::Debug for View {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Crew { replicas, voters, away } = &self.crew;
         write!(f, "{} at {} on {replicas:?} of {voters:?} away {away:?}", self.range, self.epoch)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Zone, codec};
+
+    #[test]
+    fn a_crew_that_breaks_its_own_rules_does_not_decode() {
+        let decode = |replicas: &[u64], voters: &[u64]| {
+            let peers = |numbers: &[u64]| -> Vec<Peer> {
+                numbers.iter().map(|&number| Peer::new(number, Zone::NONE)).collect()
+            };
+            codec::decode::<Crew>(&codec::encode(&(peers(replicas), peers(voters), peers(&[]))))
+        };
+        assert!(decode(&[2, 1], &[1, 2, 3]).is_ok());
+        assert!(decode(&[], &[1]).is_err());
+        assert!(decode(&[4], &[1, 2, 3]).is_err());
+        assert!(decode(&[1], &[1, 1, 2]).is_err());
     }
 }

@@ -60,6 +60,8 @@ struct Watch {
     seen: Option<Seen>,
     /// Never, while a renewal is on its way.
     renew_at: Time,
+    /// How far we had seen when that renewal was made. Its answer can only be later.
+    floor: Version,
 }
 
 #[derive(Default)]
@@ -70,7 +72,8 @@ pub(super) struct Watches {
 
 impl Watches {
     pub fn add(&mut self, watch: RequestId, target: Id, now: Time) {
-        self.watches.insert(watch, Watch { target, seen: None, renew_at: now });
+        self.watches
+            .insert(watch, Watch { target, seen: None, renew_at: now, floor: Version::default() });
         self.alarm.set(now);
     }
 
@@ -93,6 +96,7 @@ impl Watches {
             for (&id, watch) in &mut self.watches {
                 if self.alarm.reached(watch.renew_at, now) {
                     watch.renew_at = Time::NEVER;
+                    watch.floor = watch.seen.as_ref().map(|seen| seen.at).unwrap_or_default();
                     due.push((
                         watch.target,
                         Op::Watch(id, watch.seen.as_ref().and_then(|seen| seen.version)),
@@ -110,6 +114,10 @@ impl Watches {
         watch.renew_at = io.now + if change.is_some() { period } else { period / 10 };
         self.alarm.set(watch.renew_at);
         if let Some(change) = change {
+            // The ring was founded again, or restored from a backup. The new cursor shows the gap.
+            if let Some(seen) = watch.seen.as_mut().filter(|_| change.at < watch.floor) {
+                seen.at = change.at;
+            }
             watch.take(io, id, change);
         }
         watch.seen.is_some()

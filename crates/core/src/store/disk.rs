@@ -11,7 +11,7 @@ use std::{
 use itertools::{EitherOrBoth, Itertools};
 use serde::{Deserialize, Serialize};
 
-use crate::{Id, Range, Record};
+use crate::{Id, Peer, Range, Record};
 
 /// Stored data that cannot be read, or is not what was written.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -35,7 +35,8 @@ pub trait Disk: Send {
     fn scan(&self, range: Range) -> Scan<'_>;
 }
 
-/// The name of a stored row of protocol state. All rows are read at start.
+/// The name of a stored row of protocol state. All rows are read at start. Variants are
+/// stored by their place, so new ones go last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Slot {
     /// How often the peer has started.
@@ -46,8 +47,8 @@ pub enum Slot {
     Profile,
     /// Peers to rejoin through.
     Contacts,
-    /// The view, vote and copy of the range that ends at this id.
-    Holding(Id),
+    /// A [`Slot::Holding`] as data folders of format 1 have it.
+    Format1Holding(Id),
     /// The epoch that a range had reached when this peer let go of it.
     Floor(Range),
     /// The summary of the records from this id to the next segment.
@@ -56,6 +57,20 @@ pub enum Slot {
     Expiry(Id),
     /// One of the transport's own rows.
     Transport(u64),
+    /// The view, vote and copy of the range that ends at this id.
+    Holding(Id),
+    /// The last write that was applied to that range.
+    Applied(Id),
+    /// The record with this id is a tombstone.
+    Tombstone(Id),
+    /// The peer's latest lives.
+    Lives,
+    /// How many batches have changed its records or its votes.
+    Progress,
+    /// How far this other peer has been seen to get.
+    Witnessed(Peer),
+    /// Why the peer must not start again.
+    Ended,
 }
 
 /// Writes that must reach the disk all together or not at all. `None` deletes.
@@ -70,6 +85,12 @@ pub struct Batch {
 impl Batch {
     fn is_empty(&self) -> bool {
         self.records.is_empty() && self.rows.is_empty()
+    }
+
+    /// Whether forgetting this batch could undo a write or a vote.
+    pub(super) fn is_binding(&self) -> bool {
+        let binds = |slot: &Slot| matches!(slot, Slot::Holding(_) | Slot::Floor(_));
+        !self.records.is_empty() || self.rows.keys().any(binds)
     }
 }
 

@@ -5,6 +5,7 @@
 //! proportion to the difference.
 
 mod disk;
+mod expiries;
 mod record;
 mod summary;
 
@@ -16,17 +17,21 @@ use std::{
 use itertools::Either;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use self::disk::Buffered;
 pub(crate) use self::disk::Mark;
+use self::{disk::Buffered, expiries::Expiries};
 pub use self::{
     disk::{Batch, Disk, DiskError, Scan, Slot},
     record::Record,
     summary::Summary,
 };
-use crate::{Id, Range, Time, codec};
+use crate::{Id, Range, Time, Version, codec};
 
 const SEGMENT_KEYS: u64 = 256;
 const SEGMENT_BYTES: u64 = 512 << 10;
+/// Past this many, a delete leaves no tombstone.
+const MAX_TOMBSTONES: usize = 1 << 20;
+/// Two peers' expiries of one record differ by the delay of a message anyway.
+const EXPIRY_TOLERANCE: Duration = Duration::from_millis(100);
 
 /// A record on its way between peers, with the time that it has left to live.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -72,10 +77,11 @@ pub(crate) struct Store {
     segments: BTreeMap<Id, Summary>,
     unsaved_segments: BTreeSet<Id>,
     total: Summary,
-    /// In uptime, which stands still while the peer is down: nothing can expire early.
-    expiries: BTreeMap<Id, Duration>,
-    started: Time,
-    earlier_uptime: Duration,
+    pub expiries: Expiries,
+    tombstones: BTreeSet<Id>,
+    /// For each range by its last id: its records are those that the owner had after this write.
+    applied: BTreeMap<Id, Version>,
+    unsaved_applied: BTreeSet<Id>,
     /// The bytes past which the store counts as full.
     pub capacity: u64,
     pub disk_use: u64,
@@ -94,22 +100,32 @@ impl Store {
             total: segments.values().copied().sum(),
             segments,
             unsaved_segments: BTreeSet::new(),
-            expiries: rows
-                .select(|slot| if let Slot::Expiry(id) = slot { Some(id) } else { None })?,
-            started: now,
-            earlier_uptime: rows.get(Slot::Uptime)?.unwrap_or_default(),
+            expiries: Expiries::restore(rows, now)?,
+            tombstones: rows
+                .0
+                .keys()
+                .filter_map(|&slot| if let Slot::Tombstone(id) = slot { Some(id) } else { None })
+                .collect(),
+            applied: rows
+                .select(|slot| if let Slot::Applied(last) = slot { Some(last) } else { None })?,
+            unsaved_applied: BTreeSet::new(),
             capacity: u64::MAX,
             disk_use: 0,
         })
     }
 
     pub fn get(&self, id: Id) -> Option<Record> {
+        self.get_or_tombstone(id).filter(|record| !record.is_tombstone())
+    }
+
+    pub fn get_or_tombstone(&self, id: Id) -> Option<Record> {
         match &self.records {
             Records::Memory(records) => records.get(&id).cloned(),
             Records::Disk(disk) => disk.get(id),
         }
     }
 
+    /// Tombstones included.
     pub fn scan(&self, range: Range) -> impl Iterator<Item = (Id, Record)> {
         match &self.records {
             Records::Memory(records) => {
@@ -120,6 +136,7 @@ impl Store {
     }
 
     /// The first records of `range`, about `budget` bytes of them, and the part that they cover.
+    /// Tombstones are among them.
     pub fn page(&self, range: Range, budget: usize, now: Time) -> (Vec<Stored>, Range) {
         let mut page = Vec::new();
         let mut used = 0;
@@ -128,7 +145,7 @@ impl Store {
             if used > budget && !page.is_empty() {
                 return (page, range.upto(id.minus(1)).expect("the page has an earlier id"));
             }
-            page.push(Stored { record, ttl: self.expiry(id).map(|expiry| expiry - now) });
+            page.push(Stored { record, ttl: self.expiries.get(id).map(|expiry| expiry - now) });
         }
         (page, range)
     }
@@ -136,15 +153,17 @@ impl Store {
     /// Writes or deletes the record at `id`.
     pub fn set(&mut self, id: Id, stored: Option<Stored>, now: Time) {
         match stored.as_ref().and_then(|stored| stored.ttl) {
-            Some(ttl) => {
-                let expiry = self.uptime(now).saturating_add(ttl);
-                self.expiries.insert(id, expiry);
-                self.save(Slot::Expiry(id), &expiry);
-            }
-            None if self.expiries.remove(&id).is_some() => self.erase(Slot::Expiry(id)),
+            Some(ttl) => self.set_ttl(id, ttl, now),
+            None if self.expiries.remove(id) => self.erase(Slot::Expiry(id)),
             None => {}
         }
         let record = stored.map(|stored| stored.record);
+        if record.as_ref().is_some_and(Record::is_tombstone) {
+            self.tombstones.insert(id);
+            self.save(Slot::Tombstone(id), &());
+        } else if self.tombstones.remove(&id) {
+            self.erase(Slot::Tombstone(id));
+        }
         let added = record.as_ref().map(|record| Summary::of(id, record));
         let old = match (&mut self.records, record) {
             (Records::Memory(records), Some(record)) => records.insert(id, record),
@@ -216,34 +235,63 @@ impl Store {
         inside.map(|(_, &summary)| summary).chain(ends).sum()
     }
 
+    /// All records but the tombstones.
     pub fn total(&self) -> Summary {
-        self.total
+        let mut total = self.total;
+        total.keys = total.keys.saturating_sub(self.tombstones.len() as u64);
+        total
     }
 
     pub fn is_full(&self) -> bool {
         self.total.bytes >= self.capacity
     }
 
-    fn uptime(&self, now: Time) -> Duration {
-        self.earlier_uptime + (now - self.started)
+    fn set_ttl(&mut self, id: Id, ttl: Duration, now: Time) {
+        let expiry = self.expiries.insert(id, ttl, now);
+        self.save(Slot::Expiry(id), &expiry);
     }
 
-    fn time_at(&self, uptime: Duration) -> Time {
-        self.started + uptime.saturating_sub(self.earlier_uptime)
+    /// Another replica has the same record at `id`, with `ttl` left. The earlier expiry counts.
+    pub fn shorten_ttl(&mut self, id: Id, ttl: Duration, now: Time) {
+        if self.expiries.get(id).is_some_and(|ours| now + ttl + EXPIRY_TOLERANCE < ours) {
+            self.set_ttl(id, ttl, now);
+        }
     }
 
-    pub fn expiry(&self, id: Id) -> Option<Time> {
-        self.expiries.get(&id).map(|&uptime| self.time_at(uptime))
+    pub fn first_tombstone(&self, range: Range) -> Option<Id> {
+        self.tombstones.range(range.ids()).next().copied()
     }
 
-    pub fn expiries(&self, range: Range) -> impl Iterator<Item = (Time, Id)> {
-        self.expiries.range(range.ids()).map(|(&id, &uptime)| (self.time_at(uptime), id))
+    pub fn has_room_for_a_tombstone(&self) -> bool {
+        self.tombstones.len() < MAX_TOMBSTONES
+    }
+
+    /// The last write that was applied to `range`. We have all that the owner had by then.
+    pub fn applied(&self, range: Range) -> Version {
+        self.applied.get(&range.last()).copied().unwrap_or_default()
+    }
+
+    /// It reaches the disk in the same batch as the records that were set before it.
+    pub fn set_applied(&mut self, range: Range, write: Version) {
+        self.applied.insert(range.last(), write);
+        let Records::Disk(disk) = &mut self.records else { return };
+        // A placeholder, since a busy range has many writes to one batch.
+        if self.unsaved_applied.insert(range.last()) {
+            disk.next.rows.insert(Slot::Applied(range.last()), None);
+        }
+    }
+
+    /// For a range that is gone, or has become part of another.
+    pub fn take_applied(&mut self, range: Range) -> Version {
+        self.unsaved_applied.remove(&range.last());
+        self.erase(Slot::Applied(range.last()));
+        self.applied.remove(&range.last()).unwrap_or_default()
     }
 
     /// Saves the uptime, so that a restart does not lengthen lives by more than it must.
     pub fn checkpoint(&mut self, now: Time) {
         if !self.expiries.is_empty() {
-            self.save(Slot::Uptime, &self.uptime(now));
+            self.save(Slot::Uptime, &self.expiries.uptime(now));
         }
     }
 
@@ -290,6 +338,11 @@ impl Store {
         self.disk().is_some_and(Buffered::has_batch)
     }
 
+    /// Whether forgetting the next batch could undo a write or a vote.
+    pub fn has_binding_batch(&self) -> bool {
+        self.disk().is_some_and(|disk| disk.next.is_binding())
+    }
+
     pub fn take_batch(&mut self, now: Time) -> Option<Batch> {
         if !self.has_batch() {
             return None;
@@ -299,6 +352,10 @@ impl Store {
                 Some(summary) => self.save(Slot::Segment(first), &summary),
                 None => self.erase(Slot::Segment(first)),
             }
+        }
+        for last in std::mem::take(&mut self.unsaved_applied) {
+            let write = self.applied[&last];
+            self.save(Slot::Applied(last), &write);
         }
         self.checkpoint(now);
         let Records::Disk(disk) = &mut self.records else { return None };

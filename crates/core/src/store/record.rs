@@ -8,6 +8,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use crate::{Id, MAX_KEY, MAX_VALUE, Version};
 
 const VERSION_BYTES: usize = 24;
+/// In place of the length of a key, it marks a tombstone. The id follows.
+const TOMBSTONE: [u8; 4] = [0xff; 4];
 /// A record keeps this many values from other lineages; a further merge drops the oldest.
 const MAX_CONFLICTS: usize = 3;
 
@@ -20,6 +22,16 @@ impl Record {
     /// A record that is yet to get its version. The caller has checked the size limits.
     pub fn new(key: &[u8], value: &[u8]) -> Record {
         Record::of_fields(&[key, value])
+    }
+
+    /// Stands for a key that was deleted while older copies of it may still turn up. It has no
+    /// key and no value, and never leaves the ranges layer.
+    pub(crate) fn tombstone(id: Id) -> Record {
+        Record([&[0; VERSION_BYTES][..], &TOMBSTONE, &<[u8; 16]>::from(id)].concat().into())
+    }
+
+    pub(crate) fn is_tombstone(&self) -> bool {
+        buried(&self.0[VERSION_BYTES..]).is_some()
     }
 
     fn of_fields(fields: &[&[u8]]) -> Record {
@@ -36,6 +48,9 @@ impl Record {
     /// The record that `bytes` holds, if they are well-formed and within the limits.
     pub fn parse(bytes: &[u8]) -> Option<Record> {
         let mut rest = bytes.get(VERSION_BYTES..)?;
+        if buried(rest).is_some() {
+            return Some(Record(bytes.into()));
+        }
         take_field(&mut rest).filter(|key| key.len() <= MAX_KEY)?;
         for _ in 0..=MAX_CONFLICTS {
             take_field(&mut rest).filter(|value| value.len() <= MAX_VALUE)?;
@@ -53,17 +68,17 @@ impl Record {
 
     /// The key.
     pub fn key(&self) -> &[u8] {
-        self.fields().next().expect("a record has a key")
+        self.fields().next().unwrap_or_default()
     }
 
     /// Where the key lives.
     pub fn id(&self) -> Id {
-        Id::of(self.key())
+        buried(&self.0[VERSION_BYTES..]).unwrap_or_else(|| Id::of(self.key()))
     }
 
     /// The value.
     pub fn value(&self) -> &[u8] {
-        self.fields().nth(1).expect("a record has a value")
+        self.fields().nth(1).unwrap_or_default()
     }
 
     /// Values that the other side of a split ring gave this key.
@@ -120,6 +135,11 @@ impl Record {
         input[16..].copy_from_slice(&self.0[..VERSION_BYTES]);
         xxhash_rust::xxh3::xxh3_128(&input)
     }
+}
+
+/// The id in `body`, if that is a tombstone's.
+fn buried(body: &[u8]) -> Option<Id> {
+    <[u8; 16]>::try_from(body.strip_prefix(&TOMBSTONE)?).ok().map(Id::from)
 }
 
 fn take_field<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {

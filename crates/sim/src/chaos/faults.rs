@@ -2,12 +2,16 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use chordial_core::{Output, Query};
+use chordial_core::{Output, Query, survey::Restart};
 use rand::{
     RngExt,
-    seq::{IndexedRandom, SliceRandom},
+    seq::{IndexedRandom, IteratorRandom, SliceRandom},
 };
 
+use super::{
+    Violation,
+    mishaps::{Aftermath, Mishaps},
+};
 use crate::{Crash, Host, World};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,6 +21,10 @@ enum Kind {
     Reweigh,
     Loss,
     Stragglers,
+    /// Messages are held up for seconds, and then arrive in order.
+    Stall,
+    /// A host's messages stall while the others are told at once that it cannot be reached.
+    Reject,
     Split,
     OneWay,
     /// Single links fail, so that who can reach whom is not transitive.
@@ -30,14 +38,28 @@ enum Kind {
     Bounce,
     PowerCut,
     Stop,
+    /// Several peers stop cleanly, one soon after another.
+    Stops,
+    FullDisk,
+    /// The operator gives up whoever is missing, whatever else is going on.
+    Forget,
+    /// Half of the peers crash, and are given up before they return.
+    Outage,
+    RollBack,
+    Clone,
 }
 
 const GENTLE: [Kind; 3] = [Kind::Join, Kind::Leave, Kind::Reweigh];
-const HARSH: [Kind; 12] = {
+const HARSH: [Kind; 20] = {
     use Kind::*;
-    [Loss, Stragglers, Split, OneWay, Holes, Flap, Pause, Suspend, Crash, Bounce, PowerCut, Stop]
+    [
+        Loss, Stragglers, Stall, Reject, Split, OneWay, Holes, Flap, Pause, Suspend, Crash, Bounce,
+        PowerCut, Stop, Stops, FullDisk, Forget, Outage, RollBack, Clone,
+    ]
 };
 
+/// How long a folder that has gone back, or runs twice, has to meet its peers.
+const MISHAP_LASTS: Duration = Duration::from_secs(8);
 /// How long a host that was suspended stays cut off once it has woken.
 const RECONNECTING: Duration = Duration::from_millis(300);
 
@@ -46,6 +68,9 @@ enum Later {
     Cut(Vec<(Host, Host)>),
     Mend(Vec<(Host, Host)>),
     Calm,
+    Stop(Host),
+    MakeRoom(Host),
+    Forget,
 }
 
 pub(super) struct Faults {
@@ -58,6 +83,14 @@ pub(super) struct Faults {
     peers: BTreeSet<Host>,
     leaving: BTreeSet<Host>,
     stopping: BTreeSet<Host>,
+    mishaps: Mishaps,
+    mishap_ends: Duration,
+    /// Only while every write has had a second copy can one folder go back without a loss.
+    pub every_write_had_two_copies: bool,
+    /// The ranges that have been restarted, in which the first promise does not hold.
+    pub restarts: Vec<Restart>,
+    /// A peer is gone for good at a time that the ring need not survive.
+    lost_a_peer: bool,
 }
 
 impl Faults {
@@ -76,6 +109,11 @@ impl Faults {
             peers: world.members().into_iter().collect(),
             leaving: BTreeSet::new(),
             stopping: BTreeSet::new(),
+            mishaps: Mishaps::default(),
+            mishap_ends: Duration::ZERO,
+            every_write_had_two_copies: true,
+            restarts: Vec::new(),
+            lost_a_peer: false,
         };
         // The ring is settled now, so it must survive the loss of a minority of voters for good.
         let voters = world.settings.voters().min(faults.peers.len());
@@ -94,21 +132,63 @@ impl Faults {
         self.peers.iter().copied().collect()
     }
 
-    pub fn tick(&mut self, world: &mut World) {
+    pub fn tick(&mut self, world: &mut World) -> Result<(), Violation> {
         self.catch_up(world, world.now());
-        if world.rng.random_bool(self.rate) {
+        if self.end_mishap(world)? && world.rng.random_bool(self.rate) {
             let kind = *self.kinds.choose(&mut world.rng).expect("one kind at least");
             self.inject(world, kind);
         }
+        let takes_backups =
+            self.kinds.iter().any(|kind| matches!(kind, Kind::RollBack | Kind::Clone));
+        if takes_backups
+            && world.rng.random_bool(self.rate)
+            && let Some(&host) = self.peers().choose(&mut world.rng)
+        {
+            self.mishaps.back_up(world, host);
+        }
+        Ok(())
     }
 
-    pub fn heal(&mut self, world: &mut World) {
+    /// Says whether no mishap is under way any more.
+    fn end_mishap(&mut self, world: &mut World) -> Result<bool, Violation> {
+        if world.now() < self.mishap_ends {
+            return Ok(false);
+        }
+        match self.mishaps.resolve(world).map_err(Violation::Twins)? {
+            Aftermath::Running => {}
+            Aftermath::Stopped(host) => self.after(world, 1000, Later::Restart(host)),
+            Aftermath::Lost(host) => {
+                self.peers.remove(&host);
+                self.lost_a_peer = true;
+                let spec = super::pick_host(&mut world.rng, self.zones);
+                let heir = world.start_anew(spec, world.copy_folder(host));
+                world.enter(heir, &self.peers());
+                self.peers.insert(heir);
+            }
+        }
+        Ok(true)
+    }
+
+    fn end_faults(&mut self, world: &mut World) {
+        self.later.retain(|(_, later)| !matches!(later, Later::Stop(_) | Later::Forget));
         self.catch_up(world, Duration::MAX);
         world.network.heal();
     }
 
+    pub fn heal(&mut self, world: &mut World) -> Result<(), Violation> {
+        self.end_faults(world);
+        let is_calm = self.end_mishap(world)? && self.are_over();
+        if is_calm && std::mem::take(&mut self.lost_a_peer) {
+            self.restarts.extend(world.forget_missing(&self.peers()));
+        }
+        Ok(())
+    }
+
     pub fn are_over(&self) -> bool {
-        self.later.is_empty() && self.leaving.is_empty() && self.stopping.is_empty()
+        self.later.is_empty()
+            && self.leaving.is_empty()
+            && self.stopping.is_empty()
+            && !self.mishaps.is_under_way()
     }
 
     pub fn on_output(&mut self, world: &mut World, host: Host, output: &Output) {
@@ -116,14 +196,7 @@ impl Faults {
             Output::Departed if self.stopping.remove(&host) => {
                 self.after(world, 4000, Later::Restart(host));
             }
-            Output::Departed => {
-                self.leaving.remove(&host);
-                self.peers.remove(&host);
-                // A ticket lists several peers. Without that, whoever knew only this one is adrift.
-                for other in world.running().collect::<Vec<_>>() {
-                    world.introduce(other, &self.peers());
-                }
-            }
+            Output::Departed => self.on_gone(world, host),
             Output::LastPeer => _ = self.leaving.remove(&host),
             _ => {}
         }
@@ -137,15 +210,80 @@ impl Faults {
     fn catch_up(&mut self, world: &mut World, time: Duration) {
         for (_, later) in self.later.extract_if(.., |(due, _)| *due <= time).collect::<Vec<_>>() {
             match later {
-                Later::Restart(host) => {
-                    world.restart(host);
-                    world.enter(host, &self.peers());
+                Later::Restart(host) => self.restart(world, host),
+                Later::Stop(host) => self.stop(world, host),
+                Later::MakeRoom(host) => {
+                    _ = world.with(host, |core, _| core.set_capacity(u64::MAX))
                 }
+                Later::Forget => self.forget(world),
                 Later::Cut(links) => world.network.cuts.extend(links),
                 Later::Mend(links) => world.network.cuts.retain(|link| !links.contains(link)),
                 Later::Calm => (world.network.loss, world.network.stragglers) = (0.0, 0.0),
             }
         }
+    }
+
+    fn restart(&mut self, world: &mut World, host: Host) {
+        match world.try_restart(host) {
+            Ok(()) => world.enter(host, &self.peers()),
+            // It crashed while it was saying goodbye.
+            Err(_) => self.on_gone(world, host),
+        }
+    }
+
+    fn on_gone(&mut self, world: &mut World, host: Host) {
+        self.leaving.remove(&host);
+        self.peers.remove(&host);
+        // A ticket lists several peers. Without that, whoever knew only this one is adrift.
+        for other in world.running().collect::<Vec<_>>() {
+            world.introduce(other, &self.peers());
+        }
+    }
+
+    fn stop(&mut self, world: &mut World, host: Host) {
+        let is_awake = world.is_running(host) && !world.is_paused(host);
+        if is_awake && !self.leaving.contains(&host) && self.stopping.insert(host) {
+            world.with(host, |core, now| core.stop(now));
+        }
+    }
+
+    /// Once in a run, as an operator who reaches what some peer does.
+    fn forget(&mut self, world: &mut World) {
+        let mut awake = world.members();
+        awake.retain(|&host| !world.is_paused(host));
+        let Some(&near) = awake.choose(&mut world.rng).filter(|_| self.restarts.is_empty()) else {
+            return;
+        };
+        awake.retain(|&host| host == near || !world.network.cuts.contains(&(host, near)));
+        self.restarts = world.forget_missing(&awake);
+        tracing::info!(at = ?world.now(), ?awake, ?self.restarts, "forgot the others");
+    }
+
+    fn begin_mishap(&mut self, world: &mut World, kind: Kind) {
+        let is_busy = !self.leaving.is_empty()
+            || !self.stopping.is_empty()
+            || self.peers.iter().any(|&host| world.is_paused(host));
+        let has_witnesses =
+            self.peers.len() > 1 && self.every_write_had_two_copies && self.restarts.is_empty();
+        let candidates = self.mishaps.backed_up().filter(|host| self.peers.contains(host));
+        let Some(host) = candidates.choose(&mut world.rng).filter(|_| has_witnesses && !is_busy)
+        else {
+            return;
+        };
+        self.end_faults(world);
+        if !self.peers.contains(&host) {
+            return;
+        }
+        tracing::info!(at = ?world.now(), ?kind, ?host, "mishap");
+        self.mishap_ends = world.now() + MISHAP_LASTS;
+        if kind == Kind::Clone {
+            return self.mishaps.start_copy(world, host);
+        }
+        let crashed = if world.rng.random() { self.peers() } else { vec![host] };
+        for &host in &crashed {
+            self.crash(world, host, 1);
+        }
+        self.mishaps.roll_back(world, host);
     }
 
     fn inject(&mut self, world: &mut World, kind: Kind) {
@@ -167,9 +305,13 @@ impl Faults {
                 self.leaving.insert(victim);
                 world.with(victim, |core, now| core.leave(now));
             }
-            Kind::Stop if staying => {
-                self.stopping.insert(victim);
-                world.with(victim, |core, now| core.stop(now));
+            Kind::Stop => self.stop(world, victim),
+            Kind::Stops => {
+                for &host in these {
+                    if self.peers.contains(&host) {
+                        self.after(world, 1500, Later::Stop(host));
+                    }
+                }
             }
             Kind::Reweigh => {
                 let peer = world.peer(victim);
@@ -177,7 +319,7 @@ impl Faults {
                 world
                     .with(victim, |core, now| core.query(now, peer, query, Duration::from_secs(1)));
             }
-            Kind::Join | Kind::Leave | Kind::Stop => {}
+            Kind::Join | Kind::Leave => {}
             Kind::Loss => {
                 world.network.loss = world.rng.random_range(0.0..0.25);
                 self.after(world, 5000, Later::Calm);
@@ -186,6 +328,35 @@ impl Faults {
                 world.network.stragglers = world.rng.random_range(0.0..0.1);
                 self.after(world, 8000, Later::Calm);
             }
+            Kind::Stall => {
+                let links = if world.rng.random() { one_way } else { both_ways };
+                stall(world, links);
+            }
+            Kind::Reject => {
+                stall(world, hosts.iter().flat_map(|&host| [(host, victim), (victim, host)]));
+                let peer = world.peer(victim);
+                for host in hosts {
+                    if host != victim && !world.is_paused(host) {
+                        world.with(host, |core, now| core.on_unreachable(now, peer, []));
+                    }
+                }
+            }
+            Kind::FullDisk => {
+                let share = world.rng.random_range(0.5..1.2);
+                world.with(victim, |core, _| {
+                    core.set_capacity((core.stored().bytes as f64 * share) as u64)
+                });
+                self.after(world, 10_000, Later::MakeRoom(victim));
+            }
+            Kind::Forget => self.forget(world),
+            Kind::Outage => {
+                hosts.retain(|host| self.peers.contains(host));
+                for host in hosts.drain(..hosts.len().div_ceil(2)) {
+                    self.crash(world, host, 12_000);
+                }
+                self.after(world, 2000, Later::Forget);
+            }
+            Kind::RollBack | Kind::Clone => self.begin_mishap(world, kind),
             Kind::Split => self.cut(world, both_ways),
             Kind::OneWay => self.cut(world, one_way),
             Kind::Holes => {
@@ -237,6 +408,13 @@ impl Faults {
         self.stopping.remove(&host);
         self.after(world, most_ms, Later::Restart(host));
     }
+}
+
+/// For 50 ms to 12 s, with short times as likely as long ones.
+fn stall(world: &mut World, links: impl IntoIterator<Item = (Host, Host)>) {
+    let until =
+        world.now() + Duration::from_millis(50).mul_f64(world.rng.random_range(0.0..8.0f64).exp2());
+    world.network.stalls.extend(links.into_iter().map(|link| (link, until)));
 }
 
 fn pick_crash(world: &mut World) -> Crash {

@@ -1,23 +1,28 @@
 //! Throws a seed's mix of faults at a ring under load, then heals it and demands convergence.
 
 mod faults;
+mod forgotten;
+mod mishaps;
 mod watchers;
 mod workload;
 
 use std::{collections::BTreeMap, time::Duration};
 
-use chordial_core::{Crew, Epoch, Range, Settings, Zone, report::Detail, survey::Fault};
+use chordial_core::{
+    Crew, Epoch, Range, Settings, TimingKind, Timings, Zone, report::Detail, survey::Fault,
+};
 use rand::{RngExt, SeedableRng, seq::IndexedRandom};
 use serde::Serialize;
 
 use self::{faults::Faults, workload::Workload};
-use crate::{HostSpec, Latency, Network, Rng, World, history::NotLinearizable};
+use crate::{Host, HostSpec, Latency, Network, Rng, World, history::NotLinearizable};
 
 const TICK: Duration = Duration::from_millis(5);
 const AUDIT_PERIOD: Duration = Duration::from_millis(500);
 const PATIENCE: Duration = Duration::from_secs(180);
 /// The most that a clock runs fast or slow.
 const MAX_DRIFT: f64 = 0.05;
+const SHORTEST_UPKEEP: Duration = Duration::from_millis(200);
 
 /// What to hold fixed. The seed picks the rest.
 #[derive(Clone, Copy, Debug, Default)]
@@ -69,6 +74,15 @@ pub enum Violation {
     /// A request failed although nothing was wrong.
     #[error("key {0}: a request failed in a healthy ring")]
     Unavailable(usize),
+    /// An owner acknowledged a write that was made after a later owner had been announced.
+    #[error("key {0}: a deposed owner acknowledged a write in epoch {1}")]
+    Deposed(usize, Epoch),
+    /// Peers were given up and came back, and the merge lost a key or brought one back.
+    #[error("key {0}: {1}")]
+    Merge(usize, &'static str),
+    /// Two copies of one folder both went on running.
+    #[error("{0:?} and a copy of it both run")]
+    Twins(Host),
     /// A watcher was misled.
     #[error("key {0}: a watcher {1}")]
     Watch(usize, &'static str),
@@ -87,6 +101,10 @@ pub fn run(seed: u64, scenario: Scenario) -> Result<Tally, Violation> {
     let zones = if rng.random_bool(0.2) { 3 } else { 0 };
     let mut world = World::new(rng.random(), settings, Network::new(latency));
     world.trace = Some(0);
+    world.tracks_ownership = true;
+    if world.rng.random_bool(0.75) {
+        world.timings = pick_timings(&mut world.rng);
+    }
 
     let founder_spec = pick_host(&mut world.rng, zones);
     let founder = world.found(founder_spec);
@@ -103,7 +121,7 @@ pub fn run(seed: u64, scenario: Scenario) -> Result<Tally, Violation> {
     while world.now() < end {
         let audit = world.now() + AUDIT_PERIOD;
         while world.now() < audit {
-            faults.tick(&mut world);
+            faults.tick(&mut world)?;
             workload.tick(&mut world)?;
             let next = world.now() + TICK;
             while world.step(next) {
@@ -115,7 +133,7 @@ pub fn run(seed: u64, scenario: Scenario) -> Result<Tally, Violation> {
 
     let limit = world.now() + PATIENCE;
     loop {
-        faults.heal(&mut world);
+        faults.heal(&mut world)?;
         let next = world.now() + AUDIT_PERIOD;
         while world.step(next) {
             workload.collect(&mut world, &mut faults)?;
@@ -139,6 +157,19 @@ fn pick_settings(rng: &mut Rng) -> Settings {
         repair_delay: Duration::from_millis(*[0, 500, 2000, 10_000].choose(rng).expect("delays")),
         ..base
     }
+}
+
+/// Upkeep comes as often as every few tenths of a second, so that it meets the faults.
+fn pick_timings(rng: &mut Rng) -> Timings {
+    Timings::adjusted(|kind, default| match kind {
+        TimingKind::Timeout | TimingKind::Pace => {
+            default.mul_f64(rng.random_range(-1.0..1.0f64).exp2())
+        }
+        TimingKind::Upkeep => {
+            let share = SHORTEST_UPKEEP.div_duration_f64(default);
+            default.mul_f64(share.powf(rng.random()))
+        }
+    })
 }
 
 fn pick_host(rng: &mut Rng, zones: u32) -> HostSpec {

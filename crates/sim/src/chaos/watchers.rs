@@ -54,6 +54,13 @@ impl Watchers {
     pub fn check(&self, keys: &mut [Key], last: &[State]) -> Result<(), Violation> {
         for watch in self.0.values() {
             let key = &mut keys[watch.key];
+            let end = watch.updates.last().map(|(_, update)| state(update.record.as_ref()));
+            if watch.alive && end != Some(last[watch.key]) {
+                return Err(Violation::Watch(watch.key, "did not end on the last state"));
+            }
+            if key.was_restarted {
+                continue;
+            }
             let misled = |how| Err(Violation::Watch(watch.key, how));
             if let Some((at, first)) = watch.updates.first() {
                 key.saw(watch.start, *at, first.record.as_ref());
@@ -87,10 +94,6 @@ impl Watchers {
                 }
                 previous = Some(record.version());
                 absences = Some(0);
-            }
-            let end = watch.updates.last().map(|(_, update)| state(update.record.as_ref()));
-            if watch.alive && end != Some(last[watch.key]) {
-                return misled("did not end on the last state");
             }
         }
         Ok(())

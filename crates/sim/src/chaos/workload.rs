@@ -3,12 +3,13 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use chordial_core::{
-    Condition, Failure, Id, Op, Outcome, Output, Record, RequestId, Stored, Version, Write,
-    report::Detail,
+    Condition, Epoch, Failure, Id, Op, Outcome, Output, Range, Record, RequestId, Stored, Version,
+    Write, report::Detail,
 };
+use itertools::Itertools;
 use rand::{RngExt, seq::IndexedRandom};
 
-use super::{MAX_DRIFT, PATIENCE, Tally, Violation, faults::Faults, watchers::Watchers};
+use super::{MAX_DRIFT, PATIENCE, Tally, Violation, faults::Faults, forgotten, watchers::Watchers};
 use crate::{
     Host, HostSpec, World,
     history::{self, Effect, Operation, State},
@@ -38,6 +39,8 @@ struct Open {
     /// Nothing for a read.
     write: Option<Effect>,
     ttl: Option<Duration>,
+    /// The key's fence when it started.
+    fence: Epoch,
 }
 
 #[derive(Default)]
@@ -45,16 +48,28 @@ pub(super) struct Key {
     pub history: Vec<Operation>,
     /// The state that each version stands for, as far as any client has seen.
     pub versions: BTreeMap<Version, State>,
+    /// The same for acknowledged writes alone.
+    pub written: BTreeMap<Version, State>,
+    /// Whether its range was restarted, so that its history need not be linearizable.
+    pub was_restarted: bool,
+    /// The epoch of an acknowledged write that should have been fenced off.
+    deposed: Option<Epoch>,
+    /// The greatest epoch with which any peer has gained it.
+    fence: Epoch,
+
     /// Failed conditions, which are reads of a version.
     unmet: Vec<(Duration, Duration, Option<Version>)>,
 }
 
 pub(super) struct Workload {
     keys: Vec<Key>,
+    by_id: BTreeMap<Id, usize>,
     /// The keys in use; the others are written once, and so must survive every handoff untouched.
     busy_keys: usize,
     clients: usize,
     reads: f64,
+    /// The share of writes that are puts.
+    puts: f64,
     /// A host that is no peer.
     outsider: Host,
     must_succeed: bool,
@@ -72,7 +87,9 @@ impl Workload {
         let resting_keys = *[0, 20, 200].choose(&mut world.rng).expect("counts");
         let mut workload = Workload {
             keys: (0..busy_keys + resting_keys).map(|_| Key::default()).collect(),
+            by_id: (0..busy_keys + resting_keys).map(|key| (Id::of(&name(key)), key)).collect(),
             busy_keys,
+            puts: *[0.8, 0.8, 0.3].choose(&mut world.rng).expect("shares"),
             clients: world.rng.random_range(2..=(4 + busy_keys).min(16)),
             reads: *[0.3, 0.6, 0.97].choose(&mut world.rng).expect("shares"),
             outsider,
@@ -106,7 +123,8 @@ impl Workload {
     pub fn tick(&mut self, world: &mut World) -> Result<(), Violation> {
         self.bury(world)?;
         let mut hosts = world.members();
-        hosts.retain(|&host| !world.is_paused(host));
+        // A second copy of a peer has no clients of its own.
+        hosts.retain(|&host| !world.is_paused(host) && host == world.peer(host).into());
         hosts.push(self.outsider);
         let busy = self.open.iter().filter(|(_, open)| open.key < self.busy_keys);
         let (stalled, moving): (Vec<_>, Vec<_>) =
@@ -130,7 +148,8 @@ impl Workload {
     }
 
     fn read(&mut self, world: &mut World, host: Host, key: usize) {
-        let open = Open { key, start: world.now(), write: None, ttl: None };
+        let open =
+            Open { key, start: world.now(), write: None, ttl: None, fence: self.keys[key].fence };
         self.submit(world, host, Op::Get, open);
     }
 
@@ -150,7 +169,7 @@ impl Workload {
             }
             _ => rng.random_bool(0.1).then_some((Condition::Absent, None)),
         };
-        let put = rng.random_bool(0.8);
+        let put = rng.random_bool(self.puts);
         let ttl = (put && rng.random_bool(0.1)).then(|| LONGEST_TTL.mul_f64(rng.random()));
         self.write(world, host, key, put, condition, ttl);
     }
@@ -171,7 +190,8 @@ impl Workload {
         let (condition, from) = condition.unzip();
         let write = Some(Effect::Write { from, to: put.then_some(self.values) });
         let op = Op::Write(Write { stored, condition: condition.unwrap_or_default() });
-        self.submit(world, host, op, Open { key, start: world.now(), write, ttl });
+        let open = Open { key, start: world.now(), write, ttl, fence: self.keys[key].fence };
+        self.submit(world, host, op, open);
     }
 
     fn submit(&mut self, world: &mut World, host: Host, op: Op, open: Open) {
@@ -183,7 +203,11 @@ impl Workload {
     pub fn collect(&mut self, world: &mut World, faults: &mut Faults) -> Result<(), Violation> {
         while let Some((host, output)) = world.outputs.pop_front() {
             faults.on_output(world, host, &output);
+            if let Output::Done(_, Ok(Outcome::Written { copies: 1, .. })) = output {
+                faults.every_write_had_two_copies = false;
+            }
             match output {
+                Output::Gained(range, epoch) => self.on_gained(range, epoch),
                 Output::Done(id, result) => match self.open.remove(&(host, id)) {
                     Some(open) => self.record(world.now(), open, result)?,
                     None => self.watchers.end(host, id),
@@ -191,11 +215,17 @@ impl Workload {
                 Output::Changed(watch, update) => {
                     self.watchers.on_update(world.now(), host, watch, update);
                 }
-                Output::Departed => self.bury(world)?,
+                Output::Departed | Output::Outdated => self.bury(world)?,
                 _ => {}
             }
         }
         Ok(())
+    }
+
+    fn on_gained(&mut self, range: Range, epoch: Epoch) {
+        for (_, &key) in self.by_id.range(range.ids()) {
+            self.keys[key].fence = self.keys[key].fence.max(epoch);
+        }
     }
 
     fn record(
@@ -218,6 +248,10 @@ impl Workload {
             (Ok(Outcome::Unmet { current }), _) => key.unmet.push((start, now, current)),
             (Ok(Outcome::Written { version, .. }), Some(effect @ Effect::Write { to, .. })) => {
                 key.versions.insert(version, to);
+                key.written.insert(version, to);
+                if version.epoch() < open.fence {
+                    key.deposed = Some(version.epoch());
+                }
                 key.history.push(Operation { start, end: Some(now), effect });
             }
             (Err(Failure::Unknown), Some(effect)) => {
@@ -255,10 +289,22 @@ impl Workload {
                 .map_err(|_| Violation::Unavailable(index))?;
             key.saw(start, world.now(), record.as_ref());
             last.push(state(record.as_ref()));
+            let restarts = faults
+                .restarts
+                .iter()
+                .filter(|restart| restart.range.contains(Id::of(&name(index))));
+            key.was_restarted = restarts.clone().next().is_some();
+            if let Ok(restart) = restarts.exactly_one() {
+                forgotten::check(key, restart, record.as_ref())
+                    .map_err(|how| Violation::Merge(index, how))?;
+            }
         }
         self.collect(world, faults)?;
         self.watchers.check(&mut self.keys, &last)?;
-        for (index, key) in self.keys.iter_mut().enumerate() {
+        for (index, key) in self.keys.iter_mut().enumerate().filter(|(_, key)| !key.was_restarted) {
+            if let Some(epoch) = key.deposed {
+                return Err(Violation::Deposed(index, epoch));
+            }
             key.resolve_unmet();
             history::check(&key.history).map_err(|error| Violation::History(index, error))?;
         }

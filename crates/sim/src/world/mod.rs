@@ -1,18 +1,22 @@
 //! Hosts that run cores, and the one queue of events that drives them all.
 
+mod folders;
+mod links;
 mod observe;
 
 use std::{
-    collections::{BTreeMap, BTreeSet, VecDeque},
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
     time::Duration,
 };
 
 use chordial_core::{
-    Batch, Config, Core, Message, Output, Peer, Positions, Settings, Time, Timings, Zone, codec,
+    Batch, Config, Core, Message, Output, Peer, Positions, Settings, Stamp, StartError, Time,
+    Timings, Zone,
 };
 use rand::{RngExt, SeedableRng};
-use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use self::links::Process;
 use crate::{Network, Rng, disk::SimDisk, queue::Queue};
 
 /// Names a machine of a [`World`].
@@ -60,23 +64,28 @@ struct Machine {
     spec: HostSpec,
     disk: SimDisk,
     core: Result<Box<Core>, Crash>,
-    /// Counts starts, so that a dead process's events are dropped.
-    life: u32,
+    /// The one that runs, or ran last. A dead process's events are dropped.
+    process: Process,
+    peer: Peer,
     /// The world's time when the process started, and its own clock then.
     started: (Duration, Time),
     timer: Duration,
     writing: Option<Batch>,
     paused_until: Duration,
-    /// The hosts that this process has received from, and so has a connection to.
-    links: BTreeSet<Host>,
+    /// The hosts that this process has received from, and so has a connection to, each with
+    /// the start of its process.
+    links: BTreeMap<Host, u32>,
+    /// The peers whose latest link to this process was made by a copy of them.
+    routes: BTreeMap<Peer, Host>,
 }
 
 enum Event {
-    Message(Peer, Message),
+    Message(Process, Message),
     Timer,
     Synced,
     LinkLost(Peer),
-    Refused(Peer),
+    Refused(Host),
+    TurnedAway(Stamp),
 }
 
 /// A simulated ring.
@@ -99,9 +108,11 @@ pub struct World {
     pub recording: Option<Vec<(Host, Host, Message)>>,
     /// Without this a dead process is noticed only by its silence, which saves much memory.
     pub tracks_links: bool,
+    /// Whether [`Output::Gained`] and [`Output::Lost`] are among the outputs.
+    pub tracks_ownership: bool,
     now: Duration,
     machines: Vec<Machine>,
-    /// Each event is for one life of one host.
+    /// Each event is for one start of one host.
     queue: Queue<(Host, u32, Event)>,
     /// Messages that wait for a connection that will be refused.
     dialling: BTreeMap<(Host, Host), Vec<Message>>,
@@ -120,6 +131,7 @@ impl World {
             trace: None,
             recording: None,
             tracks_links: true,
+            tracks_ownership: false,
             now: Duration::ZERO,
             machines: Vec::new(),
             queue: Queue::new(),
@@ -134,7 +146,7 @@ impl World {
 
     /// The peer that `host` runs.
     pub fn peer(&self, host: Host) -> Peer {
-        Peer::new(host.0 as u64, self.machines[host.0].spec.zone)
+        self.machines[host.0].peer
     }
 
     /// Whether `host` has a process.
@@ -161,19 +173,26 @@ impl World {
 
     /// Starts a host that is in no ring yet.
     pub fn add(&mut self, spec: HostSpec) -> Host {
+        let host = self.add_idle(spec);
+        self.restart(host);
+        host
+    }
+
+    fn add_idle(&mut self, spec: HostSpec) -> Host {
+        let host = Host(self.machines.len());
         self.machines.push(Machine {
+            peer: Peer::new(host.0 as u64, spec.zone),
             spec,
             disk: SimDisk::default(),
             core: Err(Crash::Machine),
-            life: 0,
+            process: Process { host, start: 0, lives: None },
             started: (self.now, Time::ZERO),
             timer: Duration::MAX,
             writing: None,
             paused_until: Duration::ZERO,
-            links: BTreeSet::new(),
+            links: BTreeMap::new(),
+            routes: BTreeMap::new(),
         });
-        let host = Host(self.machines.len() - 1);
-        self.restart(host);
         host
     }
 
@@ -209,20 +228,28 @@ impl World {
 
     /// Starts the process of a host that has none, on whatever its disk holds.
     pub fn restart(&mut self, host: Host) {
+        self.try_restart(host).expect("its folder can start");
+    }
+
+    /// The same, where the folder may be that of a peer that has ended for good.
+    pub fn try_restart(&mut self, host: Host) -> Result<(), StartError> {
         let mut config = Config::new(self.peer(host), self.settings, self.rng.random());
         let clock = Time::ZERO + Duration::from_secs(self.rng.random_range(1..7200));
         let machine = &mut self.machines[host.0];
         assert!(machine.core.is_err(), "{host:?} is running");
         config.disk = machine.spec.disk.map(|_| machine.disk.open());
         config.timings = self.timings.clone();
-        machine.core =
-            Ok(Box::new(Core::new(config, clock).expect("a simulated disk is never damaged")));
+        let core = Core::new(config, clock)?;
+        machine.process.start += 1;
+        machine.process.lives = core.lives().cloned().map(Arc::new);
+        machine.core = Ok(Box::new(core));
         machine.started = (self.now, clock);
         machine.timer = Duration::MAX;
         machine.paused_until = self.now;
-        machine.life += 1;
         machine.links.clear();
+        machine.routes.clear();
         self.with(host, |_, _| ());
+        Ok(())
     }
 
     /// Ends a host's process. The batch that it was writing may or may not be on its disk.
@@ -234,7 +261,7 @@ impl World {
         }
         self.dialling.retain(|&(from, _), _| from != host);
         if how == Crash::Process {
-            for other in self.machines[host.0].links.clone() {
+            for other in self.machines[host.0].links.clone().into_keys() {
                 if let Some(delay) = self.network.carry(&mut self.rng, host, other) {
                     self.schedule(delay, other, Event::LinkLost(self.peer(host)));
                 }
@@ -272,13 +299,14 @@ impl World {
             self.machines[host.0].core.as_mut().ok().and_then(|core| core.poll_output())
         {
             match output {
-                Output::Send(to, message) => self.send(host, to.into(), message),
-                Output::Gained(..) | Output::Lost(_) | Output::Suspected(_) => {}
+                Output::Send(to, message) => self.send(host, to, message),
+                Output::Gained(..) | Output::Lost(_) if !self.tracks_ownership => {}
+                Output::Suspected(_) => {}
                 Output::Departing => {
                     self.name_links(host);
                 }
-                Output::Departed => {
-                    self.outputs.push_back((host, Output::Departed));
+                Output::Departed | Output::Outdated => {
+                    self.outputs.push_back((host, output));
                     self.crash(host, Crash::Process);
                 }
                 output => self.outputs.push_back((host, output)),
@@ -289,64 +317,30 @@ impl World {
 
     fn name_links(&mut self, host: Host) {
         let linked: Vec<Peer> =
-            self.machines[host.0].links.iter().map(|&other| self.peer(other)).collect();
+            self.machines[host.0].links.keys().map(|&other| self.peer(other)).collect();
         self.with(host, |core, now| linked.into_iter().for_each(|peer| core.on_link(now, peer)));
     }
 
-    fn send(&mut self, from: Host, to: Host, mut message: Message) {
-        self.messages += 1;
-        if let Some(hash) = &mut self.trace {
-            let bytes = codec::encode(&(self.now, from.0, to.0, &message));
-            *hash = xxh3_64_with_seed(&bytes, *hash);
-            (_, _, _, message) =
-                codec::decode::<(Duration, usize, usize, Message)>(&bytes).expect("it round-trips");
-        }
-        tracing::trace!(to = to.0, ?message);
-        if to.0 >= self.machines.len() {
-            return;
-        }
-        if let Some(recording) = &mut self.recording {
-            recording.push((from, to, message.clone()));
-        }
-        let Some(mut delay) = self.network.carry(&mut self.rng, from, to) else { return };
-        if message.is_bulk() {
-            delay += self.network.queue(self.now, (from, to), message.size());
-        }
-        match self.machines[to.0].core {
-            Ok(_) => self.schedule(delay, to, Event::Message(self.peer(from), message)),
-            Err(Crash::Machine) => {}
-            Err(Crash::Process) => self.refuse(2 * delay, from, to, message),
-        }
-    }
-
-    fn refuse(&mut self, delay: Duration, from: Host, to: Host, message: Message) {
-        let waiting = self.dialling.entry((from, to)).or_default();
-        waiting.push(message);
-        if waiting.len() == 1 {
-            self.schedule(delay, from, Event::Refused(self.peer(to)));
-        }
-    }
-
     fn schedule(&mut self, delay: Duration, host: Host, event: Event) {
-        self.queue.push(self.now + delay, (host, self.machines[host.0].life, event));
+        self.queue.push(self.now + delay, (host, self.machines[host.0].process.start, event));
     }
 
     /// Runs the next event if it comes by `limit`, and otherwise moves the time on to `limit`.
     pub fn step(&mut self, limit: Duration) -> bool {
-        let Some((time, (host, life, event))) = self.queue.pop(limit) else {
+        let Some((time, (host, start, event))) = self.queue.pop(limit) else {
             self.now = self.now.max(limit);
             return false;
         };
         self.now = time;
         let machine = &mut self.machines[host.0];
-        if life != machine.life || machine.core.is_err() {
+        if start != machine.process.start || machine.core.is_err() {
             // With no connection yet, the message had not left its sender.
             if let (Event::Message(from, message), Err(Crash::Process)) = (event, &machine.core)
-                && !machine.links.contains(&from.into())
+                && !machine.links.contains_key(&from.host)
                 && self.tracks_links
-                && self.is_running(from.into())
+                && self.is_running(from.host)
             {
-                self.refuse(Duration::ZERO, from.into(), host, message);
+                self.refuse(Duration::ZERO, from.host, host, message);
             }
             return true;
         }
@@ -356,27 +350,22 @@ impl World {
             return true;
         }
         match event {
-            Event::Message(from, message) => {
-                if self.tracks_links {
-                    machine.links.insert(from.into());
-                }
-                self.with(host, |core, now| core.on_message(now, from, message))
-            }
-            Event::LinkLost(peer) => self.with(host, |core, now| core.on_link_lost(now, peer)),
-            Event::Timer if machine.timer > time => None,
+            Event::Message(sender, message) => self.deliver(sender, host, message),
+            Event::LinkLost(peer) => _ = self.with(host, |core, now| core.on_link_lost(now, peer)),
+            Event::Timer if machine.timer > time => {}
             Event::Timer => {
                 machine.timer = Duration::MAX;
-                self.with(host, |core, now| core.on_timeout(now))
+                self.with(host, |core, now| core.on_timeout(now));
             }
             Event::Synced => {
                 machine.disk.write(machine.writing.take().expect("a write was under way"));
-                self.with(host, |core, now| core.on_synced(now))
+                self.with(host, |core, now| core.on_synced(now));
             }
-            Event::Refused(peer) => {
-                let undelivered = self.dialling.remove(&(host, peer.into())).unwrap_or_default();
-                self.with(host, |core, now| core.on_unreachable(now, peer, undelivered))
+            Event::Refused(by) => self.on_refused(host, by),
+            Event::TurnedAway(stamp) => {
+                _ = self.with(host, |core, now| core.on_refused(now, stamp))
             }
-        };
+        }
         true
     }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use chordial_core::{
     Answer, Condition, Failure, Id, Op, Outcome, Output, Query, Record, Stored, Write,
     report::Detail,
-    survey::{Fault, Survey},
+    survey::{Fault, Restart, Survey},
 };
 use rand::seq::IteratorRandom;
 
@@ -60,6 +60,23 @@ impl World {
             }
             self.run_for(Duration::from_millis(50).max((self.now - start) / 8));
         }
+    }
+
+    /// Does what `chordial forget --missing` does when only the `reachable` hosts answer.
+    pub fn forget_missing(&mut self, reachable: &[Host]) -> Vec<Restart> {
+        let reports = self.survey(Detail::Ranges).reports.into_values();
+        let answers = reports.filter(|report| reachable.contains(&report.peer.into()));
+        let survey = Survey::new(self.settings, answers);
+        let restarts = survey.restarts(&survey.missing(), true);
+        for &host in reachable {
+            let peer = self.peer(host);
+            let own = restarts.iter().filter(|restart| restart.source == peer);
+            let restart = Query::Restart(own.map(|own| (own.range, own.latest)).collect());
+            for query in [Query::Dismiss(survey.missing().into_iter().collect()), restart] {
+                self.with(host, |core, now| core.query(now, peer, query, REQUEST_TIMEOUT));
+            }
+        }
+        restarts
     }
 
     /// Some running member.

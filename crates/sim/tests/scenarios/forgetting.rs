@@ -1,27 +1,7 @@
-use chordial_core::{Failure, Query, survey::Remains};
+use chordial_core::{Failure, survey::Remains};
 use chordial_sim::{Crash, routing::wrong_lookups};
 
 use super::*;
-
-impl Ring {
-    /// What `chordial forget --missing` does, among the `reachable` hosts.
-    fn forget_missing(&mut self, reachable: &[Host]) -> Vec<chordial_core::survey::Restart> {
-        let reports = self.survey(Detail::Ranges).reports.into_values();
-        let survey = Survey::new(
-            self.settings,
-            reports.filter(|report| reachable.contains(&report.peer.into())),
-        );
-        let restarts = survey.restarts(&survey.missing(), true);
-        for &host in reachable {
-            let own = restarts.iter().filter(|restart| restart.source == self.peer(host));
-            let own =
-                Query::Restart(own.map(|restart| (restart.range, restart.generation)).collect());
-            self.query(host, Query::Dismiss(survey.missing().into_iter().collect())).unwrap();
-            self.query(host, own).unwrap();
-        }
-        restarts
-    }
-}
 
 fn half_may_die(peers: usize) {
     let keys = 400;
@@ -62,7 +42,7 @@ fn half_may_die(peers: usize) {
     let mut lost = 0;
     for number in 0..keys {
         let given_up = |restart: &chordial_core::survey::Restart| {
-            restart.copy != Remains::UpToDate && restart.range.contains(Id::of(&key(number)))
+            restart.copy < Remains::Unconfirmed && restart.range.contains(Id::of(&key(number)))
         };
         let read = ring.read(Host(1), &key(number));
         assert!(read == Some(value(number)) || read.is_none() && restarts.iter().any(given_up));
@@ -104,7 +84,7 @@ fn a_key_deleted_after_a_forget_stays_deleted_when_the_forgotten_return() {
     }
     ring.run_for(seconds(3));
     assert!(
-        ring.forget_missing(&[Host(0)]).iter().all(|restart| restart.copy == Remains::UpToDate)
+        ring.forget_missing(&[Host(0)]).iter().all(|restart| restart.copy == Remains::Unconfirmed)
     );
     for number in 25..50 {
         ring.write(Host(0), &key(number), None).unwrap();
