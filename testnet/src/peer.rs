@@ -253,9 +253,13 @@ impl Peer {
         Ok(())
     }
 
-    pub fn remove_files(&self) {
-        // Any of them may be missing; what cannot be removed shows when the folder is.
+    /// Any file may be missing. What cannot be removed shows when the folder is next used.
+    pub fn remove_data(&self) {
         let _ = fs::remove_dir_all(&self.stem);
+    }
+
+    pub fn remove_files(&self) {
+        self.remove_data();
         for extension in ["card", "log", "spec"] {
             let _ = fs::remove_file(self.file(extension));
         }

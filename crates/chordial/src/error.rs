@@ -24,7 +24,7 @@ pub enum Error {
     #[error("the condition was not met: {}", current.map_or("the key has no value".into(), |v| format!("the key is at version {v}")))]
     ConditionNotMet { current: Option<Version> },
     #[error(
-        "outcome unknown: the key's owner stopped answering, so the request may or may not take effect; read the key to find out"
+        "outcome unknown: the key's owner stopped answering, so the request may have taken effect, or may do so later, even after a newer write. A read cannot rule that out. To make a write safe to try again, make it conditional on the key's version or absence: only one try can then succeed"
     )]
     OutcomeUnknown,
     #[error(
@@ -75,6 +75,18 @@ pub enum Error {
     FolderInUse(PathBuf),
     #[error("the data folder {} {problem}", folder.display())]
     WrongFolder { folder: PathBuf, problem: String },
+    #[error(
+        "this copy of the data folder is out of date, and has been shut out: the ring has seen {0} get further. It was put back from a backup, or another copy of it runs. If the current folder exists, use that. If not, start this one with `--replace {0}`: it joins as a new peer and is refilled. To restore a whole ring, stop all its peers and put back all their folders"
+    )]
+    Outdated(Member),
+    #[error(
+        "this peer has left its ring, and stays out; to join again as a new peer, remove its data folder"
+    )]
+    Left,
+    #[error(
+        "this node belongs to no ring. To join one, or to get back into one after losing the data folder, give `--join TICKET`. To found a new one, run `chordial init --data DIR` first; with no folder, see `chordial ticket new`"
+    )]
+    NoMembership,
     #[error("cannot use the data folder {}: {source}", folder.display())]
     Folder { folder: PathBuf, source: io::Error },
     #[error("cannot read the data folder: {0}")]
@@ -99,6 +111,10 @@ pub enum Error {
     StillAlive(Member),
     #[error("{0} is busy joining, moving or leaving; try again once the ring has settled")]
     InMotion(Member),
+    #[error(
+        "nodes answer, but none is ready to found a ring: none has been dialled at its own address. Check that the ticket has the addresses that they listen on or announce"
+    )]
+    NoneWaiting,
     #[error("the ring has been founded already")]
     AlreadyFounded,
     #[error("the ring has not settled: {0}")]

@@ -4,7 +4,10 @@ use chordial_core::{Peer, Zone};
 use libp2p::{Multiaddr, PeerId, identity::Keypair};
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Result, Ticket, member::Contact};
+use crate::{
+    Error, Result, Ticket,
+    member::{Contact, default_name},
+};
 
 /// The transport's row that holds the identity. The others are numbered by incarnation.
 pub(crate) const IDENTITY_ROW: u64 = 0;
@@ -19,6 +22,7 @@ pub(crate) struct Identity {
     pub ticket: Ticket,
     /// Where it listened, with the ports that it was given.
     pub listen: Vec<Multiaddr>,
+    /// None yet in a folder that was made ready to found a ring.
     pub starts: u32,
 }
 
@@ -42,10 +46,9 @@ impl Identity {
 
     /// How others are to know us under `id`, before we have any address.
     pub fn contact(&self, id: PeerId) -> Contact {
-        let text = id.to_string();
         Contact {
             id,
-            name: self.name.clone().unwrap_or_else(|| text[text.len() - 6..].to_owned()),
+            name: self.name.clone().unwrap_or_else(|| default_name(id)),
             zone: self.zone.clone(),
             addresses: Vec::new(),
             peer: Peer::new(self.incarnation, self.zone.as_deref().map_or(Zone::NONE, Zone::named)),

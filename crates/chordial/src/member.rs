@@ -44,11 +44,32 @@ impl Contact {
                 <= MAX_ADDRESS_BYTES
     }
 
+    /// Whether `newer` is what runs in its place: it has an address of this one, and the same name
+    /// or also none.
+    pub(crate) fn is_succeeded_by(&self, newer: &Contact) -> bool {
+        let is_unnamed = |contact: &Contact| contact.name == default_name(contact.id);
+        self.peer != newer.peer
+            && self.addresses.iter().any(|address| newer.addresses.contains(address))
+            && (self.name == newer.name || is_unnamed(self) && is_unnamed(newer))
+    }
+
+    /// Whether this contact would send others to the wrong place, and win over the `actual` one.
+    /// It is then from another copy of the peer's data folder.
+    pub(crate) fn eclipses(&self, actual: &Contact) -> bool {
+        self.serial >= actual.serial
+            && self.addresses.iter().any(|address| !actual.addresses.contains(address))
+    }
+
     /// A loopback address means something else on any other host.
     pub(crate) fn heard_over(mut self, loopback: bool) -> Contact {
         self.addresses.retain(|address| loopback || !is_loopback(address));
         self
     }
+}
+
+pub(crate) fn default_name(id: PeerId) -> String {
+    let text = id.to_string();
+    text[text.len() - 6..].to_owned()
 }
 
 /// The port of an address on TCP or QUIC.

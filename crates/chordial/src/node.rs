@@ -128,6 +128,10 @@ impl Node {
         &self.inner.shared
     }
 
+    pub(crate) fn is_client(&self) -> bool {
+        self.inner.is_client
+    }
+
     pub(crate) fn window(&self) -> &Window {
         &self.inner.window
     }

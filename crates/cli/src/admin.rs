@@ -2,7 +2,7 @@
 
 use std::io::{self, IsTerminal};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use bytesize::ByteSize;
 use chordial::{
     Member, Node, Range, Text,
@@ -10,10 +10,11 @@ use chordial::{
 };
 use clap::Subcommand;
 use futures::future::try_join_all;
+use itertools::Itertools;
 use serde_json::json;
 
 use crate::{
-    exit::No,
+    exit::{No, Partly},
     output::{self, Out, list, size},
 };
 
@@ -57,8 +58,6 @@ pub enum Command {
         /// Bytes a second, such as 50MiB, or "off"
         rate: Rate,
     },
-    /// Found the ring of a ticket from `ticket new`, once
-    Init,
 }
 
 /// Bytes a second, or no limit.
@@ -115,15 +114,22 @@ impl Command {
             }
             Command::Forget { peers, missing, dry_run, yes } => {
                 let ring = node.ring().await?;
-                let named: Vec<Member> =
-                    peers.iter().map(|peer| ring.find(peer)).collect::<Result<_, _>>()?;
+                let named: Vec<Member> = peers
+                    .iter()
+                    .map(|peer| ring.find_missing(peer))
+                    .flatten_ok()
+                    .collect::<Result<_, _>>()?;
                 forget(node, &ring.plan_forget((!missing).then_some(&named))?, dry_run, yes, out)
                     .await
             }
             Command::Rebalance => {
                 let before = node.ring().await?.peak_to_mean();
                 let moved = output::with_transfers(node, node.rebalance()).await?;
-                let after = node.ring().await?.peak_to_mean();
+                let after = node
+                    .ring()
+                    .await
+                    .context(Partly(format!("{moved} positions were moved")))?
+                    .peak_to_mean();
                 let report = json!({
                     "positions_moved": moved,
                     "peak_to_mean_before": before,
@@ -153,12 +159,6 @@ impl Command {
                 });
                 out.print(&json!({ "peers": peers.len(), "rate": rate }), || {
                     format!("{} peers now copy {limit}", peers.len())
-                })
-            }
-            Command::Init => {
-                let founder = node.init().await?;
-                out.print(&json!({ "founder": founder }), || {
-                    format!("{founder} has founded the ring")
                 })
             }
         }
@@ -311,13 +311,18 @@ async fn forget(node: &Node, plan: &ForgetPlan, dry_run: bool, yes: bool, out: O
 fn describe_plan(plan: &ForgetPlan) -> String {
     let forgotten =
         if plan.forgotten.is_empty() { "no peer".into() } else { list(&plan.forgotten) };
-    let intact = plan.intact().len();
-    let mut lines = vec![
-        format!("forgetting {forgotten}"),
-        format!("{intact} blocked ranges restart from an up-to-date copy, and lose nothing"),
-    ];
+    let mut lines = vec![format!("forgetting {forgotten}")];
+    match plan.intact().len() {
+        0 => {}
+        intact => lines.push(format!(
+            "{intact} blocked ranges restart from an up-to-date copy, and lose nothing"
+        )),
+    }
     let losses = [
-        (plan.stale(), "restart from an older copy; their latest writes and deletes may be undone"),
+        (
+            plan.stale(),
+            "restart from a copy that may have missed their latest writes and deletes, so those may be lost",
+        ),
         (plan.lost(), "have no copy left, and restart empty"),
     ];
     for (ranges, fate) in losses.iter().filter(|(ranges, _)| !ranges.is_empty()) {
@@ -327,6 +332,9 @@ fn describe_plan(plan: &ForgetPlan) -> String {
             "{count} ranges, with {share:.2}% of the keys, {fate}: {}",
             list(ranges)
         ));
+    }
+    if lines.len() == 1 {
+        lines.push("no range has to restart".into());
     }
     lines.join("\n")
 }

@@ -7,7 +7,9 @@ use chordial::Settings;
 use clap::{Args, Parser, Subcommand};
 use serde::Deserialize;
 
-use crate::{admin, backup, demo, keys, load, node, output::Out, secrets, sim, testnet, trace};
+use crate::{
+    admin, backup, demo, init, keys, load, node, output::Out, secrets, sim, testnet, trace,
+};
 
 /// A Chord-style distributed hash table. Try `chordial demo`.
 #[derive(Parser)]
@@ -78,6 +80,8 @@ pub enum RingCommand {
     Trace(trace::TraceArgs),
     #[command(flatten)]
     Admin(admin::Command),
+    /// Found a ring: in a data folder, or among the nodes that wait with a ticket from `ticket new`
+    Init(init::InitArgs),
     #[command(flatten)]
     Secrets(secrets::SecretCommand),
     /// Run and disturb real peers on this machine
@@ -95,6 +99,7 @@ impl RingCommand {
             RingCommand::Backup(command) => command.run(global, out).await,
             RingCommand::Trace(args) => trace::run(args, global, out).await,
             RingCommand::Admin(command) => command.run(&global.connect().await?, out).await,
+            RingCommand::Init(args) => init::run(args, global, out).await,
             RingCommand::Secrets(command) => command.run(global, out),
             RingCommand::Testnet(command) => command.run(global, out).await,
             RingCommand::Bench(args) => load::run(args, &global.connect().await?, out).await,

@@ -86,6 +86,9 @@ fn code_of_ring(error: &Error) -> u8 {
         | Error::Setting(_)
         | Error::Usage(_)
         | Error::WrongFolder { .. }
+        | Error::Outdated(_)
+        | Error::Left
+        | Error::NoMembership
         | Error::NoSuchPeer(_)
         | Error::AmbiguousPeer { .. }
         | Error::StillAlive(_) => USAGE,

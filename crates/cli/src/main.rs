@@ -6,6 +6,7 @@ mod backup;
 mod connect;
 mod demo;
 mod exit;
+mod init;
 mod keys;
 mod load;
 mod logs;

@@ -76,7 +76,8 @@ impl Testnet {
         self.signal(&self.named(names, Peer::is_alive)?, Signal::CONT, Mark::Started)
     }
 
-    /// Starts these peers again, after a clean stop of those that are running.
+    /// Starts these peers again, after a clean stop of those that are running. One that has left
+    /// joins as a new peer.
     pub async fn restart(&self, names: &[impl AsRef<str>]) -> Result<()> {
         let peers = self.named(names, |peer| peer.state() != "paused")?;
         let staying =
@@ -91,6 +92,9 @@ impl Testnet {
             &peers.iter().filter(|peer| peer.is_alive()).map(|peer| &peer.name).collect::<Vec<_>>(),
         )
         .await?;
+        for peer in peers.iter().filter(|peer| peer.state() == "left") {
+            peer.remove_data();
+        }
         self.adopt(self.join(&peers).await?).await
     }
 

@@ -17,7 +17,7 @@ pub(super) struct Submitted {
 }
 
 impl Node {
-    /// Hands a request to the core. It fails if the node has ended.
+    /// Hands a request to the core. It fails if the node has ended, or is about to.
     pub(super) fn submit(
         &self,
         engine: &mut Engine,
@@ -26,7 +26,8 @@ impl Node {
         op: Op,
         permit: OwnedSemaphorePermit,
     ) -> Result<Submitted> {
-        if engine.has_ended() {
+        // A steady load would otherwise keep it waiting, until it exits in the middle of a write.
+        if engine.has_ended() || engine.core.is_closing() {
             return Err(Error::Stopped);
         }
         let has_effect = op.has_effect();

@@ -33,9 +33,10 @@ impl Call {
         &self.call.payload
     }
 
-    /// The epoch in which this peer owned the key. Any later owner has a greater one.
+    /// The epoch with which this peer [gained](Ownership::Gained) the key. Any later owner has a
+    /// greater one.
     pub fn epoch(&self) -> Epoch {
-        self.call.view.epoch
+        self.call.epoch
     }
 
     /// Sends the answer, which has the same limit as a value.

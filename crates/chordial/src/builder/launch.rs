@@ -1,30 +1,19 @@
 //! Starts a node: opens its folder, makes its core, listens, and takes it into its ring.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
-use chordial_core::{Config, Core, Positions, Query, Rows, Slot};
+use chordial_core::{Config, Core, Ending, Positions, Query, StartError};
 use libp2p::{Multiaddr, PeerId, identity::Keypair, multiaddr::Protocol};
 use tokio::task::JoinSet;
 
-use super::{Builder, check_weight};
+use super::{Builder, open::Opened};
 use crate::{
-    Behaviour, Error, Node, Result, Ticket, clock,
+    Behaviour, Error, Member, Node, Result, Ticket, clock,
     engine::{Engine, Role, Shared, Status},
-    identity::{IDENTITY_ROW, Identity},
-    member::{Contact, MAX_NAME},
     net::{OwnSwarm, default_addresses},
 };
 
 const SLOW_JOIN: Duration = Duration::from_secs(3);
-
-/// A node's stored state, or a fresh one.
-struct Opened {
-    identity: Identity,
-    founds: bool,
-    rows: Rows,
-    #[cfg(feature = "disk")]
-    folder: Option<crate::folder::Folder>,
-}
 
 impl Builder {
     /// Starts the node, and returns once it has its place in the ring.
@@ -71,100 +60,23 @@ impl Builder {
         Ok((self.run(node, opened, JoinSet::new()), behaviour))
     }
 
-    fn check(&self) -> Result<()> {
-        if let Some(weight) = self.weight {
-            check_weight(weight)?;
-        }
-        if [&self.name, &self.zone]
-            .into_iter()
-            .flatten()
-            .any(|text| text.is_empty() || text.len() > MAX_NAME)
-        {
-            return Err(Error::Usage("a name or a zone must have from 1 to 64 bytes"));
-        }
-        if self.client && self.folder.is_some() {
-            return Err(Error::Usage("a client stores nothing, so it takes no data folder"));
-        }
-        Ok(())
-    }
-
-    fn open(&self) -> Result<Opened> {
-        self.check()?;
-        #[cfg(feature = "disk")]
-        let (folder, rows) = self
-            .folder
-            .as_ref()
-            .map(|path| crate::folder::Folder::open(path, self.cache, self.capacity))
-            .transpose()?
-            .unzip();
-        #[cfg(feature = "disk")]
-        let rows = rows.unwrap_or_default();
-        #[cfg(not(feature = "disk"))]
-        let rows = Rows::default();
-
-        let stored: Option<Identity> =
-            rows.get(Slot::Transport(IDENTITY_ROW)).map_err(Error::damaged)?;
-        let founds = stored.is_none() && self.ticket.is_none();
-        if founds && self.replace.is_some() {
-            return Err(Error::Usage(
-                "replacing a peer needs the ticket of its ring; give `--join`",
-            ));
-        }
-        let mut identity = match (stored, &self.ticket) {
-            (Some(stored), _) => self.resume(stored)?,
-            (None, Some(ticket)) => Identity::new(ticket.clone(), self.zone.clone()),
-            (None, None) => {
-                Identity::new(Ticket::new(self.settings, Vec::new())?, self.zone.clone())
-            }
-        };
-        identity.name = self.name.clone().or(identity.name);
-        identity.starts += 1;
-        Ok(Opened {
-            identity,
-            founds,
-            rows,
-            #[cfg(feature = "disk")]
-            folder,
-        })
-    }
-
-    fn resume(&self, mut stored: Identity) -> Result<Identity> {
-        let wrong = |problem: &str| Error::WrongFolder {
-            folder: self.folder.clone().unwrap_or_default(),
-            problem: problem.into(),
-        };
-        if self.zone.is_some() && self.zone != stored.zone {
-            return Err(wrong(
-                "belongs to a peer of another zone; make that peer leave, and start a new one",
-            ));
-        }
-        match &self.ticket {
-            Some(ticket) if !ticket.is_same_ring(&stored.ticket) => {
-                return Err(wrong(
-                    "belongs to another ring than the ticket; choose another folder",
-                ));
-            }
-            Some(ticket) => stored.ticket = ticket.clone(),
-            None => {}
-        }
-        Ok(stored)
-    }
-
     fn assemble(&self, opened: &mut Opened, id: PeerId) -> Result<(Node, Behaviour)> {
         let identity = opened.identity.clone();
-        let rows = std::mem::take(&mut opened.rows);
-        let others =
-            |slot| matches!(slot, Slot::Transport(row) if row != IDENTITY_ROW).then_some(());
-        let contacts: Vec<((), Contact)> = rows.select(others).map_err(Error::damaged)?;
+
         let me = identity.contact(id);
         let now = clock::now();
-        #[allow(unused_mut, reason = "only with the disk feature")]
+
         let mut config = Config::new(me.peer, identity.ticket.settings(), rand::random());
+        config.generation = clock::generation();
         #[cfg(feature = "disk")]
         if let Some(folder) = &opened.folder {
-            config.disk = Some((folder.reader(), rows));
+            config.disk = Some((folder.reader(), std::mem::take(&mut opened.rows)));
         }
-        let mut core = Core::new(config, now).map_err(Error::of_disk)?;
+        let mut core = Core::new(config, now).map_err(|error| match error {
+            StartError::Disk(error) => Error::of_disk(error),
+            StartError::Ended(Ending::Left) => Error::Left,
+            StartError::Ended(Ending::Outdated) => Error::Outdated(Member(Arc::new(me.clone()))),
+        })?;
         core.set_capacity(self.capacity);
         if opened.founds {
             tracing::info!("founding a new ring");
@@ -177,7 +89,7 @@ impl Builder {
         } else {
             Role::Newcomer
         };
-        let contacts = contacts.into_iter().map(|(_, contact)| contact).collect();
+        let contacts = std::mem::take(&mut opened.contacts);
         let shared = Shared::new(Engine::new(core, identity, me, contacts, role, now));
         let node = Node::new(shared.clone(), self.client, self.folder.is_some());
         Ok((node, Behaviour::new(shared, self.announce.clone())))
@@ -196,7 +108,6 @@ impl Builder {
     }
 
     /// Nothing is written before this, so a start that fails leaves a new folder unused.
-    #[cfg_attr(not(feature = "disk"), expect(unused_variables))]
     fn run(self, node: Node, opened: Opened, mut tasks: JoinSet<()>) -> Node {
         let shared = node.shared().clone();
         let inner = node.detached();
@@ -206,7 +117,9 @@ impl Builder {
         }
         tasks.spawn(shared.clone().keep_time());
         tasks.spawn(async move {
-            let entered = tokio::time::timeout(self.join_timeout, self.enter(&inner)).await;
+            let entered =
+                tokio::time::timeout(self.join_timeout, self.enter(&inner, opened.inheritance))
+                    .await;
             shared.with(|engine, _| match entered {
                 Ok(Ok(())) => {}
                 Ok(Err(error)) => engine.end(Err(error)),
@@ -218,13 +131,14 @@ impl Builder {
     }
 
     /// Takes a node from listening to having its place.
-    async fn enter(&self, node: &Node) -> Result<()> {
+    async fn enter(&self, node: &Node, inheritance: Option<(Positions, f64)>) -> Result<()> {
         let shared = node.shared();
         if !self.client && !shared.with(|engine, _| engine.core.has_place()) {
             node.reached(Status::Connected).await?;
-            let (positions, weight) = match &self.replace {
-                Some(peer) => node.ring().await?.inheritance(&node.member(), peer)?,
-                None => (Positions::Chosen, 1.0),
+            let (positions, weight) = match (inheritance, &self.replace) {
+                (Some(inheritance), _) => inheritance,
+                (None, Some(peer)) => node.ring().await?.inheritance(&node.member(), peer)?,
+                (None, None) => (Positions::Chosen, 1.0),
             };
             node.reached(Status::Dialable).await?;
             shared.with(|engine, now| {

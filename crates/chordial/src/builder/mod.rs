@@ -1,6 +1,7 @@
 //! The options of a node.
 
 mod launch;
+mod open;
 
 use std::{path::PathBuf, time::Duration};
 
@@ -17,6 +18,7 @@ pub struct Builder {
     ticket: Option<Ticket>,
     settings: Settings,
     client: bool,
+    may_found: bool,
     folder: Option<PathBuf>,
     listen: Vec<Multiaddr>,
     announce: Vec<Multiaddr>,
@@ -36,6 +38,7 @@ impl Default for Builder {
             ticket: None,
             settings: Settings::default(),
             client: false,
+            may_found: true,
             folder: None,
             listen: Vec::new(),
             announce: Vec::new(),
@@ -59,6 +62,14 @@ impl Builder {
     /// Uses the ring of `ticket` as a client, which stores nothing and takes no connections.
     pub fn client(self, ticket: Ticket) -> Builder {
         Builder { client: true, ..self.join(ticket) }
+    }
+
+    /// Fails with [`Error::NoMembership`] where the node would otherwise found a ring just because
+    /// it has neither a ticket nor a stored one. A server that has lost its data folder then
+    /// cannot pass for its old ring, empty.
+    #[cfg_attr(feature = "disk", doc = "[`Builder::init`] still makes a founder.")]
+    pub fn never_found(self) -> Builder {
+        Builder { may_found: false, ..self }
     }
 
     /// The settings of the ring, if this node founds one.
@@ -110,6 +121,9 @@ impl Builder {
     }
 
     /// Takes over the positions of the peer with this name or id, which then leaves if it is alive.
+    ///
+    /// On a folder that is [out of date](Error::Outdated), name its own peer: the node starts as a
+    /// new one, and keeps the records as old copies.
     pub fn replace(self, peer: impl Into<String>) -> Builder {
         Builder { replace: Some(peer.into()), ..self }
     }

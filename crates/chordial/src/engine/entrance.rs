@@ -168,6 +168,11 @@ impl Entrance {
         }
     }
 
+    /// Whether each address of the ticket has given a link or failed.
+    pub fn has_tried_all(&self) -> bool {
+        self.next_dial > Time::ZERO && self.dialling.is_empty()
+    }
+
     pub fn no_ring(&self) -> Error {
         Error::NoRing { addresses: self.seeds.clone() }
     }

@@ -6,7 +6,7 @@ mod waiters;
 
 use std::sync::{Arc, atomic::Ordering};
 
-use chordial_core::{Core, Message, Output, Peer, Time};
+use chordial_core::{Core, Message, Output, Peer, Stamp, Time};
 use itertools::Itertools;
 use libp2p::Multiaddr;
 
@@ -105,6 +105,10 @@ impl Engine {
         self.entrance.no_ring()
     }
 
+    pub fn has_tried_the_ticket(&self) -> bool {
+        self.entrance.has_tried_all()
+    }
+
     /// A ticket with our own addresses and those of a few peers that we are linked to.
     pub fn ticket(&self) -> Ticket {
         let others = self.links.dialable().k_smallest_by_key(PEERS_IN_TICKET, |member| member.peer);
@@ -118,16 +122,24 @@ impl Engine {
     pub fn set_addresses(&mut self, now: Time, addresses: Vec<Multiaddr>) {
         if self.entrance.role != Role::Client && addresses != self.me.addresses {
             let serial = (self.me.serial.0, self.me.serial.1 + 1);
-            let me = Contact { addresses, serial, ..(*self.me).clone() };
-            self.directory.learn(me.clone(), now);
-            self.me = Member(Arc::new(me));
-            for link in self.links.members().filter_map(|member| self.links.current(member.peer)) {
-                link.send(&Frame::Contact(Box::new((*self.me).clone())));
-            }
+            self.publish(now, Contact { addresses, serial, ..(*self.me).clone() });
+        }
+    }
+
+    fn publish(&mut self, now: Time, me: Contact) {
+        self.directory.learn(me.clone(), now);
+        self.me = Member(Arc::new(me));
+        for link in self.links.members().filter_map(|member| self.links.current(member.peer)) {
+            link.send(&Frame::Contact(Box::new((*self.me).clone())));
         }
     }
 
     fn learn(&mut self, now: Time, contact: Contact) {
+        if contact.peer == self.me.peer && contact.eclipses(&self.me) {
+            self.identity.starts = contact.serial.0.saturating_add(1);
+            self.save_identity();
+            self.publish(now, Contact { serial: (self.identity.starts, 0), ..(*self.me).clone() });
+        }
         let peer = contact.peer;
         let dialable = contact.is_dialable();
         if peer != self.me.peer
@@ -144,6 +156,17 @@ impl Engine {
 
     pub fn on_link_up(&mut self, now: Time, link: Arc<Link>, dial: Option<Dial>) {
         let peer = link.member.peer;
+        if let Err(stamp) = self.core.vet(peer, link.lives.as_ref()) {
+            self.turn_away(&link, stamp);
+            if let Some(dial) = dial {
+                self.on_dial_failed(now, dial, None);
+            }
+            return;
+        }
+        if let Some(known) = self.directory.get(peer).filter(|known| known.eclipses(&link.member)) {
+            link.send(&Frame::Contact(Box::new((**known).clone())));
+        }
+
         self.learn(now, (*link.member).clone());
         // Our addresses may have changed while the handshake ran.
         link.send(&Frame::Contact(Box::new((*self.me).clone())));
@@ -174,6 +197,18 @@ impl Engine {
         }
     }
 
+    fn turn_away(&mut self, link: &Arc<Link>, stamp: Stamp) {
+        tracing::warn!(peer = %link.member, "turned away an older or a second copy of a peer's data folder");
+        self.links.turn_away(link, stamp);
+    }
+
+    /// The process of `peer` is over, as far as anything but a link to it can show.
+    pub fn on_ended(&mut self, now: Time, peer: Peer) {
+        if self.links.current(peer).is_none() {
+            self.core.on_ended(now, peer);
+        }
+    }
+
     pub fn on_link_down(&mut self, now: Time, link: &Arc<Link>) {
         let peer = link.member.peer;
         if !self.links.remove(link) {
@@ -188,7 +223,12 @@ impl Engine {
 
     pub fn on_dial_failed(&mut self, now: Time, dial: Dial, refusal: Option<Refusal>) {
         match dial {
-            Dial::Member(member) => self.give_up_on(now, member.peer),
+            Dial::Member(member) => {
+                self.give_up_on(now, member.peer);
+                if self.links.dialable().any(|linked| member.is_succeeded_by(linked)) {
+                    self.on_ended(now, member.peer);
+                }
+            }
             Dial::Back(member) => {
                 if let Some(link) = self.links.current(member.peer) {
                     link.send(&Frame::Undialable);
@@ -216,9 +256,19 @@ impl Engine {
     pub fn on_frame(&mut self, now: Time, link: &Arc<Link>, frame: Frame) {
         match frame {
             _ if self.ended => {}
+            Frame::TurnedAway(stamp) => {
+                self.core.on_refused(now, stamp);
+                link.close();
+            }
+            _ if link.is_turned_away() => {}
             Frame::Message(message) => {
+                let from = link.member.peer;
+                if let Err(stamp) = self.core.vet_message(from, link.lives.as_ref(), &message) {
+                    self.turn_away(link, stamp);
+                    return self.core.on_link_lost(now, from);
+                }
                 log_request(&message, &link.member);
-                self.core.on_message(now, link.member.peer, message);
+                self.core.on_message(now, from, message);
             }
             Frame::Contact(contact) => self.learn(now, contact.heard_over(link.loopback)),
             Frame::DialMe if link.dialled_back.swap(true, Ordering::Relaxed) => {}
@@ -307,6 +357,7 @@ impl Engine {
                     self.end(Err(Error::Usage(REPLACED)));
                 }
                 Output::Departed => self.end(Ok(())),
+                Output::Outdated => self.end(Err(Error::Outdated(self.me.clone()))),
             }
         }
         if let Some(failure) = self.core.failure() {

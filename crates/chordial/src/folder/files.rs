@@ -3,7 +3,7 @@
 use std::{
     fs::{self, DirBuilder, File, TryLockError},
     io::{self, Read, Write},
-    os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt},
+    os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt, PermissionsExt},
     path::Path,
 };
 
@@ -11,7 +11,10 @@ use rustix::fs::{Access, AtFlags, CWD, accessat};
 
 use crate::{Error, Result, Ticket};
 
-const FORMAT: &str = "chordial data folder, format 1";
+const FORMAT: &str = "chordial data folder, format 2";
+/// The core reads the rows of both. The mark changes first, so that no release of format 1 ever
+/// meets a newer row and takes it for damage.
+const EARLIER_FORMAT: &str = "chordial data folder, format 1";
 
 /// The blocks in use below `path`. The store's own figure counts journal space that is only
 /// reserved.
@@ -44,8 +47,10 @@ pub(super) fn claim(path: &Path) -> Result<File> {
     })?;
     let mut format = String::new();
     file.read_to_string(&mut format).map_err(failed)?;
-    if format.is_empty() {
-        writeln!(file, "{FORMAT}").and_then(|()| file.sync_all()).map_err(failed)?;
+    if format.is_empty() || format.trim() == EARLIER_FORMAT {
+        // In place, since the lock is on this file. The two marks differ in one byte.
+        let mark = format!("{FORMAT}\n");
+        file.write_all_at(mark.as_bytes(), 0).and_then(|()| file.sync_all()).map_err(failed)?;
     } else if format.trim() != FORMAT {
         return Err(wrong(format!(
             "is marked {:?}, and this version reads {FORMAT:?}; upgrade Chordial",

@@ -18,7 +18,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use chordial_core::{Batch, Disk, Rows, Summary};
+use chordial_core::{Batch, Disk, Rows, Slot, Summary, codec};
+use serde::Serialize;
 
 use self::{
     room::{Room, Usage, Verdict},
@@ -57,6 +58,12 @@ impl Folder {
 
     pub fn reader(&self) -> Box<dyn Disk> {
         self.store.reader()
+    }
+
+    /// Stores one row, in a folder on which no node runs.
+    pub fn save(mut self, slot: Slot, row: &impl Serialize) -> Result<()> {
+        let batch = Batch { rows: [(slot, Some(codec::encode(row)))].into(), ..Batch::default() };
+        self.store.write(batch).map_err(|error| store::failure(&self.path, error))
     }
 
     /// Serves the node on a thread of its own, and returns what waits for that to end.

@@ -2,15 +2,16 @@
 //!
 //! ```text
 //! dialler:  ring tag (32), proof (32)
-//! listener: verdict (1), and if admitted: proof (32), contact
-//! dialler:  contact
+//! listener: verdict (1), and if admitted: proof (32), greeting
+//! dialler:  greeting
 //! ```
 
 use std::{io, time::Duration};
 
-use chordial_core::codec;
+use chordial_core::{Lives, codec};
 use futures::{AsyncReadExt, AsyncWriteExt};
 use libp2p::{PeerId, Stream};
+use serde::{Deserialize, Serialize};
 
 use crate::{Refusal, Ticket, member::Contact};
 
@@ -19,6 +20,14 @@ pub(super) const TIMEOUT: Duration = Duration::from_secs(5);
 const ADMITTED: u8 = 0;
 const OTHER_RING: u8 = 1;
 const WRONG_SECRET: u8 = 2;
+
+/// Who is at one end of a link.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Greeting {
+    pub contact: Contact,
+    /// `None` without a data folder.
+    pub lives: Option<Lives>,
+}
 
 /// Why there is no link.
 #[derive(Debug, thiserror::Error)]
@@ -32,50 +41,50 @@ pub(crate) enum NoLink {
 pub(super) async fn dial(
     stream: &mut Stream,
     ticket: &Ticket,
-    own: &Contact,
+    own: &Greeting,
     remote: PeerId,
-) -> Result<Contact, NoLink> {
+) -> Result<Greeting, NoLink> {
     stream
         .write_all(
             &[
-                *ticket.ring_tag(own.id, remote).as_bytes(),
-                *ticket.proof(own.id, remote).as_bytes(),
+                *ticket.ring_tag(own.contact.id, remote).as_bytes(),
+                *ticket.proof(own.contact.id, remote).as_bytes(),
             ]
             .concat(),
         )
         .await?;
     stream.flush().await?;
     match read(stream).await? {
-        [ADMITTED] if ticket.proof(remote, own.id) == read::<32>(stream).await? => {}
+        [ADMITTED] if ticket.proof(remote, own.contact.id) == read::<32>(stream).await? => {}
         [OTHER_RING] => return Err(Refusal::OtherRing.into()),
         _ => return Err(Refusal::WrongSecret.into()),
     }
-    let contact = read_contact(stream, remote).await?;
-    write_contact(stream, Vec::new(), own).await?;
-    Ok(contact)
+    let greeting = read_greeting(stream, remote).await?;
+    write_greeting(stream, Vec::new(), own).await?;
+    Ok(greeting)
 }
 
 pub(super) async fn listen(
     stream: &mut Stream,
     ticket: &Ticket,
-    own: &Contact,
+    own: &Greeting,
     remote: PeerId,
-) -> Result<Contact, NoLink> {
+) -> Result<Greeting, NoLink> {
     let tag = read::<32>(stream).await?;
     let proof = read::<32>(stream).await?;
     // Comparing a `blake3::Hash` takes constant time.
-    let (verdict, refusal) = if ticket.ring_tag(remote, own.id) != tag {
+    let (verdict, refusal) = if ticket.ring_tag(remote, own.contact.id) != tag {
         (OTHER_RING, Refusal::OtherRing)
-    } else if ticket.proof(remote, own.id) != proof {
+    } else if ticket.proof(remote, own.contact.id) != proof {
         (WRONG_SECRET, Refusal::WrongSecret)
     } else {
-        write_contact(
+        write_greeting(
             stream,
-            [&[ADMITTED][..], ticket.proof(own.id, remote).as_bytes()].concat(),
+            [&[ADMITTED][..], ticket.proof(own.contact.id, remote).as_bytes()].concat(),
             own,
         )
         .await?;
-        return Ok(read_contact(stream, remote).await?);
+        return Ok(read_greeting(stream, remote).await?);
     };
     stream.write_all(&[verdict]).await?;
     stream.close().await?;
@@ -88,24 +97,24 @@ async fn read<const N: usize>(stream: &mut Stream) -> io::Result<[u8; N]> {
     Ok(bytes)
 }
 
-async fn write_contact(
+async fn write_greeting(
     stream: &mut Stream,
     mut bytes: Vec<u8>,
-    contact: &Contact,
+    greeting: &Greeting,
 ) -> io::Result<()> {
-    let contact = codec::encode(contact);
-    bytes.extend(u16::try_from(contact.len()).map_err(io::Error::other)?.to_le_bytes());
-    bytes.extend(contact);
+    let greeting = codec::encode(greeting);
+    bytes.extend(u16::try_from(greeting.len()).map_err(io::Error::other)?.to_le_bytes());
+    bytes.extend(greeting);
     stream.write_all(&bytes).await?;
     stream.flush().await
 }
 
-async fn read_contact(stream: &mut Stream, remote: PeerId) -> io::Result<Contact> {
+async fn read_greeting(stream: &mut Stream, remote: PeerId) -> io::Result<Greeting> {
     let mut bytes = vec![0; u16::from_le_bytes(read(stream).await?).into()];
     stream.read_exact(&mut bytes).await?;
-    let contact: Contact = codec::decode(&bytes).map_err(io::Error::other)?;
-    if contact.id == remote {
-        Ok(contact)
+    let greeting: Greeting = codec::decode(&bytes).map_err(io::Error::other)?;
+    if greeting.contact.id == remote {
+        Ok(greeting)
     } else {
         Err(io::Error::other("it gave another peer's contact"))
     }

@@ -18,8 +18,9 @@ use libp2p::{
     },
 };
 
-use super::{Dial, handler::Handler};
+use super::{Dial, handler::Handler, ports::is_closed_loopback_port};
 use crate::{
+    Member,
     engine::{EndOnDrop, Shared},
     member::is_loopback,
 };
@@ -58,6 +59,15 @@ impl Behaviour {
         let own = if self.announced.is_empty() { &self.listening } else { &self.announced };
         let addresses = own.iter().chain(&self.confirmed).unique().cloned().collect();
         self.shared.with(|engine, now| engine.set_addresses(now, addresses));
+    }
+}
+
+/// Whether a failed dial proves that the process of `member` is over. Only one on this host can: a
+/// refusal from across a network may be a firewall's.
+fn has_ended(member: &Member, error: &DialError) -> bool {
+    match error {
+        DialError::WrongPeerId { address, .. } => is_loopback(address),
+        _ => member.addresses.iter().any(is_closed_loopback_port),
     }
 }
 
@@ -101,11 +111,22 @@ impl NetworkBehaviour for Behaviour {
             FromSwarm::DialFailure(failure) => {
                 if let Some(dial) = self.dials.remove(&failure.connection_id) {
                     tracing::debug!(?dial, error = %failure.error, "dial failed");
-                    self.shared.with(|engine, now| match (failure.error, &dial) {
-                        (DialError::LocalPeerId { .. }, Dial::Seed(address)) => {
-                            engine.on_dialled_self(address);
+                    let ended = match &dial {
+                        Dial::Member(member) if has_ended(member, failure.error) => {
+                            Some(member.peer)
                         }
-                        _ => engine.on_dial_failed(now, dial, None),
+                        _ => None,
+                    };
+                    self.shared.with(|engine, now| {
+                        match (failure.error, &dial) {
+                            (DialError::LocalPeerId { .. }, Dial::Seed(address)) => {
+                                engine.on_dialled_self(address);
+                            }
+                            _ => engine.on_dial_failed(now, dial, None),
+                        }
+                        if let Some(peer) = ended {
+                            engine.on_ended(now, peer);
+                        }
                     });
                 }
                 return;

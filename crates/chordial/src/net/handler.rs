@@ -21,10 +21,10 @@ use libp2p::{
 
 use super::{
     Dial, Frame, Link, PROTOCOL,
-    admission::{self, NoLink},
+    admission::{self, Greeting, NoLink},
     frame::{Reader, Writer},
 };
-use crate::{Member, Refusal, engine::Shared, member::Contact};
+use crate::{Member, Refusal, engine::Shared};
 
 /// Reads of one stream before the other streams and connections get their turn.
 const READS_PER_TURN: usize = 8;
@@ -37,7 +37,7 @@ enum Phase {
     Opening,
     /// The other side may open a link. If it never does, the connection is not our business.
     Idle,
-    Admitting(BoxFuture<'static, Result<(Stream, Contact), NoLink>>),
+    Admitting(BoxFuture<'static, Result<(Stream, Greeting), NoLink>>),
     Linked(Box<Linked>),
     Ended,
 }
@@ -85,20 +85,24 @@ impl Handler {
         let remote = self.remote;
         let dialled = self.dial.is_some();
         let handshake = async move {
-            let own = shared.with(|engine, _| engine.me.clone());
-            let contact = if dialled {
+            let own = shared.with(|engine, _| Greeting {
+                contact: (*engine.me).clone(),
+                lives: engine.core.lives().cloned(),
+            });
+            let greeting = if dialled {
                 admission::dial(&mut stream, &shared.ticket, &own, remote).await?
             } else {
                 admission::listen(&mut stream, &shared.ticket, &own, remote).await?
             };
-            Ok((stream, contact))
+            Ok((stream, greeting))
         };
         let timed = tokio::time::timeout(admission::TIMEOUT, handshake);
         self.phase = Phase::Admitting(timed.map(|result| result.map_err(io::Error::from)?).boxed());
     }
 
-    fn on_admitted(&mut self, stream: Stream, contact: Contact) {
-        let link = Link::new(Member(Arc::new(contact.heard_over(self.loopback))), self.loopback);
+    fn on_admitted(&mut self, stream: Stream, Greeting { contact, lives }: Greeting) {
+        let member = Member(Arc::new(contact.heard_over(self.loopback)));
+        let link = Link::new(member, lives, self.loopback);
         self.shared.with(|engine, now| engine.on_link_up(now, link.clone(), self.dial.take()));
         let (reader, writer, frames) = Default::default();
         self.phase = Phase::Linked(Box::new(Linked {
@@ -206,7 +210,7 @@ impl ConnectionHandler for Handler {
                 Phase::Dialled => self.phase = Phase::Opening,
                 Phase::Admitting(handshake) => {
                     match std::task::ready!(handshake.poll_unpin(cx)) {
-                        Ok((stream, contact)) => self.on_admitted(stream, contact),
+                        Ok((stream, greeting)) => self.on_admitted(stream, greeting),
                         Err(cause) => self.end(cause),
                     }
                     continue;

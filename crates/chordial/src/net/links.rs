@@ -2,12 +2,15 @@
 
 use std::{
     collections::VecDeque,
-    sync::{Arc, atomic::AtomicBool},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
     task::Waker,
     time::Duration,
 };
 
-use chordial_core::{Message, Peer, Time};
+use chordial_core::{Lives, Message, Peer, Stamp, Time};
 use foldhash::HashMap;
 use futures::task::AtomicWaker;
 use libp2p::{Multiaddr, PeerId};
@@ -48,6 +51,10 @@ pub(super) struct Outbox {
 /// The engine's end of one admitted connection.
 pub(crate) struct Link {
     pub member: Member,
+    /// The lives of its data folder, if it has one.
+    pub lives: Option<Lives>,
+    /// Whether that folder is out of date, so that nothing on this link counts.
+    turned_away: AtomicBool,
     /// Whether the other end is on this host.
     pub loopback: bool,
     /// Whether we have dialled it back, which we do once.
@@ -57,9 +64,11 @@ pub(crate) struct Link {
 }
 
 impl Link {
-    pub(super) fn new(member: Member, loopback: bool) -> Arc<Link> {
+    pub(super) fn new(member: Member, lives: Option<Lives>, loopback: bool) -> Arc<Link> {
         Arc::new(Link {
             member,
+            lives,
+            turned_away: AtomicBool::new(false),
             loopback,
             dialled_back: AtomicBool::new(false),
             outbox: Mutex::default(),
@@ -77,7 +86,11 @@ impl Link {
         self.outbox.lock().small.len()
     }
 
-    fn close(&self) {
+    pub fn is_turned_away(&self) -> bool {
+        self.turned_away.load(Ordering::Relaxed)
+    }
+
+    pub fn close(&self) {
         self.outbox.lock().closed = true;
         self.waker.wake();
     }
@@ -256,6 +269,13 @@ impl Links {
         if !self.retired.iter().any(|retired| Arc::ptr_eq(retired, link)) {
             self.retired.push(link.clone());
         }
+    }
+
+    /// Tells the other end why, and leaves it to close the link so that the reason arrives.
+    pub fn turn_away(&mut self, link: &Arc<Link>, stamp: Stamp) {
+        link.turned_away.store(true, Ordering::Relaxed);
+        link.send(&Frame::TurnedAway(stamp));
+        self.retire(link);
     }
 
     /// Retires idle links, or a peer of a large ring would in time be linked to all the others.

@@ -27,4 +27,4 @@ pub(crate) use self::{
     swarm::OwnSwarm,
 };
 
-pub(crate) const PROTOCOL: StreamProtocol = StreamProtocol::new("/chordial/1");
+pub(crate) const PROTOCOL: StreamProtocol = StreamProtocol::new("/chordial/2");

@@ -2,7 +2,8 @@
 
 use std::{
     io,
-    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket},
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream, UdpSocket},
+    time::Duration,
 };
 
 use libp2p::{Multiaddr, multiaddr::Protocol};
@@ -41,6 +42,17 @@ pub(super) fn udp_socket(address: &Multiaddr) -> Option<SocketAddr> {
 
 pub(super) fn is_udp_port_free(address: SocketAddr) -> bool {
     socket(address, Type::DGRAM).and_then(|socket| socket.bind(&address.into())).is_ok()
+}
+
+/// Whether `address` is a TCP port of our own loopback on which nothing listens. The kernel answers
+/// that at once, and not for a process that is merely slow or stopped.
+pub(super) fn is_closed_loopback_port(address: &Multiaddr) -> bool {
+    let (Some(ip), Some(Protocol::Tcp(port))) = (ip(address), address.iter().nth(1)) else {
+        return false;
+    };
+    ip.is_loopback()
+        && TcpStream::connect_timeout(&(ip, port).into(), Duration::from_millis(1))
+            .is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
 }
 
 /// libp2p binds with `SO_REUSEPORT`, under which two nodes would share a port without a word.

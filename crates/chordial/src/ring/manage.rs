@@ -16,7 +16,7 @@ use itertools::Itertools;
 use super::Ring;
 use crate::{Error, Member, Node, Range, Result, builder::check_weight};
 
-const POLL: Duration = Duration::from_millis(25);
+pub(super) const POLL: Duration = Duration::from_millis(25);
 /// Replicas differ for a moment with every write, so a difference counts once it has lasted.
 const COMPARISONS: usize = 6;
 
@@ -30,27 +30,28 @@ pub struct ForgetPlan {
 }
 
 impl ForgetPlan {
-    fn ranges(&self, copy: Remains) -> Vec<Range> {
+    fn ranges(&self, copies: &[Remains]) -> Vec<Range> {
         self.restarts
             .iter()
-            .filter(|restart| restart.copy == copy)
+            .filter(|restart| copies.contains(&restart.copy))
             .map(|restart| restart.range)
             .collect()
     }
 
-    /// The blocked ranges that restart from an up-to-date copy, and lose nothing.
+    /// The blocked ranges that restart from a copy that is provably up to date, and lose nothing.
     pub fn intact(&self) -> Vec<Range> {
-        self.ranges(Remains::UpToDate)
+        self.ranges(&[Remains::UpToDate])
     }
 
-    /// Those that restart from an older copy. Their latest writes and deletes may be undone.
+    /// Those that restart from a copy that is older, or that the missing peers could have gone on
+    /// without. Their latest writes and deletes may be undone.
     pub fn stale(&self) -> Vec<Range> {
-        self.ranges(Remains::Stale)
+        self.ranges(&[Remains::Unconfirmed, Remains::Stale])
     }
 
     /// Those that restart empty.
     pub fn lost(&self) -> Vec<Range> {
-        self.ranges(Remains::Nothing)
+        self.ranges(&[Remains::Nothing])
     }
 }
 
@@ -152,7 +153,7 @@ impl Node {
         let by_source = plan
             .restarts
             .iter()
-            .map(|restart| (restart.source, (restart.range, restart.generation)))
+            .map(|restart| (restart.source, (restart.range, restart.latest)))
             .into_group_map();
         let orders = plan.survivors.iter().map(async |survivor| {
             self.ask(survivor, Query::Dismiss(gone.clone())).await?;
@@ -214,25 +215,5 @@ impl Node {
         self.ask(peer, Query::CutOff(others.iter().map(|other| other.peer).collect()))
             .await
             .map(drop)
-    }
-
-    /// Founds the ring of a ticket that was [made ahead](crate::Ticket::new), whose nodes are
-    /// waiting. Returns the founder.
-    pub async fn init(&self) -> Result<Member> {
-        let is_waiting =
-            |ring: &Ring| ring.survey.reports.values().any(|report| report.routing.placing);
-        let ring =
-            self.wait_until(self.timeout, |ring| ring.is_founded() || is_waiting(ring)).await?;
-        let founder = ring
-            .survey
-            .reports
-            .values()
-            .find(|report| report.routing.placing)
-            .filter(|_| !ring.is_founded());
-        let founder = &ring.members[&founder.ok_or(Error::AlreadyFounded)?.peer];
-        match self.ask(founder, Query::Found).await? {
-            Answer::Refused => Err(Error::AlreadyFounded),
-            _ => Ok(founder.clone()),
-        }
     }
 }

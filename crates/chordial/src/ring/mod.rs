@@ -3,6 +3,7 @@
 //! No peer knows all the others. [`Node::ring`] finds them by asking each for its neighbours, so it
 //! costs a message to every peer, and is for operators' tools rather than for each request.
 
+mod found;
 mod inspect;
 mod manage;
 mod status;
@@ -46,6 +47,12 @@ impl Node {
     }
 
     async fn survey(&self, detail: Detail) -> Result<Ring> {
+        // A client that has just been launched has nobody to ask yet.
+        if self.is_client()
+            && let Ok(joined) = tokio::time::timeout(self.timeout, self.joined()).await
+        {
+            joined?;
+        }
         let mut unasked: Vec<Member> = self.shared().with(|engine, _| {
             let linked = engine.links.members().chain([&engine.me]);
             linked.filter(|member| member.is_dialable()).cloned().collect()
@@ -185,6 +192,14 @@ impl Ring {
                 candidates: several.iter().copied().cloned().collect(),
             }),
         }
+    }
+
+    /// The peers that `forget` means by `name`: the missing ones of that name, even if one that
+    /// answers has it too. If there is none, the peer that [`Ring::find`] gives.
+    pub fn find_missing(&self, name: &str) -> Result<Vec<Member>> {
+        let mut missing = self.missing();
+        missing.retain(|member| member.name == name);
+        if missing.is_empty() { Ok(vec![self.find(name)?]) } else { Ok(missing) }
     }
 
     /// How many ranges would be blocked, or left with one copy, if `peer` stopped now.

@@ -74,7 +74,7 @@ async fn a_stranger_gets_one_byte_and_cannot_keep_its_connection() {
     let node = Node::builder().start().await.unwrap();
     let client = Node::builder().client(node.ticket()).start().await.unwrap();
     let mut stranger = connect_as_stranger(&node).await;
-    let protocol = b"\x13/multistream/1.0.0\n\x0c/chordial/1\n";
+    let protocol = b"\x13/multistream/1.0.0\n\x0c/chordial/2\n";
     let answer = exchange(&mut stranger, &[&protocol[..], &[7; 1000]].concat()).await;
     assert_eq!(answer.unwrap(), [&protocol[..], &[1]].concat());
 

@@ -10,7 +10,10 @@ use std::{
 
 use anyhow::Result;
 use bytesize::ByteSize;
-use chordial::{Builder, Node, Settings, libp2p::Multiaddr};
+use chordial::{
+    Builder, Node, Settings,
+    libp2p::{Multiaddr, multiaddr::Protocol},
+};
 use clap::Args;
 use serde::{Deserialize, Deserializer, de};
 
@@ -143,6 +146,12 @@ impl NodeArgs {
             .transpose()
     }
 
+    /// Others may know such a node as a member of a ring, so it must not found one by accident.
+    fn has_a_fixed_address(&self) -> bool {
+        let is_fixed_port = |part| matches!(part, Protocol::Tcp(1..) | Protocol::Udp(1..));
+        !self.announce.is_empty() || self.listen.iter().flatten().any(is_fixed_port)
+    }
+
     pub(super) fn builder(&self, settings: Settings) -> Result<Builder> {
         fn with<T>(
             builder: Builder,
@@ -157,6 +166,9 @@ impl NodeArgs {
             self.join.as_deref().map(connect::parse_ticket).transpose()?,
             Builder::join,
         );
+        if self.has_a_fixed_address() {
+            builder = builder.never_found();
+        }
         builder = with(builder, self.folder()?, Builder::data);
         builder = with(builder, self.listen.clone(), Builder::listen);
         builder = with(builder, self.announce.clone(), Builder::announce);

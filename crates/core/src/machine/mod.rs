@@ -485,6 +485,11 @@ impl Core {
             .collect()
     }
 
+    /// Whether this peer is about to exit, and only waits for the requests that it has made.
+    pub fn is_closing(&self) -> bool {
+        matches!(self.membership.phase, Phase::SayingGoodbye { .. } | Phase::Departed)
+    }
+
     /// Whether this peer has joined and caught up.
     pub fn is_ready(&self) -> bool {
         matches!(self.membership.phase, Phase::Member)

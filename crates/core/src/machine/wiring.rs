@@ -44,7 +44,9 @@ impl Core {
         let mut agreed = true;
         match query {
             Query::Report(detail) => return Some(Answer::Report(Box::new(self.report(detail)))),
-            Query::Run(_, op, _) if self.errands.is_full() || matches!(op, Op::Watch(..)) => {
+            Query::Run(_, op, _)
+                if self.errands.is_full() || self.is_closing() || matches!(op, Op::Watch(..)) =>
+            {
                 agreed = false;
             }
             Query::Run(target, op, timeout) => {
@@ -53,7 +55,7 @@ impl Core {
                 return None;
             }
             Query::Reserve(_) | Query::Found if !self.reservation.is_open_to(from, now) => {
-                agreed = false
+                agreed = false;
             }
             Query::Reserve(time) => {
                 agreed = !self.has_met_the_ring();

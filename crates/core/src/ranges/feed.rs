@@ -38,6 +38,8 @@ enum Task {
 enum Phase {
     Opening {
         nonce: u64,
+        /// Nothing is known to be amiss.
+        is_scrub: bool,
     },
     /// `bulk` holds the indexes of unacknowledged comparisons and copies.
     Syncing {
@@ -86,7 +88,7 @@ impl Feed {
     pub fn open(cx: &mut Cx, view: &View, peer: Peer) -> Feed {
         let mut feed = Feed {
             peer,
-            phase: Phase::Opening { nonce: 0 },
+            phase: Phase::Opening { nonce: 0, is_scrub: false },
             sent: 0,
             stored: 0,
             confirmed: None,
@@ -106,6 +108,15 @@ impl Feed {
     }
 
     pub fn reopen(&mut self, cx: &mut Cx, view: &View) {
+        self.send_open(cx, view, false);
+    }
+
+    /// Compares the follower with the owner, although both should be equal.
+    pub fn scrub(&mut self, cx: &mut Cx, view: &View) {
+        self.send_open(cx, view, true);
+    }
+
+    fn send_open(&mut self, cx: &mut Cx, view: &View, is_scrub: bool) {
         if !self.is_waiting() {
             self.progressed = cx.io.now;
         }
@@ -113,7 +124,7 @@ impl Feed {
         for (_, by) in self.large.drain(..) {
             cx.shared.backlogs.remove(self.peer, by, cx.io.now);
         }
-        self.phase = Phase::Opening { nonce };
+        self.phase = Phase::Opening { nonce, is_scrub };
         self.sent = 0;
         self.stored = 0;
         self.seal = None;
@@ -133,6 +144,10 @@ impl Feed {
 
     pub fn is_live(&self) -> bool {
         matches!(self.phase, Phase::Live { .. })
+    }
+
+    pub fn is_at_rest(&self) -> bool {
+        matches!(self.phase, Phase::Live { .. } | Phase::Opening { is_scrub: true, .. })
     }
 
     pub fn is_unused(&self) -> bool {
@@ -207,7 +222,7 @@ impl Feed {
 
     /// Whether `nonce` is that of our latest `Open`.
     pub fn awaits(&self, nonce: u64) -> bool {
-        matches!(self.phase, Phase::Opening { nonce: ours } if ours == nonce)
+        matches!(self.phase, Phase::Opening { nonce: ours, .. } if ours == nonce)
     }
 
     /// `ours` sums up the owner's records, and `seq` is its last write.

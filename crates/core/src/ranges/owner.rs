@@ -314,7 +314,7 @@ impl Owner {
             self.next_scrub = cx.io.about(cx.io.timings.scrub);
             let idle = self.journal.feeds.iter_mut().filter(|feed| feed.is_drained());
             for feed in idle {
-                feed.reopen(cx, view);
+                feed.scrub(cx, view);
             }
         }
     }
@@ -417,7 +417,7 @@ impl Owner {
     pub fn state(&self, view: &View) -> Serving {
         let at_rest = self.wanted.as_ref() == Some(&view.crew)
             && self.uninformed.is_empty()
-            && self.journal.feeds.iter().all(Feed::is_live);
+            && self.journal.feeds.iter().all(Feed::is_at_rest);
         match self.phase {
             Phase::Serving if at_rest => Serving::AtRest,
             Phase::Serving => Serving::Adjusting,

@@ -213,7 +213,7 @@ impl Faults {
                 Later::Restart(host) => self.restart(world, host),
                 Later::Stop(host) => self.stop(world, host),
                 Later::MakeRoom(host) => {
-                    _ = world.with(host, |core, _| core.set_capacity(u64::MAX))
+                    world.with(host, |core, _| core.set_capacity(u64::MAX));
                 }
                 Later::Forget => self.forget(world),
                 Later::Cut(links) => world.network.cuts.extend(links),
@@ -344,7 +344,7 @@ impl Faults {
             Kind::FullDisk => {
                 let share = world.rng.random_range(0.5..1.2);
                 world.with(victim, |core, _| {
-                    core.set_capacity((core.stored().bytes as f64 * share) as u64)
+                    core.set_capacity((core.stored().bytes as f64 * share) as u64);
                 });
                 self.after(world, 10_000, Later::MakeRoom(victim));
             }

@@ -39,7 +39,10 @@ impl Mishaps {
     }
 
     pub fn back_up(&mut self, world: &World, host: Host) {
-        self.backups.insert(host, world.copy_folder(host));
+        // The folder of a host that is down may have been shut out, or have left.
+        if world.is_running(host) {
+            self.backups.insert(host, world.copy_folder(host));
+        }
     }
 
     pub fn backed_up(&self) -> impl Iterator<Item = Host> {

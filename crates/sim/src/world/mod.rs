@@ -363,7 +363,7 @@ impl World {
             }
             Event::Refused(by) => self.on_refused(host, by),
             Event::TurnedAway(stamp) => {
-                _ = self.with(host, |core, now| core.on_refused(now, stamp))
+                self.with(host, |core, now| core.on_refused(now, stamp));
             }
         }
         true
