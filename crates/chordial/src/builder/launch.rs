@@ -14,6 +14,7 @@ use crate::{
 };
 
 const SLOW_JOIN: Duration = Duration::from_secs(3);
+const LINK_POLL: Duration = Duration::from_millis(25);
 
 impl Builder {
     /// Starts the node, and returns once it has its place in the ring.
@@ -137,7 +138,15 @@ impl Builder {
             node.reached(Status::Connected).await?;
             let (positions, weight) = match (inheritance, &self.replace) {
                 (Some(inheritance), _) => inheritance,
-                (None, Some(peer)) => node.ring().await?.inheritance(&node.member(), peer)?,
+                (None, Some(peer)) => {
+                    // The ticket may have led to this node itself first.
+                    while shared.with(|engine, _| {
+                        engine.links.dialable().next().is_none() && !engine.has_ended()
+                    }) {
+                        tokio::time::sleep(LINK_POLL).await;
+                    }
+                    node.ring().await?.inheritance(&node.member(), peer)?
+                }
                 (None, None) => (Positions::Chosen, 1.0),
             };
             node.reached(Status::Dialable).await?;

@@ -119,7 +119,11 @@ impl NetworkBehaviour for Behaviour {
                     };
                     self.shared.with(|engine, now| {
                         match (failure.error, &dial) {
-                            (DialError::LocalPeerId { .. }, Dial::Seed(address)) => {
+                            // A swarm takes its own listen addresses out of a dial.
+                            (
+                                DialError::LocalPeerId { .. } | DialError::NoAddresses,
+                                Dial::Seed(address),
+                            ) => {
                                 engine.on_dialled_self(address);
                             }
                             _ => engine.on_dial_failed(now, dial, None),

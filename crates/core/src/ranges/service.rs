@@ -16,6 +16,9 @@ use crate::{
 };
 
 const PAGE_BYTES: usize = 256 << 10;
+/// On a peer that has this many tombstones, a delete leaves none. Expiry stops at half as many, so
+/// that short-lived keys cannot use them all up.
+const MAX_TOMBSTONES: usize = 1 << 18;
 
 #[derive(Default)]
 pub(super) struct Service {
@@ -56,7 +59,7 @@ impl Service {
             if write.stored.is_some() && is_full(cx, view, journal) {
                 return arrival.reply(cx, Reply::Full);
             }
-            let stored = write.stored.clone().or_else(|| tombstone(cx, view, id));
+            let stored = write.stored.clone().or_else(|| tombstone(cx, view, id, MAX_TOMBSTONES));
             let version = self.write(cx, view, journal, id, stored);
             let reply = arrival.done(cx, view, Outcome::Written { version, copies: 0 });
             let (to, request) = (arrival.from, arrival.request.id);
@@ -142,7 +145,7 @@ impl Service {
                 return cx.alarm.set(cx.io.now + ms(10));
             }
             self.expiries.pop_first();
-            journal.write(cx, view, id, None);
+            journal.write(cx, view, id, tombstone(cx, view, id, MAX_TOMBSTONES / 2));
             journal.commit(cx, view);
         }
     }
@@ -162,8 +165,8 @@ impl Service {
 }
 
 /// What a delete of `id` leaves behind.
-fn tombstone(cx: &Cx, view: &View, id: Id) -> Option<Stored> {
-    (view.given_up.is_some() && cx.store.has_room_for_a_tombstone())
+fn tombstone(cx: &Cx, view: &View, id: Id, most: usize) -> Option<Stored> {
+    (view.given_up.is_some() && cx.store.tombstone_count() < most)
         .then(|| Stored { record: Record::tombstone(id), ttl: None })
 }
 

@@ -28,8 +28,6 @@ use crate::{Id, Range, Time, Version, codec};
 
 const SEGMENT_KEYS: u64 = 256;
 const SEGMENT_BYTES: u64 = 512 << 10;
-/// Past this many, a delete leaves no tombstone.
-const MAX_TOMBSTONES: usize = 1 << 20;
 /// Two peers' expiries of one record differ by the delay of a message anyway.
 const EXPIRY_TOLERANCE: Duration = Duration::from_millis(100);
 
@@ -262,8 +260,8 @@ impl Store {
         self.tombstones.range(range.ids()).next().copied()
     }
 
-    pub fn has_room_for_a_tombstone(&self) -> bool {
-        self.tombstones.len() < MAX_TOMBSTONES
+    pub fn tombstone_count(&self) -> usize {
+        self.tombstones.len()
     }
 
     /// The last write that was applied to `range`. We have all that the owner had by then.

@@ -1,7 +1,6 @@
 use std::collections::BTreeSet;
 
-use chordial_core::{Condition, Failure, Op, Outcome, Record, Stored, Write};
-use chordial_sim::Crash;
+use chordial_core::{Failure, Timings};
 
 use super::*;
 
@@ -205,4 +204,83 @@ fn an_owner_that_cannot_write_holds_only_so_much_and_sends_the_rest_back_at_once
         };
         assert_eq!(ring.wait_for(PATIENCE, done), Some(true));
     }
+}
+
+#[test]
+fn an_owner_that_is_deposed_during_a_scrub_acknowledges_no_delete() {
+    let mut world =
+        World::new(1, settings(), Network::new(Latency::Fixed(Duration::from_millis(1))));
+    world.timings = Timings { scrub: seconds(10), ..Timings::default() };
+    let mut ring = Ring::in_world(world, (0..3).map(|_| with_disk()), 0);
+    ring.run_for(seconds(3));
+    let [owner, second, third] = ring.voters(b"k")[..] else { panic!("three voters") };
+    let view = ring.settled().views.into_iter().find(|view| view.range.contains(Id::of(b"k")));
+    let open = format!("Open({:?}", view.unwrap());
+    ring.recording = Some(Vec::new());
+    while !ring
+        .recording
+        .replace(Vec::new())
+        .unwrap()
+        .iter()
+        .any(|(.., sent)| format!("{sent:?}").contains(&open))
+    {
+        assert!(ring.step(PATIENCE));
+    }
+    // The followers answer, and then take over. Only those answers reach the owner, and late.
+    let until = ring.now() + Duration::from_millis(200);
+    ring.network.stalls.extend([((second, owner), until), ((third, owner), until)]);
+    ring.run_for(Duration::from_millis(20));
+    ring.network.split(&[owner], &[second, third]);
+    let peer = ring.peer(owner);
+    for follower in [second, third] {
+        ring.world.with(follower, |core, now| core.on_unreachable(now, peer, []));
+    }
+    assert_eq!(ring.write(second, b"k", Some(b"v")), Ok(2));
+    assert!(ring.now() < until);
+    assert!(ring.write(owner, b"k", None).is_err());
+}
+
+#[test]
+fn a_conditional_put_that_was_held_up_cannot_land_on_a_newer_one() {
+    for (condition, last) in [(Condition::Always, &b"late"[..]), (Condition::Absent, b"newer")] {
+        let mut ring = Ring::of(3, 0);
+        let owner = ring.voters(b"k")[0];
+        let client = ring.add(HostSpec::default());
+        ring.introduce(client, &[owner]);
+        ring.read(client, b"k");
+        let until = ring.now() + seconds(20);
+        ring.network.stalls.insert((client, owner), until);
+        let stored = Some(Stored { record: Record::new(b"k", b"late"), ttl: None });
+        let unknown = ring.request(client, b"k", Op::Write(Write { stored, condition }));
+        assert!(matches!(unknown, Err(Failure::Unknown)));
+        assert_eq!(ring.read(owner, b"k"), None);
+        ring.write(owner, b"k", Some(b"newer")).unwrap();
+        ring.run_for(seconds(20));
+        assert_eq!(ring.read(owner, b"k").unwrap(), last);
+    }
+}
+
+#[test]
+fn a_full_peer_that_returns_makes_room_from_what_has_gone_and_takes_no_put_past_its_cap() {
+    let mut ring = Ring::with(Settings::default(), (0..3).map(|_| with_disk()), 400);
+    let stored = |ring: &mut Ring| ring.world.with(Host(0), |core, _| core.stored().bytes).unwrap();
+    let cap = stored(&mut ring);
+    ring.stop(Host(0));
+    ring.write(Host(1), b"more", Some(&[0; 100])).unwrap();
+    ring.restart(Host(0));
+    ring.world.with(Host(0), |core, _| core.set_capacity(cap));
+    ring.run_for(seconds(5));
+    for _ in 0..3 {
+        let written = ring.write(Host(1), b"more", Some(&[0; 10_000]));
+        assert!(written == Ok(2) && stored(&mut ring) == cap);
+    }
+
+    ring.stop(Host(0));
+    for gone in (200..400).map(key).chain([b"more".to_vec()]) {
+        ring.write(Host(1), &gone, None).unwrap();
+    }
+    ring.restart(Host(0));
+    ring.world.with(Host(0), |core, _| core.set_capacity(cap / 2 + 1));
+    ring.keys = 200;
+    ring.verify();
 }

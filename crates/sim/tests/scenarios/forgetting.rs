@@ -1,5 +1,5 @@
 use chordial_core::{Failure, survey::Remains};
-use chordial_sim::{Crash, routing::wrong_lookups};
+use chordial_sim::routing::wrong_lookups;
 
 use super::*;
 
@@ -161,4 +161,75 @@ fn a_write_that_spans_the_start_of_a_split_survives_the_merge() {
     ring.network.heal();
     ring.settled();
     assert_eq!(ring.read(third, &key(0)).unwrap(), b"new");
+}
+
+#[test]
+fn a_key_written_just_before_a_forget_and_deleted_after_it_stays_deleted() {
+    let mut ring = Ring::of(3, 0);
+    for number in 0..50 {
+        ring.write(Host(0), &key(number), Some(b"last")).unwrap();
+    }
+    ring.crash_all([1, 2]);
+    ring.run_for(Duration::from_millis(100));
+    ring.forget_missing(&[Host(0)]);
+    for number in 0..50 {
+        ring.write(Host(0), &key(number), None).unwrap();
+    }
+    ring.restart_all([1, 2]);
+    ring.verify();
+}
+
+#[test]
+fn a_delete_holds_where_no_copy_was_left_and_the_other_keys_come_back() {
+    let mut ring = Ring::of(5, 300);
+    ring.crash_all(0..3);
+    ring.run_for(seconds(3));
+    let restarts = ring.forget_missing(&[Host(3), Host(4)]);
+    assert!(restarts.iter().any(|restart| restart.copy == Remains::Nothing));
+    for number in 150..300 {
+        ring.write(Host(3), &key(number), None).unwrap();
+    }
+    ring.crash_all([3, 4]);
+    ring.restart_all([3, 4]);
+    assert!((150..300).all(|number| ring.read(Host(3), &key(number)).is_none()));
+    ring.restart_all(0..3);
+    ring.keys = 150;
+    ring.verify();
+    ring.run_for(seconds(1));
+    let survey = ring.survey(Detail::Full);
+    let records = survey.reports.values().flat_map(|report| &report.data.ranges);
+    assert_eq!(records.map(|held| held.summary.unwrap().keys).sum::<u64>(), 3 * 150, "tombstones");
+}
+
+#[test]
+fn a_value_that_the_forgotten_wrote_meanwhile_outranks_a_delete() {
+    let mut ring = Ring::with(Settings::default(), (0..5).map(|_| with_disk()), 200);
+    let (small, large) = ([Host(3), Host(4)], [0, 1, 2].map(Host));
+    ring.network.split(&small, &large);
+    ring.run_for(seconds(10));
+    ring.forget_missing(&small);
+    for number in 0..200 {
+        ring.write(small[0], &key(number), None).unwrap();
+    }
+    for number in 0..100 {
+        ring.write(large[0], &key(number), Some(&value(number))).unwrap();
+    }
+    ring.network.heal();
+    ring.keys = 100;
+    ring.verify();
+}
+
+#[test]
+fn a_copy_counts_as_up_to_date_only_where_the_missing_could_not_have_gone_on_without_it() {
+    for (peers, copy) in [(3, Remains::Unconfirmed), (2, Remains::UpToDate)] {
+        let mut ring = Ring::of(peers, 10);
+        ring.crash_all([0]);
+        ring.run_for(seconds(1));
+        assert_eq!(ring.write(Host(1), &key(0), None).is_ok(), peers == 3);
+        ring.crash_all(1..peers);
+        ring.restart(Host(0));
+        ring.run_for(seconds(3));
+        let restarts = ring.forget_missing(&[Host(0)]);
+        assert!(!restarts.is_empty() && restarts.iter().all(|restart| restart.copy == copy));
+    }
 }

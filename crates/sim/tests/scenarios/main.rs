@@ -2,15 +2,20 @@
 
 mod chaos;
 mod faults;
+mod folders;
 mod forgetting;
 mod membership;
 mod placement;
 mod routing;
+mod stopping;
 
 use std::time::Duration;
 
-use chordial_core::{Id, Output, Settings, Zone, report::Detail, survey::Survey};
-use chordial_sim::{Host, HostSpec, Latency, Network, World};
+use chordial_core::{
+    Condition, Id, Op, Outcome, Output, Record, Settings, Stored, Write, Zone, report::Detail,
+    survey::Survey,
+};
+use chordial_sim::{Crash, Host, HostSpec, Latency, Network, World};
 
 const PATIENCE: Duration = Duration::from_secs(120);
 
@@ -65,8 +70,11 @@ impl Ring {
 
     /// All but the first peer join at one moment.
     fn with(settings: Settings, specs: impl IntoIterator<Item = HostSpec>, keys: usize) -> Ring {
-        let mut world =
-            World::new(1, settings, Network::new(Latency::Exponential(Duration::from_millis(1))));
+        let network = Network::new(Latency::Exponential(Duration::from_millis(1)));
+        Ring::in_world(World::new(1, settings, network), specs, keys)
+    }
+
+    fn in_world(mut world: World, specs: impl IntoIterator<Item = HostSpec>, keys: usize) -> Ring {
         let mut specs = specs.into_iter();
         let founder = world.found(specs.next().expect("a founder"));
         for spec in specs {
@@ -115,6 +123,24 @@ impl Ring {
 
     fn read(&mut self, host: Host, key: &[u8]) -> Option<Vec<u8>> {
         self.get(host, key).unwrap().map(|record| record.value().to_vec())
+    }
+
+    fn put_with_ttl(&mut self, host: Host, key: &[u8], value: &[u8], ttl: Duration) {
+        let stored = Some(Stored { record: Record::new(key, value), ttl: Some(ttl) });
+        let write = Op::Write(Write { stored, condition: Condition::Always });
+        assert!(matches!(self.request(host, key, write), Ok(Outcome::Written { .. })));
+    }
+
+    fn crash_all(&mut self, hosts: impl IntoIterator<Item = usize>) {
+        for host in hosts {
+            self.crash(Host(host), Crash::Process);
+        }
+    }
+
+    fn restart_all(&mut self, hosts: impl IntoIterator<Item = usize>) {
+        for host in hosts {
+            self.restart(Host(host));
+        }
     }
 
     /// The bytes that running peers have copied to others.

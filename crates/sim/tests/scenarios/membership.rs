@@ -1,4 +1,4 @@
-use chordial_core::{Condition, Op, Outcome, Query, Record, Stored, Write};
+use chordial_core::{Answer, Epoch, Query};
 
 use super::*;
 
@@ -96,21 +96,6 @@ fn a_rolling_restart_copies_only_the_differences() {
 }
 
 #[test]
-fn a_ring_stopped_peer_by_peer_serves_down_to_its_last() {
-    let mut ring = Ring::of(5, 30);
-    for host in (1..5).map(Host) {
-        ring.stop(host);
-        ring.verify();
-        ring.write(Host(0), &key(0), Some(&value(0))).unwrap();
-    }
-    ring.stop(Host(0));
-    for host in (0..5).rev() {
-        ring.restart(Host(host));
-    }
-    ring.verify();
-}
-
-#[test]
 fn two_racing_founders_end_in_one_ring_with_both_sides_keys() {
     let mut world =
         World::new(1, settings(), Network::new(Latency::Fixed(Duration::from_millis(1))));
@@ -131,11 +116,8 @@ fn two_racing_founders_end_in_one_ring_with_both_sides_keys() {
 #[test]
 fn a_key_outlives_its_ttl_by_little_through_handoffs_and_never_goes_early() {
     let mut ring = Ring::of(3, 0);
-    let stored = Some(Stored { record: Record::new(b"brief", b"life"), ttl: Some(seconds(100)) });
     let born = ring.now();
-    let written =
-        ring.request(Host(0), b"brief", Op::Write(Write { stored, condition: Condition::Always }));
-    assert!(matches!(written, Ok(Outcome::Written { .. })));
+    ring.put_with_ttl(Host(0), b"brief", b"life", seconds(100));
     ring.run_for(seconds(50));
     for old in 0..3 {
         ring.grow(with_disk());
@@ -162,8 +144,9 @@ fn an_idle_peer_sends_few_messages() {
 
 #[test]
 fn a_peer_that_missed_a_leave_and_a_rejoin_learns_the_new_positions() {
-    let mut ring = Ring::of(6, 30);
     let [sleeper, mover] = [Host(1), Host(2)];
+    let spec = |host| if Host(host) == mover { HostSpec::default() } else { with_disk() };
+    let mut ring = Ring::with(settings(), (0..6).map(spec), 30);
     let others = ring.members();
     ring.pause(sleeper, seconds(30));
     ring.network.split(&[sleeper], &others);
@@ -174,4 +157,103 @@ fn a_peer_that_missed_a_leave_and_a_rejoin_learns_the_new_positions() {
     ring.run_for(seconds(10));
     ring.network.heal();
     ring.verify();
+}
+
+#[test]
+fn keys_expire_on_time_although_some_replicas_were_down() {
+    // With two of three down the range is blocked, and either of them may come back as its owner.
+    for down in [1, 2] {
+        let mut ring = Ring::with(Settings::default(), (0..3).map(|_| with_disk()), 0);
+        for number in 0..60 {
+            ring.put_with_ttl(Host(2), &key(number), b"brief", seconds(30));
+        }
+        let born = ring.now();
+        ring.crash_all(0..down);
+        ring.run_for(seconds(22));
+        ring.restart_all(0..down);
+        for (age, expected) in [(29, 3 * 60), (31, 0)] {
+            let wait = born + seconds(age) - ring.now();
+            ring.run_for(wait);
+            let survey = ring.survey(Detail::Totals);
+            assert_eq!(
+                survey.reports.values().map(|report| report.stored.keys).sum::<u64>(),
+                expected
+            );
+        }
+    }
+}
+
+#[test]
+fn a_waiting_peer_that_one_operator_has_reserved_founds_for_no_other() {
+    let mut world =
+        World::new(1, settings(), Network::new(Latency::Fixed(Duration::from_millis(1))));
+    let [waiting, first, second] = [(); 3].map(|()| world.add(HostSpec::default()));
+    world.enter(waiting, &[]);
+    let peer = world.peer(waiting);
+    let mut agrees = |asker, query| {
+        world.with(asker, |core, now| core.query(now, peer, query, seconds(1)));
+        let agreed = |_, output: &Output| match output {
+            Output::Answered(_, answer) => Some(matches!(answer, Some(Answer::Agreed))),
+            _ => None,
+        };
+        world.wait_for(PATIENCE, agreed).unwrap()
+    };
+    assert!(agrees(first, Query::Reserve(seconds(10))));
+    assert!(!agrees(second, Query::Reserve(seconds(10))) && !agrees(second, Query::Found));
+    assert!(agrees(first, Query::Found));
+    assert!(!agrees(first, Query::Reserve(seconds(10))));
+}
+
+#[test]
+fn a_watch_follows_a_ring_that_is_founded_again_whichever_way_its_versions_go() {
+    let mut ring = Ring::of(1, 0);
+    let client = ring.add(HostSpec::default());
+    ring.introduce(client, &[Host(0)]);
+    ring.world.with(client, |core, now| core.watch(now, Id::of(b"k")));
+    let mut founder = Host(0);
+    let mut versions = Vec::new();
+    for life in 0..6 {
+        ring.write(founder, b"k", Some(&[life])).unwrap();
+        let seen = ring.wait_for(PATIENCE, |_, output| match output {
+            Output::Changed(_, update)
+                if update.record.as_ref().is_some_and(|record| record.value() == [life]) =>
+            {
+                Some(update.clone())
+            }
+            _ => None,
+        });
+        let seen = seen.expect("the watch went silent");
+        assert!(seen.missed || life == 0);
+        versions.push(seen.record.unwrap().version());
+        ring.crash(founder, Crash::Process);
+        founder = ring.found(HostSpec::default());
+        ring.introduce(client, &[founder]);
+    }
+    assert!(!versions.is_sorted(), "no founding took the versions back");
+}
+
+#[test]
+fn a_call_carries_the_epoch_with_which_its_key_was_gained() {
+    let mut ring = Ring::of(3, 0);
+    ring.tracks_ownership = true;
+    let joiner = ring.grow(with_disk());
+    ring.settled();
+    let owned = (0..).map(key).find(|key| ring.voters(key)[0] == joiner).unwrap();
+    let gain = |at, output: &Output| match *output {
+        Output::Gained(range, epoch) if at == joiner && range.contains(Id::of(&owned)) => {
+            Some(epoch)
+        }
+        _ => None,
+    };
+    let gained: Epoch = ring.wait_for(Duration::ZERO, gain).unwrap();
+    ring.leave(Host(0));
+    ring.settled();
+    let call = Op::Call(Box::new((owned.clone().into(), "".into())));
+    ring.world.with(Host(1), |core, now| core.request(now, Id::of(&owned), call, seconds(10)));
+    let epochs = |_, output: &Output| match output {
+        Output::Call(call) => Some((call.epoch, call.view.epoch)),
+        _ => None,
+    };
+    let (fence, current) = ring.wait_for(PATIENCE, epochs).unwrap();
+    assert!(fence == gained && current > gained);
 }

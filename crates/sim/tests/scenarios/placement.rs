@@ -1,5 +1,5 @@
 use chordial_core::{Positions, Query};
-use chordial_sim::{Crash, balance};
+use chordial_sim::balance;
 use itertools::Itertools;
 
 use super::*;

@@ -1,7 +1,4 @@
-use chordial_sim::{
-    Crash,
-    routing::{self, Churn, Experiment, wrong_lookups},
-};
+use chordial_sim::routing::{self, Churn, Experiment, wrong_lookups};
 
 use super::*;
 
