@@ -27,11 +27,11 @@ async fn any_bytes_up_to_the_limits_round_trip_and_one_more_is_refused() {
 #[tokio::test(flavor = "multi_thread")]
 async fn ten_thousand_requests_at_once_all_succeed() {
     let ring = TestRing::start(4).await.unwrap();
-    let puts = (0..10_000).map(|number| {
-        ring.node(0).put(number.to_string(), format!("value {number}")).into_future()
-    });
+    let node = ring.node(0).with_timeout(PATIENCE);
+    let puts = (0..10_000)
+        .map(|number| node.put(number.to_string(), format!("value {number}")).into_future());
     try_join_all(puts).await.unwrap();
-    verify(ring.node(1), 10_000).await;
+    verify(&ring.node(1).with_timeout(PATIENCE), 10_000).await;
     let listed: Vec<_> = ring.node(2).keys("99").try_collect().await.unwrap();
     assert_eq!(listed.len(), 1 + 10 + 100);
 }

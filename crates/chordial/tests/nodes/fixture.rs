@@ -37,6 +37,12 @@ async fn folders_of_format_1_open_whole_and_go_on() {
     let copies =
         |ring: chordial::ring::Ring| ring.peers().iter().map(|peer| peer.keys).sum::<u64>();
     assert_eq!(copies(a.settled(PATIENCE).await.unwrap()), 202);
+    assert!(fs::read_to_string(home.path().join("a/format")).unwrap().ends_with("format 2\n"));
+
+    // What the migration wrote opens too.
+    tokio::join!(a.abort(), b.abort());
+    let [a, b] = start_both(&home).await.unwrap();
+    assert_eq!(copies(a.settled(PATIENCE).await.unwrap()), 202);
 
     // Handing everything over compares the stored summaries with ones made afresh.
     let newcomer = Node::builder().join(a.ticket()).start().await.unwrap();

@@ -98,3 +98,40 @@ async fn a_dead_peer_is_replaced_by_one_of_the_same_name() {
     let after = heir.unwrap().settled(PATIENCE).await.unwrap().peers().remove(1);
     assert!(after.member.id != before.member.id && after.positions == before.positions);
 }
+
+#[tokio::test]
+async fn a_client_that_has_just_been_launched_can_found_the_ring() {
+    let place = unused_address();
+    let ticket = Ticket::new(Settings::default(), vec![place.clone()]).unwrap();
+    let node = Node::builder().join(ticket.clone()).listen(place).launch().await.unwrap();
+    let client = Node::builder().client(ticket).launch().await.unwrap();
+    assert_eq!(client.with_timeout(PATIENCE).init().await.unwrap().id, node.member().id);
+}
+
+#[tokio::test]
+async fn a_memory_peer_on_quic_is_succeeded_by_one_with_its_name_and_address() {
+    let quic = address("/ip4/127.0.0.1/udp/0/quic-v1");
+    let first = Node::builder().listen(quic.clone()).start().await.unwrap();
+    let second = |place| Node::builder().join(first.ticket()).name("b").listen(place).start();
+    let old = second(quic).await.unwrap();
+    first.wait_until(PATIENCE, |ring| ring.is_settled() && ring.peers().len() == 2).await.unwrap();
+    fill(&first, 20).await;
+    old.abort().await;
+    let new = second(old.member().addresses[0].clone()).await.unwrap();
+    new.settled(PATIENCE).await.unwrap();
+    verify(&new, 20).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_peer_that_stops_under_its_own_load_leaves_no_write_in_doubt() {
+    let ring = TestRing::start(3).await.unwrap();
+    let node = ring.node(0).with_timeout(PATIENCE);
+    let write = async |key: u8| loop {
+        if let Err(error) = node.put([key], "v").await {
+            break error;
+        }
+    };
+    let (ended, stopped) = tokio::join!(futures::future::join_all((0..32).map(write)), node.stop());
+    stopped.unwrap();
+    assert!(ended.iter().all(|error| matches!(error, Error::Stopped)), "{ended:?}");
+}

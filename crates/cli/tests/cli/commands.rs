@@ -126,7 +126,7 @@ fn a_blocked_range_is_named_and_forget_says_what_it_gives_up() {
     assert_eq!(user.ok("get k --stale"), "v");
     user.fails("check", 1, "p1");
     user.fails("forget p0", 2, "still answers");
-    assert!(user.ok("forget --missing").contains("lose nothing"));
+    assert!(user.ok("forget --missing").contains("may be lost"));
     user.ok("delete k");
     user.ok("testnet restart p1 p2");
     user.ok("testnet wait");

@@ -6,11 +6,14 @@ mod backup;
 mod browser;
 mod commands;
 mod endurance;
+mod fleet;
+mod founding;
 mod hosts;
 mod load;
 mod machine;
 mod node;
 mod processes;
+mod recovery;
 #[cfg(target_os = "linux")]
 mod stopping;
 #[cfg(target_os = "linux")]

@@ -56,9 +56,15 @@ pub(super) fn wanted(cx: &mut Cx, crew: &Crew, since: Time, peers: &[Peer]) -> O
 
     // Where nobody can take an absent voter's place, it keeps it for the repair delay.
     let answering = peers.len();
+    let has_a_newcomer = peers.iter().any(|peer| !crew.voters.contains(peer));
     for &voter in &crew.voters {
         let silent = cx.liveness.absent_since(voter).is_some();
-        if silent && peers.len() + 1 < 2 * answering && is_awaited(cx, voter, since) {
+        let is_succeeded = has_a_newcomer && cx.liveness.has_ended(voter);
+        if silent
+            && !is_succeeded
+            && peers.len() + 1 < 2 * answering
+            && is_awaited(cx, voter, since)
+        {
             peers.push(voter);
         }
     }

@@ -221,6 +221,7 @@ impl Requests {
                     matches!(pending.stage, Stage::Sent { by: Some(By::Redirect), .. });
                 missing.retain(|&peer| {
                     liveness.has_spoken_since(io, peer, io.now - io.timings.request)
+                        && !liveness.is_down(peer)
                 });
                 match missing.choose(&mut io.rng).filter(|_| !redirected) {
                     Some(&peer) => {

@@ -86,7 +86,8 @@ fn a_ring_that_is_down_to_two_by_a_missing_peer_takes_no_write_on_one() {
     ring.stop(Host(0));
     ring.settled();
     ring.stop(Host(1));
-    assert!(matches!(ring.write(Host(2), &key(0), None), Err(Failure::Blocked(_))));
+    let written = ring.write(Host(2), &key(0), None);
+    assert!(matches!(written, Err(Failure::Blocked(_))), "{written:?}");
 }
 
 #[test]
@@ -98,6 +99,18 @@ fn half_of_the_peers_go_on_once_the_other_half_were_in_memory_and_have_ended() {
         ring.grow(HostSpec::default());
         ring.verify();
     }
+}
+
+#[test]
+fn one_of_two_memory_peers_may_be_killed_and_replaced_again_and_again() {
+    let mut ring = Ring::with(Settings::default(), (0..2).map(|_| HostSpec::default()), 30);
+    for victim in 1..5 {
+        ring.crash_all([victim]);
+        ring.join(HostSpec::default(), &[Host(0)]);
+        ring.run_for(seconds(5));
+        assert_eq!(ring.write(Host(0), &key(0), Some(&value(0))), Ok(2));
+    }
+    ring.verify();
 }
 
 #[test]
