@@ -15,8 +15,9 @@ use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    DiskError, Peer, Rows, Slot,
+    DiskError, Peer, Rows, Slot, Time,
     io::Io,
+    liveness::Liveness,
     store::{Mark, Store},
 };
 
@@ -85,8 +86,11 @@ pub enum Ending {
 }
 
 enum Phase {
-    /// These peers are yet to let us in.
-    RollCall(BTreeSet<Peer>),
+    /// The `awaited` peers are yet to let us in. From `until` on, those that are down need not.
+    RollCall {
+        awaited: BTreeSet<Peer>,
+        until: Time,
+    },
     /// The new life is on its way to the disk.
     Beginning(Mark),
     Living,
@@ -119,7 +123,11 @@ impl OwnLife {
             None => Lives { current: io.nonce(), ..Lives::default() },
         };
 
-        Ok(OwnLife { phase: Phase::RollCall(peers), lives: Some(lives), progress })
+        Ok(OwnLife {
+            phase: Phase::RollCall { awaited: peers, until: io.now + io.timings.roll_call },
+            lives: Some(lives),
+            progress,
+        })
     }
 
     pub fn lives(&self) -> Option<&Lives> {
@@ -131,17 +139,19 @@ impl OwnLife {
         matches!(self.phase, Phase::Living)
     }
 
-    /// `peer` has sent a message, so it has let us in; or it is down, and cannot be asked.
+    /// `peer` has sent a message, so it has let us in.
     pub fn tick_off(&mut self, peer: Peer) {
-        if let Phase::RollCall(awaited) = &mut self.phase {
+        if let Phase::RollCall { awaited, .. } = &mut self.phase {
             awaited.remove(&peer);
         }
     }
 
     /// Moves towards living, and says whether we have just got there.
-    pub fn advance(&mut self, io: &mut Io, store: &mut Store) -> bool {
+    pub fn advance(&mut self, io: &mut Io, liveness: &Liveness, store: &mut Store) -> bool {
         match &self.phase {
-            Phase::RollCall(awaited) if awaited.is_empty() => {
+            Phase::RollCall { awaited, until }
+                if awaited.iter().all(|&peer| *until <= io.now && liveness.is_down(peer)) =>
+            {
                 store.save(Slot::Lives, self.lives.as_ref().expect("only a folder calls the roll"));
                 self.phase = Phase::Beginning(store.mark());
                 false
@@ -152,6 +162,14 @@ impl OwnLife {
                 true
             }
             _ => false,
+        }
+    }
+
+    /// When time alone may end the roll call.
+    pub fn deadline(&self, now: Time) -> Time {
+        match self.phase {
+            Phase::RollCall { until, .. } if now < until => until,
+            _ => Time::NEVER,
         }
     }
 

@@ -96,6 +96,8 @@ timings! {
     join_lookup_pause: Pace = 200,
     /// A returning member waits this long for the ring. After that, the others may be waiting too.
     rejoin: Timeout = 700,
+    /// How long a restarted peer waits for those that are down, since they may be starting too.
+    roll_call: Timeout = 1000,
     /// Between a departing peer's looks at what still needs it.
     departure_poll: Pace = 10,
     /// A peer that cannot step out of its views in this time exits as if it had crashed.

@@ -389,6 +389,7 @@ impl Core {
             self.ranges_deadline(),
             self.requests.deadline(),
             self.queries.deadline(),
+            self.life.deadline(self.io.now),
         ];
         let own = [self.membership.alarm, self.placements, self.checkpoint].map(Alarm::time);
         parts.into_iter().chain(own).fold(self.liveness.deadline(), Time::min)

@@ -103,7 +103,7 @@ impl Core {
                 self.overlay.look_up(io, liveness, Asker::Ranges, target, None, false);
             } else if let Some(event) = self.overlay.poll_event() {
                 self.on_overlay_event(event);
-            } else if self.life.advance(io, &mut self.store) {
+            } else if self.life.advance(io, liveness, &mut self.store) {
                 for (from, message) in self.deferred.take() {
                     self.dispatch(from, message);
                 }
@@ -122,9 +122,7 @@ impl Core {
     fn on_peer_changed(&mut self, peer: Peer) {
         self.overlay.on_peer_changed(&mut self.io, &mut self.liveness, peer);
         self.ranges.set_missing(self.overlay.missing());
-        if self.liveness.is_down(peer) {
-            self.life.tick_off(peer);
-        }
+
         if self.liveness.is_suspected(peer) {
             self.requests.on_peer_lost(&mut self.io, &self.liveness, peer);
             self.io.emit(Output::Suspected(peer));

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use chordial_core::{Output, Query, survey::Restart};
+use chordial_core::{Ending, Output, Query, StartError, survey::Restart};
 use rand::{
     RngExt,
     seq::{IndexedRandom, IteratorRandom, SliceRandom},
@@ -94,7 +94,8 @@ pub(super) struct Faults {
 }
 
 impl Faults {
-    pub fn new(world: &mut World, zones: u32, gentle: bool) -> Faults {
+    /// The peers that are `in_memory` end at once.
+    pub fn new(world: &mut World, zones: u32, gentle: bool, in_memory: &[Host]) -> Faults {
         let mut kinds = GENTLE.to_vec();
         if !gentle {
             kinds.extend(HARSH);
@@ -117,12 +118,20 @@ impl Faults {
         };
         // The ring is settled now, so it must survive the loss of a minority of voters for good.
         let voters = world.settings.voters().min(faults.peers.len());
-        let bearable =
-            if gentle || zones > 0 || world.rng.random_bool(0.7) { 0 } else { (voters - 1) / 2 };
+        let bearable = if gentle || zones > 0 || !in_memory.is_empty() || world.rng.random_bool(0.7)
+        {
+            0
+        } else {
+            (voters - 1) / 2
+        };
         for _ in 0..bearable {
             let host = world.any_member();
             let how = pick_crash(world);
             world.crash(host, how);
+            faults.peers.remove(&host);
+        }
+        for &host in in_memory {
+            world.crash(host, Crash::Process);
             faults.peers.remove(&host);
         }
         faults
@@ -227,7 +236,8 @@ impl Faults {
         match world.try_restart(host) {
             Ok(()) => world.enter(host, &self.peers()),
             // It crashed while it was saying goodbye.
-            Err(_) => self.on_gone(world, host),
+            Err(StartError::Ended(Ending::Left)) => self.on_gone(world, host),
+            Err(error) => panic!("the right folder of {host:?} does not start: {error}"),
         }
     }
 

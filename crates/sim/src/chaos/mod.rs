@@ -108,14 +108,20 @@ pub fn run(seed: u64, scenario: Scenario) -> Result<Tally, Violation> {
 
     let founder_spec = pick_host(&mut world.rng, zones);
     let founder = world.found(founder_spec);
-    for _ in 1..peers {
-        let spec = pick_host(&mut world.rng, zones);
+    // Where all peers vote in every view, the ring outlives half of them if those were in memory.
+    let may_lose_half =
+        !scenario.gentle && zones == 0 && peers.is_multiple_of(2) && peers < settings.voters();
+    let on_disk = if may_lose_half && world.rng.random_bool(0.5) { peers / 2 } else { peers };
+    for number in 1..peers {
+        let mut spec = pick_host(&mut world.rng, zones);
+        spec.disk.take_if(|_| number >= on_disk);
         world.join(spec, &[founder]);
     }
     world.settle(PATIENCE).map_err(Violation::Stuck)?;
 
     let mut workload = Workload::new(&mut world, scenario.gentle);
-    let mut faults = Faults::new(&mut world, zones, scenario.gentle);
+    let in_memory: Vec<Host> = (on_disk..peers).map(Host).collect();
+    let mut faults = Faults::new(&mut world, zones, scenario.gentle, &in_memory);
     let mut crews = Crews::default();
     let end = world.now() + Duration::from_secs(world.rng.random_range(10..30));
     while world.now() < end {

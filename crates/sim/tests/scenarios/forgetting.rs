@@ -175,7 +175,11 @@ fn a_key_written_just_before_a_forget_and_deleted_after_it_stays_deleted() {
     for number in 0..50 {
         ring.write(Host(0), &key(number), None).unwrap();
     }
+    // They start a view of their own before they hear of the other.
+    ring.network.split(&[Host(0)], &[Host(1), Host(2)]);
     ring.restart_all([1, 2]);
+    ring.run_for(seconds(10));
+    ring.network.heal();
     ring.verify();
 }
 
