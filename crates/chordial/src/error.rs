@@ -24,7 +24,7 @@ pub enum Error {
     #[error("the condition was not met: {}", current.map_or("the key has no value".into(), |v| format!("the key is at version {v}")))]
     ConditionNotMet { current: Option<Version> },
     #[error(
-        "outcome unknown: the key's owner stopped answering, so the request may have taken effect, or may do so later, even after a newer write. A read cannot rule that out. To make a write safe to try again, make it conditional on the key's version or absence: only one try can then succeed"
+        "outcome unknown: the key's owner stopped answering, so the request may have taken effect, or may do so later, even after a newer write. A read cannot rule that out. To make a write safe to try again, make it conditional on the key's version: only one try can then succeed"
     )]
     OutcomeUnknown,
     #[error(
@@ -76,7 +76,7 @@ pub enum Error {
     #[error("the data folder {} {problem}", folder.display())]
     WrongFolder { folder: PathBuf, problem: String },
     #[error(
-        "this copy of the data folder is out of date, and has been shut out: the ring has seen {0} get further. It was put back from a backup, or another copy of it runs. If the current folder exists, use that. If not, start this one with `--replace {0}`: it joins as a new peer and is refilled. To restore a whole ring, stop all its peers and put back all their folders"
+        "this copy of the data folder is out of date, and has been shut out: the ring has seen {0} get further. It was put back from a backup, or another copy of it runs. If the current folder exists, use that. If not, start this one with `--replace {0}`: it joins as a new peer and is refilled. To restore a whole ring, stop all its peers, put back all their folders, and remove those of peers that have joined since"
     )]
     Outdated(Member),
     #[error(

@@ -44,12 +44,14 @@ impl Contact {
                 <= MAX_ADDRESS_BYTES
     }
 
-    /// Whether `newer` is what runs in its place: it has an address of this one, and the same name
-    /// or also none.
+    /// Whether `newer` is what runs in its place: it has the same addresses, and the same name or
+    /// also none. One address in common says nothing: many hosts have that of a container bridge.
     pub(crate) fn is_succeeded_by(&self, newer: &Contact) -> bool {
         let is_unnamed = |contact: &Contact| contact.name == default_name(contact.id);
         self.peer != newer.peer
-            && self.addresses.iter().any(|address| newer.addresses.contains(address))
+            && self.is_dialable()
+            && self.addresses.len() == newer.addresses.len()
+            && self.addresses.iter().all(|address| newer.addresses.contains(address))
             && (self.name == newer.name || is_unnamed(self) && is_unnamed(newer))
     }
 
@@ -114,5 +116,36 @@ impl fmt::Debug for Member {
 impl Serialize for Member {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(&self.id)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use chordial_core::{Peer, Zone};
+
+    use super::*;
+
+    fn contact(incarnation: u64, name: Option<&str>, hosts: &[&str]) -> Contact {
+        let id = PeerId::random();
+        let address = |host| format!("/ip4/{host}/tcp/4000").parse().unwrap();
+        Contact {
+            id,
+            name: name.map_or_else(|| default_name(id), Into::into),
+            zone: None,
+            addresses: hosts.iter().map(address).collect(),
+            peer: Peer::new(incarnation, Zone::NONE),
+            serial: (1, 0),
+        }
+    }
+
+    #[test]
+    fn a_successor_has_the_name_and_every_address() {
+        let (here, there, bridge) = ("192.0.2.1", "192.0.2.2", "172.17.0.1");
+        for name in [Some("b"), None] {
+            let old = contact(1, name, &[here, bridge]);
+            assert!(old.is_succeeded_by(&contact(2, name, &[bridge, here])));
+            assert!(!old.is_succeeded_by(&contact(2, name, &[there, bridge])));
+            assert!(!old.is_succeeded_by(&contact(2, Some("c"), &[here, bridge])));
+        }
     }
 }

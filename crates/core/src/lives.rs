@@ -188,7 +188,8 @@ impl OwnLife {
 
     /// Another peer has seen us at `stamp`, and will not let us in.
     pub fn on_refused(&mut self, io: &mut Io, store: &mut Store, stamp: Stamp) {
-        if self.lives.as_ref().is_some_and(|lives| !lives.includes(stamp)) {
+        let is_news = !matches!(self.phase, Phase::Outdated(_));
+        if is_news && self.lives.as_ref().is_some_and(|lives| !lives.includes(stamp)) {
             // That peer may be down at the next start.
             store.save(Slot::Ended, &(io.me, Ending::Outdated));
             self.phase = Phase::Outdated(store.mark());
@@ -254,9 +255,12 @@ impl Witness {
         store.save(Slot::Witnessed(peer), &seen);
     }
 
-    /// Whether `peer` is known to have a data folder.
-    pub fn has_folder(&self, peer: Peer) -> bool {
-        matches!(self.seen.get(&peer), Some(Seen::InFolder(_)))
+    /// The id of the latest life of `peer`, if it is known to have a data folder.
+    pub fn life_of(&self, peer: Peer) -> Option<u64> {
+        match self.seen.get(&peer)? {
+            Seen::InFolder(stamp) => Some(stamp.life.id),
+            Seen::InMemory => None,
+        }
     }
 
     /// Whether `peer` is known to have none.

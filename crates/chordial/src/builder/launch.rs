@@ -27,7 +27,7 @@ impl Builder {
     /// Starts the node, and returns once it listens. It joins in the background: see
     /// [`Node::joined`].
     pub async fn launch(self) -> Result<Node> {
-        let mut opened = self.open()?;
+        let mut opened = self.open(None)?;
         let keypair = opened.identity.keypair()?;
         let stored = opened.identity.listen.clone();
         let (node, behaviour) = self.assemble(&mut opened, keypair.public().to_peer_id())?;
@@ -56,7 +56,7 @@ impl Builder {
     /// Makes the node for a swarm of your own, which has `keypair` and does its own listening.
     /// Add the behaviour to the swarm and run that; then wait for [`Node::joined`].
     pub fn attach(self, keypair: &Keypair) -> Result<(Node, Behaviour)> {
-        let mut opened = self.open()?;
+        let mut opened = self.open(Some(keypair.public().to_peer_id()))?;
         let (node, behaviour) = self.assemble(&mut opened, keypair.public().to_peer_id())?;
         Ok((self.run(node, opened, JoinSet::new()), behaviour))
     }

@@ -1,6 +1,7 @@
 //! Works out who a node is, from its options and its data folder.
 
 use chordial_core::{Ending, Peer, Positions, Profile, Rows, Slot};
+use libp2p::PeerId;
 
 use super::{Builder, check_weight};
 #[cfg(feature = "disk")]
@@ -42,7 +43,8 @@ impl Builder {
         folder.save(Slot::Transport(IDENTITY_ROW), &identity)
     }
 
-    pub(super) fn open(&self) -> Result<Opened> {
+    /// `attached` is the identity of a swarm that is not the node's own.
+    pub(super) fn open(&self, attached: Option<PeerId>) -> Result<Opened> {
         self.check()?;
         #[cfg(feature = "disk")]
         let (folder, rows) = self
@@ -77,7 +79,7 @@ impl Builder {
             (None, None) => return Err(Error::NoMembership),
         };
         let mut inheritance = None;
-        if let Some(old) = self.outdated_peer_to_replace(&identity, &rows)? {
+        if let Some(old) = self.outdated_peer_to_replace(&identity, attached, &rows)? {
             let profile: Option<Profile> = rows.get(Slot::Profile).map_err(Error::damaged)?;
             inheritance = Some(profile.map_or((Positions::Chosen, 1.0), |profile| {
                 (Positions::Replacing(old, profile.positions), profile.weight)
@@ -143,16 +145,25 @@ impl Builder {
     }
 
     /// The folder's own peer, if it is outdated and the node was told to replace it.
-    fn outdated_peer_to_replace(&self, identity: &Identity, rows: &Rows) -> Result<Option<Peer>> {
+    fn outdated_peer_to_replace(
+        &self,
+        identity: &Identity,
+        attached: Option<PeerId>,
+        rows: &Rows,
+    ) -> Result<Option<Peer>> {
         let ended: Option<(Peer, Ending)> = rows.get(Slot::Ended).map_err(Error::damaged)?;
         let (Some((peer, Ending::Outdated)), Some(replace)) = (ended, &self.replace) else {
             return Ok(None);
         };
-        let own = identity.contact(identity.keypair()?.public().to_peer_id());
+        let own = identity.contact(attached.unwrap_or(identity.keypair()?.public().to_peer_id()));
         let is_own = [&own.name, &own.id.to_string()]
             .into_iter()
             .chain(&self.name)
             .any(|name| name == replace);
+        // It may have founded a ring of its own, whose views would then block the real one.
+        if is_own && !rows.0.keys().any(|slot| matches!(slot, Slot::Witnessed(_))) {
+            return Err(self.wrong_folder("is from before its ring had other peers; remove it, and join with `--join` and `--replace`"));
+        }
         Ok(is_own.then_some(peer))
     }
 }

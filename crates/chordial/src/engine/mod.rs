@@ -256,6 +256,8 @@ impl Engine {
     pub fn on_frame(&mut self, now: Time, link: &Arc<Link>, frame: Frame) {
         match frame {
             _ if self.ended => {}
+            // The verdict of a folder that is itself out of date counts for nothing.
+            Frame::TurnedAway(_) if link.is_turned_away() => link.close(),
             Frame::TurnedAway(stamp) => {
                 self.core.on_refused(now, stamp);
                 link.close();

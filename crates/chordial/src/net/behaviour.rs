@@ -66,8 +66,8 @@ impl Behaviour {
 /// refusal from across a network may be a firewall's.
 fn has_ended(member: &Member, error: &DialError) -> bool {
     match error {
-        DialError::WrongPeerId { address, .. } => is_loopback(address),
-        _ => member.addresses.iter().any(is_closed_loopback_port),
+        DialError::WrongPeerId { .. } => member.addresses.iter().all(is_loopback),
+        _ => member.addresses.iter().all(is_closed_loopback_port),
     }
 }
 

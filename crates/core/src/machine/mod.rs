@@ -111,8 +111,11 @@ impl Core {
         match rows.get::<(Peer, Ending)>(Slot::Ended)? {
             Some((peer, ending)) if peer == me => return Err(StartError::Ended(ending)),
             Some(_) => {
-                for slot in [Slot::Ended, Slot::Profile, Slot::Lives] {
-                    rows.0.remove(&slot);
+                // What the old peer saw of others may be from a past that the ring has disowned.
+                let is_the_old_peers = |slot: &Slot, _: &mut _| {
+                    matches!(slot, Slot::Ended | Slot::Profile | Slot::Lives | Slot::Witnessed(_))
+                };
+                for (slot, _) in rows.0.extract_if(.., is_the_old_peers) {
                     store.erase(slot);
                 }
             }

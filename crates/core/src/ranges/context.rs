@@ -7,6 +7,7 @@ use rangemap::RangeInclusiveMap;
 use super::{
     Message, Note, View,
     hot::HotKeys,
+    lease::Readers,
     pacing::{Backlogs, Throttle},
 };
 use crate::{
@@ -59,6 +60,7 @@ pub(super) struct Shared {
     pub owned: RangeInclusiveMap<Id, Epoch>,
     /// Neighbours that do not answer, and have neither left nor been forgotten.
     pub missing: Vec<Peer>,
+    pub readers: Readers,
     pub throttle: Throttle,
     pub next_discard: Time,
     pub backlogs: Backlogs,

@@ -4,10 +4,10 @@
 //! The holder counts from when it asked and the grantor from when it granted, and the grantor
 //! counts for longer. So the lease is safe as long as clock rates differ by less than that margin.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use super::{Cx, Note, View};
-use crate::{Peer, Time, io::Io};
+use crate::{Peer, Time, io::Io, lives::Witness};
 
 /// How long a grant binds its grantor: a fifth longer than it lasts for its holder.
 fn grant_term(io: &Io) -> Duration {
@@ -116,5 +116,26 @@ impl Grants {
 
     pub fn grant(&mut self, io: &Io) {
         self.until = io.now + grant_term(io);
+    }
+}
+
+/// The followers that may be reading on our grant, each with the life that got it, and until when.
+///
+/// A follower that opens a feed drops its lease. But a second copy of its folder that does so
+/// cannot speak for the first, which may go on reading until it is turned away.
+#[derive(Default)]
+pub(super) struct Readers(BTreeMap<Peer, (Option<u64>, Time)>);
+
+impl Readers {
+    pub fn add(&mut self, io: &Io, witness: &Witness, peer: Peer) {
+        self.0.retain(|_, &mut (_, until)| until > io.now);
+        self.0.insert(peer, (witness.life_of(peer), io.now + grant_term(io)));
+    }
+
+    /// Whether an earlier life of `peer` may still be reading.
+    pub fn has_earlier_life_of(&self, io: &Io, witness: &Witness, peer: Peer) -> bool {
+        self.0
+            .get(&peer)
+            .is_some_and(|&(life, until)| until > io.now && life != witness.life_of(peer))
     }
 }

@@ -102,6 +102,9 @@ impl Owner {
                 feed.on_stored(cx, index, seq.min(progress.seq));
                 feed.full = full;
             }
+            // The feed times out, and is opened again.
+            (Note::Opened { .. }, _)
+                if cx.shared.readers.has_earlier_life_of(cx.io, cx.witness, from) => {}
             (Note::Opened { nonce, token, copy }, Some(feed)) if feed.awaits(nonce) => {
                 self.on_opened(cx, view, from, token, *copy);
             }
@@ -164,7 +167,10 @@ impl Owner {
         let serving = self.phase == Phase::Serving;
         let progress = self.journal.progress();
         let feed = self.journal.feed(to).filter(|feed| serving && feed.is_live());
-        feed.map(|feed| feed.send(cx, view, progress, Item::Lease { nonce })).is_some()
+        let Some(feed) = feed else { return false };
+        feed.send(cx, view, progress, Item::Lease { nonce });
+        cx.shared.readers.add(cx.io, cx.witness, to);
+        true
     }
 
     /// Notes that `peer` has the view, and says whether it may discard its copy.

@@ -18,8 +18,9 @@ pub(super) fn may_change(cx: &Cx, crew: &Crew) -> bool {
 
 /// In a ring of two, a peer with a data folder serves alone while the other is stopped.
 fn leaves_a_sole_survivor(cx: &Cx, crew: &Crew) -> bool {
-    let has_folder =
-        |peer| if peer == cx.io.me { cx.store.is_durable() } else { cx.witness.has_folder(peer) };
+    let has_folder = |peer| {
+        if peer == cx.io.me { cx.store.is_durable() } else { cx.witness.life_of(peer).is_some() }
+    };
     let is_of_the_two = |peer: &Peer| crew.voters.contains(peer);
     crew.voters.len() == 2
         && crew.away.iter().chain(&cx.shared.missing).all(is_of_the_two)

@@ -110,6 +110,32 @@ fn of_two_copies_of_a_folder_one_stops_and_nothing_is_lost() {
 }
 
 #[test]
+fn a_follower_whose_copy_has_taken_over_reads_nothing_stale_on_its_lease() {
+    let mut ring = Ring::of(2, 1);
+    let [owner, follower] = ring.voters(&key(0))[..] else { panic!("two voters") };
+    ring.run_for(seconds(10));
+    // A hot key's reads go to all replicas.
+    for _ in 0..300 {
+        ring.read(follower, &key(0));
+    }
+    let folder = ring.copy_folder(follower);
+    ring.network.split(&[follower], &[owner]);
+    ring.start_copy(follower, folder);
+    ring.run_for(Duration::from_millis(100));
+    ring.overwrite_all(owner);
+    for _ in 0..20 {
+        ring.world
+            .with(follower, |core, now| core.request(now, Id::of(&key(0)), Op::Get, seconds(1)));
+        ring.run_for(Duration::from_millis(1));
+    }
+    let read = |_, output: &Output| match output {
+        Output::Done(_, Ok(Outcome::Value(record))) => record.clone(),
+        _ => None,
+    };
+    assert_eq!(ring.wait_for(seconds(2), read), None);
+}
+
+#[test]
 fn a_whole_ring_is_restored_from_one_cold_backup_under_a_running_client() {
     let mut ring = Ring::of(5, 40);
     let client = ring.add(HostSpec::default());
