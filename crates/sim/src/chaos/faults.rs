@@ -287,7 +287,8 @@ impl Faults {
         tracing::info!(at = ?world.now(), ?kind, ?host, "mishap");
         self.mishap_ends = world.now() + MISHAP_LASTS;
         if kind == Kind::Clone {
-            return self.mishaps.start_copy(world, host);
+            let ticket = self.peers();
+            return self.mishaps.start_copy(world, host, &ticket);
         }
         let crashed = if world.rng.random() { self.peers() } else { vec![host] };
         for &host in &crashed {

@@ -56,11 +56,15 @@ impl Mishaps {
     }
 
     /// Starts a second process beside `original`, from its backup or from its folder as it is.
-    pub fn start_copy(&mut self, world: &mut World, original: Host) {
+    pub fn start_copy(&mut self, world: &mut World, original: Host, ticket: &[Host]) {
         if world.rng.random() {
             self.back_up(world, original);
         }
         let copy = world.start_copy(original, self.backups[&original].clone());
+        world.enter(
+            copy,
+            &ticket.iter().copied().filter(|&host| host != original).collect::<Vec<_>>(),
+        );
         self.current = Some(Mishap::Cloned { original, copy });
     }
 
