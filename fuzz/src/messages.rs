@@ -107,6 +107,7 @@ pub fn messages(input: &[u8]) -> usize {
     }
     ring.world.run_for(Duration::from_millis(1500));
     assert!(ring.world.messages < 1_000_000, "a storm of messages");
+    ring.world.assert_invariants();
     // Operators' tools work on whatever the peers then report.
     ring.world.survey(Detail::Full).faults().for_each(drop);
     ring.delivered

@@ -6,8 +6,8 @@ use bytes::Bytes;
 use rand::{RngExt, SeedableRng, rngs::Xoshiro256PlusPlus};
 
 use crate::{
-    Epoch, Failure, Found, Id, Message, Outcome, Peer, Range, RequestId, Settings, Time, Timings,
-    Update, View, control::Answer,
+    Epoch, Failure, Found, Id, Mark, Message, Outcome, Peer, Range, RequestId, Settings, Time,
+    Timings, Update, View, control::Answer, marks::Reached,
 };
 
 /// Something that the core wants done or known.
@@ -72,6 +72,7 @@ pub(crate) struct Io {
     pub outputs: VecDeque<Output>,
     /// Messages to this peer itself, so that no part needs a special case for them.
     pub loopback: VecDeque<Message>,
+    pub reached: Reached,
 }
 
 impl Io {
@@ -86,6 +87,7 @@ impl Io {
             rng,
             outputs: VecDeque::new(),
             loopback: VecDeque::new(),
+            reached: Reached::default(),
         }
     }
 
@@ -99,6 +101,10 @@ impl Io {
 
     pub fn emit(&mut self, output: Output) {
         self.outputs.push_back(output);
+    }
+
+    pub fn mark(&self, mark: Mark) {
+        self.reached.note(mark);
     }
 
     /// A number that no earlier message, even from before a restart, has carried.

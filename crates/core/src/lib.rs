@@ -14,6 +14,7 @@ mod io;
 mod liveness;
 mod lives;
 mod machine;
+mod marks;
 mod membership;
 mod message;
 mod overlay;
@@ -35,6 +36,7 @@ pub use crate::{
     io::{Call, Output},
     lives::{Ending, Lives, Stamp},
     machine::{Config, Core, StartError},
+    marks::{Mark, Marks},
     message::Message,
     overlay::{By, Finger, Found, Hop, Neighbourhood, Position, Positions, Profile, RoutingState},
     peer::{Peer, Presence, Zone},

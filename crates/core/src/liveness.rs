@@ -6,6 +6,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
+    fmt,
     time::Duration,
 };
 
@@ -33,6 +34,15 @@ pub(crate) enum Message {
         serial: u64,
         echo: Time,
     },
+}
+
+impl fmt::Display for Message {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Message::Ping { standing, .. } => write!(f, "Ping {:?}", standing.presence),
+            Message::Pong { standing, .. } => write!(f, "Pong {:?}", standing.presence),
+        }
+    }
 }
 
 #[derive(Default)]

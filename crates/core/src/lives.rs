@@ -15,10 +15,10 @@ use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    DiskError, Peer, Rows, Slot, Time,
+    DiskError, Mark, Peer, Rows, Slot, Time,
     io::Io,
     liveness::Liveness,
-    store::{Mark, Store},
+    store::{Store, SyncPoint},
 };
 
 /// A peer that last saw an earlier life than these has to take the folder's word.
@@ -92,9 +92,9 @@ enum Phase {
         until: Time,
     },
     /// The new life is on its way to the disk.
-    Beginning(Mark),
+    Beginning(SyncPoint),
     Living,
-    Outdated(Mark),
+    Outdated(SyncPoint),
 }
 
 /// Our own lives.
@@ -153,10 +153,10 @@ impl OwnLife {
                 if awaited.iter().all(|&peer| *until <= io.now && liveness.is_down(peer)) =>
             {
                 store.save(Slot::Lives, self.lives.as_ref().expect("only a folder calls the roll"));
-                self.phase = Phase::Beginning(store.mark());
+                self.phase = Phase::Beginning(store.sync_point());
                 false
             }
-            &Phase::Beginning(mark) if store.has_synced(mark) => {
+            &Phase::Beginning(point) if store.has_synced(point) => {
                 self.phase = Phase::Living;
                 io.progress = Some(self.progress);
                 true
@@ -190,16 +190,17 @@ impl OwnLife {
     pub fn on_refused(&mut self, io: &mut Io, store: &mut Store, stamp: Stamp) {
         let is_news = !matches!(self.phase, Phase::Outdated(_));
         if is_news && self.lives.as_ref().is_some_and(|lives| !lives.includes(stamp)) {
+            io.mark(Mark::FolderShutOut);
             // That peer may be down at the next start.
             store.save(Slot::Ended, &(io.me, Ending::Outdated));
-            self.phase = Phase::Outdated(store.mark());
+            self.phase = Phase::Outdated(store.sync_point());
             io.progress = None;
         }
     }
 
     /// Whether we are outdated, and the folder says so.
     pub fn is_over(&self, store: &Store) -> bool {
-        matches!(self.phase, Phase::Outdated(mark) if store.has_synced(mark))
+        matches!(self.phase, Phase::Outdated(point) if store.has_synced(point))
     }
 }
 

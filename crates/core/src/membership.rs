@@ -5,7 +5,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use crate::{Presence, Profile, Time, io::Io, time::Alarm};
+use crate::{Mark, Presence, Profile, Time, io::Io, time::Alarm};
 
 #[derive(Default)]
 pub(crate) enum Phase {
@@ -83,6 +83,7 @@ impl Membership {
                 *alone_since = (!ties.has_neighbours).then(|| alone_since.unwrap_or(now));
                 let alone = alone_since.is_some_and(|since| now - since >= io.timings.alone);
                 let Some(profile) = profile.take_if(|_| alone) else { return self.wait(io) };
+                io.mark(Mark::LastPeerStayed);
                 (Phase::Outside, Step::Return(profile))
             }
             Phase::Stopping { until }

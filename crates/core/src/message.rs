@@ -1,9 +1,11 @@
 //! The envelope around every part's messages.
 
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Outcome, Peer, RequestId, control, liveness, overlay, ranges,
+    Outcome, Peer, Range, RequestId, control, liveness, overlay, ranges,
     requests::{self, Reply},
 };
 
@@ -86,6 +88,11 @@ impl Message {
         self.size() > LARGE && !matches!(self.body, Body::Requests(requests::Message::Changed(..)))
     }
 
+    /// The range that the message is about, or just its last id if it names no more.
+    pub fn range(&self) -> Option<Range> {
+        if let Body::Ranges(message) = &self.body { message.range() } else { None }
+    }
+
     /// Whether the message belongs to a lookup that someone is tracing.
     pub fn is_traced(&self) -> bool {
         matches!(&self.body, Body::Overlay(overlay::Message::Lookup(_, lookup)) if lookup.traced)
@@ -123,6 +130,21 @@ impl Message {
             && let Outcome::Written { copies, .. } = outcome
         {
             *copies = count;
+        }
+    }
+}
+
+/// One line that starts with the kind of message. It leaves out nonces, keys and values.
+impl fmt::Display for Message {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.body {
+            Body::Liveness(message) => message.fmt(f),
+            Body::Overlay(message) => message.fmt(f),
+            Body::Ranges(message) => message.fmt(f),
+            Body::Request(request) => request.fmt(f),
+            Body::Requests(message) => message.fmt(f),
+            Body::Control(control::Message::Query(..)) => f.write_str("Query"),
+            Body::Control(control::Message::Answer(..)) => f.write_str("Answer"),
         }
     }
 }

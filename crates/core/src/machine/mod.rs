@@ -13,6 +13,7 @@ macro_rules! env {
     };
 }
 
+mod inspect;
 mod vetting;
 mod wiring;
 
@@ -33,7 +34,6 @@ use crate::{
     message::Body,
     overlay::{Asker, Overlay},
     ranges::{Env, Ranges},
-    report::{Detail, Report},
     requests::{Reply, Requests},
     store::Store,
     time::Alarm,
@@ -477,40 +477,6 @@ impl Core {
         match row {
             Some(row) => self.store.save(slot, row),
             None => self.store.erase(slot),
-        }
-    }
-
-    /// The peers that this core may yet send to without hearing of them again.
-    pub fn known_peers(&self) -> BTreeSet<Peer> {
-        self.overlay
-            .known_peers()
-            .chain(self.ranges.peers())
-            .chain(self.requests.known_peers())
-            .collect()
-    }
-
-    /// Whether this peer is about to exit, and only waits for the requests that it has made.
-    pub fn is_closing(&self) -> bool {
-        matches!(self.membership.phase, Phase::SayingGoodbye { .. } | Phase::Departed)
-    }
-
-    /// Whether this peer has joined and caught up.
-    pub fn is_ready(&self) -> bool {
-        matches!(self.membership.phase, Phase::Member)
-            && self.placements.time() == Time::NEVER
-            && self.ranges.is_caught_up(self.io.me)
-    }
-
-    /// Describes this peer.
-    pub fn report(&mut self, detail: Detail) -> Report {
-        Report {
-            peer: self.io.me,
-            presence: self.liveness.presence(self.io.me),
-            ready: self.is_ready(),
-            stored: self.store.total(),
-            disk_use: self.store.disk_use,
-            routing: self.overlay.state(&self.io, detail == Detail::Full),
-            data: self.ranges.report(env!(self), detail),
         }
     }
 }

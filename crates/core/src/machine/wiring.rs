@@ -205,7 +205,7 @@ impl Core {
             has_callers: self.liveness.tracks_others(self.io.me),
             all_is_answered: self.liveness.all_informed()
                 && self.requests.is_idle()
-                && self.store.has_synced(self.store.mark()),
+                && self.store.has_synced(self.store.sync_point()),
         };
         match self.membership.advance(&self.io, &ties) {
             Some(Step::Announce(presence)) => {

@@ -17,7 +17,7 @@ use super::{
     fingers::Fingers,
     route::{self, Step},
 };
-use crate::{Id, Peer, Placement, RequestId, Time, io::Io, time::Alarm};
+use crate::{Id, Mark, Peer, Placement, RequestId, Time, io::Io, time::Alarm};
 
 const MAX_ATTEMPTS: u8 = 3;
 /// Only tables that are stale about a peer's positions can bring a lookup near this.
@@ -69,7 +69,7 @@ pub struct Hop {
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Lookup {
-    target: Id,
+    pub target: Id,
     /// The request that it serves, for logs.
     pub request: Option<RequestId>,
     pub reply_to: Peer,
@@ -322,6 +322,7 @@ impl Lookups {
                 self.detour(cx, routes, nonce);
                 continue;
             }
+            cx.io.mark(Mark::LookupLost);
             let mut pending = self.pending.remove(&nonce).expect("it is due");
             // Every other asker has a timer of its own.
             if matches!(pending.duty, Duty::Origin(Purpose::Outer(Asker::Api(_))))
@@ -336,6 +337,7 @@ impl Lookups {
     }
 
     fn detour(&mut self, cx: &mut Cx, routes: Routes, nonce: u64) {
+        cx.io.mark(Mark::LookupDetoured);
         let mut pending = self.pending.remove(&nonce).expect("a pending lookup");
         pending.skipped.extend(pending.sent.take().map(|position| position.peer));
         self.forward(cx, routes, nonce, pending);

@@ -127,6 +127,9 @@ impl Overlay {
                     let profile = placing::random_profile(cx, weight);
                     Placing::take(cx, profile)
                 }
+                Positions::At(positions) => {
+                    Placing::take(cx, Profile { serial: 0, positions, weight, replaces: None })
+                }
                 Positions::Replacing(peer, positions) => {
                     let profile = Profile { serial: 0, positions, weight, replaces: Some(peer) };
                     Placing::take(cx, profile)
@@ -251,6 +254,10 @@ impl Overlay {
         let alarms = [stabilizer.alarm, fingers.alarm, lookups.alarm, contacts.alarm, turns.alarm];
         let placing = placing.as_ref().map_or(Time::NEVER, |placing| placing.alarm.time());
         alarms.into_iter().fold(placing, |earliest, alarm| earliest.min(alarm.time()))
+    }
+
+    pub fn assert_invariants(&self) {
+        self.table.assert_invariants();
     }
 
     pub fn poll_event(&mut self) -> Option<Event> {

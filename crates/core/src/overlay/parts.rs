@@ -12,7 +12,7 @@ use super::{
     stabilize::Stabilizer,
     turns::Turns,
 };
-use crate::{Id, MAX_POSITIONS, Peer, Presence};
+use crate::{Id, MAX_POSITIONS, Mark, Peer, Presence};
 
 #[derive(Default)]
 pub(super) struct Parts {
@@ -112,6 +112,7 @@ impl Parts {
         if self.contacts.take_lost(peer)
             && let Some(home) = cx.table.homes().first()
         {
+            cx.io.mark(Mark::LostNeighbourFound);
             self.look_up(cx, Purpose::Merge, home.id, Some(peer), false);
         }
     }

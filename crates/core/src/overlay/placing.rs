@@ -26,6 +26,8 @@ pub enum Positions {
     Chosen,
     /// At random, as in the paper.
     Random,
+    /// These, in order.
+    At(Vec<Id>),
     /// Those of this peer, which is leaving or gone.
     Replacing(Peer, Vec<Id>),
 }

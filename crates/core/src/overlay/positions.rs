@@ -1,5 +1,7 @@
 //! An ordered set of positions that can be walked round in either direction.
 
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{Id, Peer};
@@ -15,6 +17,12 @@ pub struct Position {
     pub id: Id,
     /// The peer.
     pub peer: Peer,
+}
+
+impl fmt::Display for Position {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}@{:?}", self.peer, self.id)
+    }
 }
 
 pub(super) struct PositionSet {

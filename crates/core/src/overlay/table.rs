@@ -272,6 +272,17 @@ impl Table {
         share
     }
 
+    pub fn assert_invariants(&self) {
+        for position in self.clockwise(Id::MIN) {
+            let profile = self.profile(position.peer).expect("a position is that of a known peer");
+            assert!(profile.positions.contains(&position.id), "a peer sits where it says");
+        }
+        for position in self.homes.iter().flat_map(Neighbourhood::positions) {
+            assert!(self.has(position), "a list names only peers that have answered in person");
+            assert!(self.uses.contains_key(&position.peer), "a listed peer is held");
+        }
+    }
+
     /// Sets the positions whose neighbourhoods we keep.
     pub fn set_homes(&mut self, ids: &BTreeSet<Id>) {
         let old = std::mem::take(&mut self.homes);

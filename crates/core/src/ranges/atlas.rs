@@ -5,6 +5,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use itertools::Itertools;
 use rangemap::{RangeInclusiveMap, RangeInclusiveSet};
 
 use super::{
@@ -15,7 +16,7 @@ use super::{
     paxos::Vote,
     succession,
 };
-use crate::{DiskError, Epoch, Id, Peer, Range, Rows, Slot, Time, version::Lineage};
+use crate::{DiskError, Epoch, Id, Mark, Peer, Range, Rows, Slot, Time, version::Lineage};
 
 /// Past this many, a peer takes in only the views that name it.
 const MAX_HOLDINGS: usize = 1 << 16;
@@ -53,6 +54,24 @@ impl Atlas {
 
     fn insert(&mut self, holding: Holding) {
         self.holdings.insert(holding.view().range.last(), holding);
+    }
+
+    pub fn assert_invariants(&self) {
+        for (&last, holding) in &self.holdings {
+            assert_eq!(last, holding.view().range.last(), "a holding is keyed by its last id");
+            let floors = self.floors.overlapping(holding.view().range.ids());
+            assert!(
+                floors.into_iter().all(|(_, &floor)| floor <= holding.view().epoch),
+                "a view is never below a floor"
+            );
+            holding.durable.vote.assert_invariants();
+        }
+        for (lower, upper) in self.holdings.values().tuple_windows() {
+            assert!(
+                lower.view().range.last() < upper.view().range.first(),
+                "holdings are disjoint"
+            );
+        }
     }
 
     pub fn at(&mut self, id: Id) -> Option<&mut Holding> {
@@ -113,6 +132,7 @@ impl Atlas {
             self.overlapping(view.range).map(Holding::view).filter(|held| held.epoch >= view.epoch);
         let later_floors =
             self.floors.overlapping(view.range.ids()).filter(|(_, floor)| **floor > view.epoch);
+        let later_floors = later_floors.inspect(|_| cx.io.mark(Mark::ViewBelowFloor));
         let known: RangeInclusiveSet<Id> = later_holdings
             .map(|held| held.range.ids())
             .chain(later_floors.map(|(ids, _)| ids.clone()))
@@ -144,6 +164,7 @@ impl Atlas {
         for last in lasts {
             let old = self.holdings.remove(&last).expect("just listed");
             let is_first = old.view().range.first() == view.range.first();
+            assert!(old.view().epoch < view.epoch, "an epoch never goes back");
             cx.store.erase(Slot::Holding(last));
             granted_until = granted_until.max(old.grants.until);
             copies.push(old.durable.copy.clone());

@@ -2,7 +2,7 @@
 //! and not its history.
 
 use super::{Cx, View, atlas::Atlas, holding::Holding};
-use crate::{Range, report::Serving};
+use crate::{Mark, Range, report::Serving};
 
 const MOST_AT_ONCE: usize = 16;
 
@@ -33,6 +33,7 @@ pub(super) fn coalesce(cx: &mut Cx, atlas: &mut Atlas, sector: Range) -> bool {
     for run in
         views.chunk_by(alike).flat_map(|run| run.chunks(MOST_AT_ONCE)).filter(|run| run.len() > 1)
     {
+        cx.io.mark(Mark::Coalesced);
         let latest = run.iter().max_by_key(|view| view.epoch).expect("a run has views");
         for (place, view) in run.iter().enumerate() {
             let holding = atlas.exactly(view).expect("just listed");

@@ -15,7 +15,7 @@ use crate::{
     io::Io,
     liveness::Liveness,
     lives::Witness,
-    store::{Mark, Store},
+    store::{Store, SyncPoint},
     time::Alarm,
 };
 
@@ -51,7 +51,7 @@ impl Action {
 #[derive(Default)]
 pub(super) struct Shared {
     /// Messages that may leave only when the disk has caught up with them.
-    pub after_sync: VecDeque<(Mark, Peer, Message)>,
+    pub after_sync: VecDeque<(SyncPoint, Peer, Message)>,
     pub actions: VecDeque<Action>,
     pub lookups: VecDeque<Id>,
     /// The sectors that the overlay gives this peer, cut at zero and keyed by their last id.
@@ -105,11 +105,11 @@ impl<'a> Cx<'a> {
 
     /// Sends `message` once everything written so far is on disk.
     pub fn send_after_sync(&mut self, to: Peer, message: Message) {
-        let mark = self.store.mark();
-        if self.store.has_synced(mark) {
+        let point = self.store.sync_point();
+        if self.store.has_synced(point) {
             self.io.send(to, message);
         } else if to == self.io.me || self.shared.after_sync.len() < MAX_AFTER_SYNC {
-            self.shared.after_sync.push_back((mark, to, message));
+            self.shared.after_sync.push_back((point, to, message));
         }
     }
 

@@ -11,7 +11,7 @@ use super::{
     Cx, Message, Note, View,
     message::{CopyState, Entry, Item, Progress},
 };
-use crate::{Peer, Range, Summary, Time, report::Transfer, time::ms};
+use crate::{Mark, Peer, Range, Summary, Time, report::Transfer, time::ms};
 
 pub(super) const FANOUT: usize = 16;
 /// A part this small is copied rather than compared further.
@@ -304,6 +304,7 @@ impl Feed {
             // Other feeds' acknowledgements bring that time forward without waking us.
             cx.alarm.set(cx.io.now + self.patience);
             if cx.reached(since.max(self.carried(cx)) + self.patience) {
+                cx.io.mark(Mark::FeedTimedOut);
                 self.patience = (self.patience * 2).min(cx.io.timings.feed_longest);
                 self.reopen(cx, view);
             }
@@ -328,6 +329,7 @@ impl Feed {
                 }
                 // The copies that shrink go on, since it is they that make room.
                 Some(Task::Copy { grows: true, .. }) if has_no_room => {
+                    cx.io.mark(Mark::LearnerFull);
                     self.skipped = true;
                     continue;
                 }
@@ -345,6 +347,7 @@ impl Feed {
                 None if self.skipped => return self.wait_for_room(cx, view, progress),
                 // Only now do both sides have the same records, so that a TTL means the same one.
                 None if let Some(range) = self.unaligned => {
+                    cx.io.mark(Mark::TtlsAligned);
                     let (item, rest) = ttls(cx, range);
                     self.unaligned = rest;
                     item

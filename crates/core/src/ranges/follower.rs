@@ -16,7 +16,7 @@ use super::{
     message::{CopyState, Entry, Item},
     watchers::Watchers,
 };
-use crate::{Id, Peer, Range, Stored, Version};
+use crate::{Id, Mark, Peer, Range, Stored, Version};
 
 /// The most entries that wait for an earlier one. Past it the feed stalls, and is opened again.
 const MAX_EARLY: usize = 8192;
@@ -67,6 +67,7 @@ impl Follower {
                 && self.early.len() < MAX_EARLY
                 && self.early_bytes < MAX_EARLY_BYTES
             {
+                cx.io.mark(Mark::EntryCameEarly);
                 self.early_bytes += entry.item.size();
                 self.early.insert(entry.index, entry);
             }

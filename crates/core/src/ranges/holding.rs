@@ -18,7 +18,7 @@ use super::{
     succession::Succession,
 };
 use crate::{
-    Epoch, Id, Op, Outcome, Peer, Placement, Range, Slot, Time, Version,
+    Epoch, Id, Mark, Op, Outcome, Peer, Placement, Range, Slot, Time, Version,
     report::{RangeReport, Serving},
     requests::Reply,
     time::{Alarm, Backoff},
@@ -180,7 +180,11 @@ impl Holding {
             (Op::GetStale, _) => return arrival.reply(cx, Reply::Moved(view.clone())),
             (_, Role::Owner(owner)) => return owner.on_request(cx, view, arrival),
             (Op::Get, Role::Follower(follower)) if arrival.request.assumed == view.epoch => {
-                follower.can_read(cx, view, id)
+                let can_read = follower.can_read(cx, view, id);
+                if can_read {
+                    cx.io.mark(Mark::FollowerRead);
+                }
+                can_read
             }
             _ => false,
         };

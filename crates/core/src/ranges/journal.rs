@@ -15,7 +15,7 @@ use super::{
     watchers::Watchers,
 };
 use crate::{
-    Id, Message, Peer, RequestId, Stored, Version,
+    Id, Mark, Message, Peer, RequestId, Stored, Version,
     requests::{self, Change, Cursor, Reply},
 };
 
@@ -76,7 +76,10 @@ impl Legacy {
     pub fn abandon(self, cx: &mut Cx, view: &View) {
         for (_, Answer { to, kind, .. }) in self.waiting {
             match kind {
-                Kind::Write(request) => cx.io.send(to, Reply::Lost.to(request)),
+                Kind::Write(request) => {
+                    cx.io.mark(Mark::WriteAbandoned);
+                    cx.io.send(to, Reply::Lost.to(request));
+                }
                 Kind::Read(request) => cx.io.send(to, Reply::Moved(view.clone()).to(request)),
                 Kind::Notice => {}
             }
@@ -221,7 +224,7 @@ impl Journal {
 
     fn sync(&mut self, cx: &mut Cx, view: &View) {
         let seq = self.legacy.seq;
-        if cx.store.has_synced(cx.store.mark()) {
+        if cx.store.has_synced(cx.store.sync_point()) {
             self.synced = Some(seq);
         } else {
             cx.note_after_sync(
@@ -241,6 +244,7 @@ impl Journal {
     /// Moves the commit mark as far as it goes, and sends the answers that waited for it.
     pub fn commit(&mut self, cx: &mut Cx, view: &View) {
         let Some(committed) = self.committed.and(self.everywhere(view)) else { return };
+        assert!(committed <= self.legacy.seq, "only a write that was made can commit");
         self.committed = Some(committed);
         while let Some((seq, id, bytes)) = self.in_flight.pop_front_if(|write| write.0 <= committed)
         {
@@ -254,6 +258,7 @@ impl Journal {
             self.legacy.waiting.pop_front_if(|next| next.0 <= committed)
         {
             if matches!(answer.kind, Kind::Write(_)) && !has_enough_copies(cx, view) {
+                cx.io.mark(Mark::AwaitedSecondCopy);
                 need_a_second_copy.push((seq, answer));
             } else {
                 answer.message.set_copies(view.replicas.len());

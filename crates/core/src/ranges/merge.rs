@@ -6,7 +6,7 @@
 //! because it started from an older copy or none, its deletes leave tombstones.
 
 use super::{Cx, Message, Provenance, Roster, View, message::Merge};
-use crate::{Epoch, Id, Range, Stored, Time};
+use crate::{Epoch, Id, Mark, Range, Stored, Time};
 
 const CHUNK_BYTES: usize = 128 << 10;
 
@@ -85,12 +85,17 @@ pub(super) fn resolve(cx: &Cx, view: &View, theirs: Stored, source: &Roster) -> 
     }
     // A delete outranks what its side had given up. A value that was written meanwhile outranks it.
     if ours.is_tombstone() {
-        return (!view.has_given_up(theirs.record.version())).then_some(theirs);
+        let holds = view.has_given_up(theirs.record.version());
+        if holds {
+            cx.io.mark(Mark::TombstoneHeld);
+        }
+        return (!holds).then_some(theirs);
     }
     if theirs.record.is_tombstone() {
         return source.has_given_up(ours.version()).then_some(theirs);
     }
     let record = ours.with_conflicts_from(&theirs.record)?;
+    cx.io.mark(Mark::MergeConflict);
     let ttl = cx.store.expiries.get(id).map(|expiry| expiry - cx.io.now);
     Some(Stored { record, ttl: ttl.zip(theirs.ttl).map(|(ours, theirs)| ours.max(theirs)) })
 }

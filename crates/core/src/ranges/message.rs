@@ -3,7 +3,7 @@
 //! A message that carries a [`View`] teaches it to the receiver. The others answer one of those,
 //! and name their range by one id in it, `at`, and their conversation by a nonce or a ballot.
 
-use std::{sync::Arc, time::Duration};
+use std::{fmt, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
@@ -171,6 +171,20 @@ impl Item {
 }
 
 impl Message {
+    pub fn range(&self) -> Option<Range> {
+        match self {
+            Message::Tell(view)
+            | Message::Check(view, _)
+            | Message::Prepare(view, _)
+            | Message::Open(view, _)
+            | Message::Merge(view, _) => Some(view.range),
+            Message::Accept(views, ..) => {
+                Range::new(views.first()?.range.first(), views.last()?.range.last())
+            }
+            Message::About(at, _) => Range::new(*at, *at),
+        }
+    }
+
     pub fn mentions(&self, visit: &mut impl FnMut(Peer)) {
         match self {
             Message::Tell(view)
@@ -194,6 +208,78 @@ impl Message {
             Message::About(_, Note::Entry { entry, .. }) => entry.item.size(),
             Message::Merge(_, merge) => size(&merge.records),
             _ => 0,
+        }
+    }
+}
+
+impl fmt::Display for Message {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Message::Tell(view) => write!(f, "Tell {} at {}", view.range, view.epoch),
+            Message::Check(view, _) => write!(f, "Check {} at {}", view.range, view.epoch),
+            Message::Prepare(view, ballot) => {
+                write!(f, "Prepare round {} after {}", ballot.round, view.epoch)
+            }
+            Message::Accept(_, ballot, next) => {
+                write!(f, "Accept round {}: {} {}", ballot.round, next.epoch, next.crew)
+            }
+            Message::Open(view, _) => write!(f, "Open {} at {}", view.range, view.epoch),
+            Message::Merge(_, merge) => write!(
+                f,
+                "Merge {} records from {}",
+                merge.records.len(),
+                merge.source.roster.epoch
+            ),
+            Message::About(_, note) => note.fmt(f),
+        }
+    }
+}
+
+impl fmt::Display for Note {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Note::Checked { release: true, .. } => f.write_str("Checked: discard your copy"),
+            Note::Checked { release: false, .. } => f.write_str("Checked: keep what you have"),
+            Note::Promise(ballot, None) => write!(f, "Promise round {}", ballot.round),
+            Note::Promise(ballot, Some((_, voted))) => {
+                write!(f, "Promise round {}, having voted {}", ballot.round, voted.crew)
+            }
+            Note::Accepted(ballot) => write!(f, "Accepted round {}", ballot.round),
+            Note::Outvoted(ballot) => write!(f, "Outvoted by round {}", ballot.round),
+            Note::Opened { copy, .. } => {
+                write!(f, "Opened with {} keys, up to {}", copy.summary.keys, copy.applied)
+            }
+            Note::Entry { entry, .. } => write!(f, "Entry {}: {}", entry.index, entry.item),
+            Note::Stored { index, .. } => write!(f, "Stored {index}"),
+            Note::Differs { parts, .. } => write!(f, "Differs in {} parts", parts.len()),
+            Note::Ttls { sooner, .. } => write!(f, "Ttls: {} end sooner", sooner.len()),
+            Note::Closed { .. } => f.write_str("Closed"),
+            Note::Synced { seq, .. } => write!(f, "Synced {seq}"),
+            Note::AskLease { epoch, .. } => write!(f, "AskLease in {epoch}"),
+            Note::Lease { .. } => f.write_str("Lease"),
+            Note::Merged { .. } => f.write_str("Merged"),
+        }
+    }
+}
+
+impl fmt::Display for Item {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Item::Write(id, Some(stored)) if stored.record.is_tombstone() => {
+                write!(f, "tombstone {id:?}")
+            }
+            Item::Write(id, Some(_)) => write!(f, "put {id:?}"),
+            Item::Write(id, None) => write!(f, "delete {id:?}"),
+            Item::Compare(parts) => write!(f, "compare {} parts", parts.len()),
+            Item::Replace(range, records) => {
+                write!(f, "replace {range} with {} records", records.len())
+            }
+            Item::Ttls { ttls, .. } => write!(f, "{} TTLs", ttls.len()),
+            Item::CaughtUp(write) => write!(f, "caught up to {write}"),
+            Item::Watchers(id, watchers) => write!(f, "{} watchers of {id:?}", watchers.len()),
+            Item::Lease { .. } => f.write_str("lease"),
+            Item::Seal => f.write_str("seal"),
+            Item::Poll => f.write_str("poll"),
         }
     }
 }

@@ -52,6 +52,7 @@ use crate::{
     DiskError, Epoch, Id, Output, Peer, Placement, Range, Rows, Time,
     report::{Detail, HotKey, RangesReport},
     requests::{Reply, Request},
+    store::Store,
     time::Alarm,
     version::Lineage,
 };
@@ -357,6 +358,22 @@ impl Ranges {
             holding.alarm.set(now);
         }
         self.alarm.set(now);
+    }
+
+    pub fn assert_invariants(&self, me: Peer, store: &Store) {
+        self.atlas.assert_invariants();
+        assert!(
+            store.ranges_with_applied().eq(self.atlas.holdings.keys().copied()),
+            "just the holdings have a last write"
+        );
+        for (ids, _) in self.shared.owned.iter() {
+            let range = Range::from(ids.clone());
+            let is_ours = self.atlas.overlapping(range).all(|holding| holding.view().owner() == me);
+            assert!(
+                is_ours && self.atlas.gaps(range).is_empty(),
+                "we have gained only what we own"
+            );
+        }
     }
 
     pub fn holds_any(&self) -> bool {

@@ -20,7 +20,7 @@ use super::{
     service::Service,
 };
 use crate::{
-    Peer, Time,
+    Mark, Peer, Time,
     report::{Serving, Transfer},
     time::Backoff,
 };
@@ -145,6 +145,7 @@ impl Owner {
         let ours = cx.store.summary(view.range);
         let is_ahead = theirs.applied > cx.store.applied(view.range) && theirs.summary != ours;
         if self.phase == Phase::Starting && is_ahead {
+            cx.io.mark(Mark::ReplicaAhead);
             self.ahead = Some(peer);
             self.phase = Phase::Retired;
         }
@@ -278,6 +279,7 @@ impl Owner {
             return None;
         }
         if !viable {
+            cx.io.mark(Mark::CrewNotViable);
             crew = self.cautious_crew(cx, view);
         }
         self.phase = Phase::Retired;

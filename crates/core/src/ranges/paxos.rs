@@ -44,6 +44,13 @@ impl Vote {
         Ok(())
     }
 
+    pub fn assert_invariants(&self) {
+        assert!(
+            self.accepted.iter().all(|&(ballot, _)| ballot <= self.promised),
+            "a vote is also a promise"
+        );
+    }
+
     pub fn admit(&self, ballot: Ballot) -> Result<(), Ballot> {
         if ballot >= self.promised { Ok(()) } else { Err(self.promised) }
     }

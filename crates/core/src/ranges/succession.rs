@@ -6,7 +6,7 @@ use super::{
     Action, Cx, Message, Note, Roster, View,
     paxos::{Ballot, Round},
 };
-use crate::{Peer, Range, Time};
+use crate::{Mark, Peer, Range, Time};
 
 #[derive(Default)]
 pub(super) struct Succession {
@@ -83,6 +83,9 @@ impl Succession {
         };
         match note {
             Note::Promise(ballot, accepted) => {
+                if accepted.is_some() && ballot == round.ballot {
+                    cx.io.mark(Mark::ProposalTakenOver);
+                }
                 if let Some(next) = round.on_promise(from, ballot, accepted, || own(cx)) {
                     for &voter in &view.voters {
                         cx.io
@@ -92,10 +95,16 @@ impl Succession {
             }
             Note::Accepted(ballot) => {
                 if let Some(roster) = round.on_accepted(from, ballot) {
+                    if self.electors.len() < view.voters.len() {
+                        cx.io.mark(Mark::HalfDecided);
+                    }
                     announce(cx, view, View { range: *range, roster });
                 }
             }
-            Note::Outvoted(ballot) => self.highest = self.highest.max(ballot),
+            Note::Outvoted(ballot) => {
+                cx.io.mark(Mark::Outvoted);
+                self.highest = self.highest.max(ballot);
+            }
             _ => {}
         }
     }

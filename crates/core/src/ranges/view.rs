@@ -96,6 +96,13 @@ impl Crew {
     }
 }
 
+impl fmt::Display for Crew {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "on {:?} of {:?}", self.replicas, self.voters)?;
+        if self.away.is_empty() { Ok(()) } else { write!(f, " away {:?}", self.away) }
+    }
+}
+
 pub(crate) struct Quorum {
     pub votes: usize,
     pub of: Vec<Peer>,
@@ -221,8 +228,7 @@ impl Deref for View {
 
 impl fmt::Debug for View {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Crew { replicas, voters, away } = &self.crew;
-        write!(f, "{} at {} on {replicas:?} of {voters:?} away {away:?}", self.range, self.epoch)
+        write!(f, "{} at {} {}", self.range, self.epoch, self.crew)
     }
 }
 

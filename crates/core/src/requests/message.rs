@@ -1,5 +1,7 @@
 //! What goes between the peer that makes a request and the peer that serves it.
 
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 
 use super::{Change, Op, Outcome, RequestId};
@@ -81,6 +83,32 @@ impl Message {
             Message::Reply(_, Reply::Done { outcome, .. }) => outcome.size(),
             Message::Changed(_, change) => change.size(),
             _ => 0,
+        }
+    }
+}
+
+impl fmt::Display for Request {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let op = match &self.op {
+            Op::Get => "get",
+            Op::GetStale => "stale get",
+            Op::Write(write) if write.stored.is_some() => "put",
+            Op::Write(_) => "delete",
+            Op::Locate => "locate",
+            Op::List(_) => "list",
+            Op::Watch(..) => "watch",
+            Op::Call(_) => "call",
+        };
+        write!(f, "Request {op} {:?}", self.target)
+    }
+}
+
+impl fmt::Display for Message {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Message::Reply(_, reply) => write!(f, "Reply {}", reply.name()),
+            Message::Changed(_, change) => write!(f, "Changed at {}", change.at),
+            Message::Renew(_) => f.write_str("Renew"),
         }
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::{Op, RequestId};
-use crate::{Id, Output, Record, Time, Version, io::Io, time::Alarm};
+use crate::{Id, Mark, Output, Record, Time, Version, io::Io, time::Alarm};
 
 /// Numbers the changes that one watcher is sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -145,6 +145,9 @@ impl Watch {
             Some(seen) => Some(cursor != seen.cursor.next()),
         };
         self.seen = Some(Seen { cursor, at, version });
+        if missed == Some(true) {
+            io.mark(Mark::WatchMissed);
+        }
         if let Some(missed) = missed {
             io.emit(Output::Changed(id, Update { record, missed }));
         }

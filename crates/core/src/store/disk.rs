@@ -96,7 +96,7 @@ impl Batch {
 
 /// Counts batches, to name the moment at which everything written so far is synced.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Mark(u64);
+pub(crate) struct SyncPoint(u64);
 
 /// A disk with the writes that have not reached it yet.
 pub(super) struct Buffered {
@@ -105,7 +105,7 @@ pub(super) struct Buffered {
     pub next: Batch,
     /// The ids in the batch that is being written.
     writing: Option<Vec<Id>>,
-    pub synced: Mark,
+    pub synced: SyncPoint,
     pub failure: OnceCell<DiskError>,
 }
 
@@ -116,7 +116,7 @@ impl Buffered {
             unsynced: BTreeMap::new(),
             next: Batch::default(),
             writing: None,
-            synced: Mark::default(),
+            synced: SyncPoint::default(),
             failure: OnceCell::new(),
         }
     }
@@ -159,8 +159,10 @@ impl Buffered {
         self.failure.get_or_init(|| DiskError::Io("the store is closed".into()));
     }
 
-    pub fn mark(&self) -> Mark {
-        Mark(self.synced.0 + u64::from(self.writing.is_some()) + u64::from(!self.next.is_empty()))
+    pub fn sync_point(&self) -> SyncPoint {
+        SyncPoint(
+            self.synced.0 + u64::from(self.writing.is_some()) + u64::from(!self.next.is_empty()),
+        )
     }
 
     pub fn has_batch(&self) -> bool {

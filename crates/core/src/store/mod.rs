@@ -17,7 +17,7 @@ use std::{
 use itertools::Either;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-pub(crate) use self::disk::Mark;
+pub(crate) use self::disk::SyncPoint;
 use self::{disk::Buffered, expiries::Expiries};
 pub use self::{
     disk::{Batch, Disk, DiskError, Scan, Slot},
@@ -240,6 +240,27 @@ impl Store {
         total
     }
 
+    /// It reads every record.
+    pub fn assert_invariants(&self) {
+        let scanned: Summary =
+            self.scan(Range::ALL).map(|(id, record)| Summary::of(id, &record)).sum();
+        assert_eq!(self.total, scanned, "the total is that of the records");
+        assert_eq!(
+            self.total,
+            self.segments.values().copied().sum(),
+            "the segments add up to the total"
+        );
+        let tombstones = self.scan(Range::ALL).filter(|(_, record)| record.is_tombstone());
+        assert!(
+            tombstones.map(|(id, _)| id).eq(self.tombstones.iter().copied()),
+            "each tombstone is listed"
+        );
+        assert!(
+            self.expiries.within(Range::ALL).all(|(_, id)| self.get(id).is_some()),
+            "only a record can expire"
+        );
+    }
+
     pub fn is_full(&self) -> bool {
         self.total.bytes >= self.capacity
     }
@@ -279,6 +300,11 @@ impl Store {
         }
     }
 
+    /// The last ids of the ranges for which [`Store::applied`] is kept.
+    pub fn ranges_with_applied(&self) -> impl Iterator<Item = Id> {
+        self.applied.keys().copied()
+    }
+
     /// For a range that is gone, or has become part of another.
     pub fn take_applied(&mut self, range: Range) -> Version {
         self.unsaved_applied.remove(&range.last());
@@ -313,13 +339,13 @@ impl Store {
         self.disk().is_some()
     }
 
-    /// The mark at which everything written so far will be synced.
-    pub fn mark(&self) -> Mark {
-        self.disk().map(Buffered::mark).unwrap_or_default()
+    /// The point at which everything written so far will be synced.
+    pub fn sync_point(&self) -> SyncPoint {
+        self.disk().map(Buffered::sync_point).unwrap_or_default()
     }
 
-    pub fn has_synced(&self, mark: Mark) -> bool {
-        self.disk().is_none_or(|disk| disk.synced >= mark)
+    pub fn has_synced(&self, point: SyncPoint) -> bool {
+        self.disk().is_none_or(|disk| disk.synced >= point)
     }
 
     pub fn failure(&self) -> Option<&DiskError> {

@@ -23,7 +23,7 @@ enum Kind {
     Stragglers,
     /// Messages are held up for seconds, and then arrive in order.
     Stall,
-    /// A host's messages stall while the others are told at once that it cannot be reached.
+    /// Messages to a host stall. A moment later so do its own, and the others cannot reach it.
     Reject,
     Split,
     OneWay,
@@ -70,6 +70,8 @@ enum Later {
     Calm,
     Stop(Host),
     MakeRoom(Host),
+    /// The second half of [`Kind::Reject`], and when it ends.
+    Reject(Host, Duration),
     Forget,
 }
 
@@ -179,7 +181,9 @@ impl Faults {
     }
 
     fn end_faults(&mut self, world: &mut World) {
-        self.later.retain(|(_, later)| !matches!(later, Later::Stop(_) | Later::Forget));
+        self.later.retain(|(_, later)| {
+            !matches!(later, Later::Stop(_) | Later::Reject(..) | Later::Forget)
+        });
         self.catch_up(world, Duration::MAX);
         world.network.heal();
     }
@@ -224,6 +228,7 @@ impl Faults {
                 Later::MakeRoom(host) => {
                     world.with(host, |core, _| core.set_capacity(u64::MAX));
                 }
+                Later::Reject(victim, until) => reject(world, victim, until),
                 Later::Forget => self.forget(world),
                 Later::Cut(links) => world.network.cuts.extend(links),
                 Later::Mend(links) => world.network.cuts.retain(|link| !links.contains(link)),
@@ -344,13 +349,8 @@ impl Faults {
                 stall(world, links);
             }
             Kind::Reject => {
-                stall(world, hosts.iter().flat_map(|&host| [(host, victim), (victim, host)]));
-                let peer = world.peer(victim);
-                for host in hosts {
-                    if host != victim && !world.is_paused(host) {
-                        world.with(host, |core, now| core.on_unreachable(now, peer, []));
-                    }
-                }
+                let until = stall(world, hosts.iter().map(|&host| (host, victim)));
+                self.after(world, 50, Later::Reject(victim, until));
             }
             Kind::FullDisk => {
                 let share = world.rng.random_range(0.5..1.2);
@@ -421,11 +421,22 @@ impl Faults {
     }
 }
 
-/// For 50 ms to 12 s, with short times as likely as long ones.
-fn stall(world: &mut World, links: impl IntoIterator<Item = (Host, Host)>) {
+/// For 50 ms to 12 s, with short times as likely as long ones. Returns when it ends.
+fn stall(world: &mut World, links: impl IntoIterator<Item = (Host, Host)>) -> Duration {
     let until =
         world.now() + Duration::from_millis(50).mul_f64(world.rng.random_range(0.0..8.0f64).exp2());
     world.network.stalls.extend(links.into_iter().map(|link| (link, until)));
+    until
+}
+
+fn reject(world: &mut World, victim: Host, until: Duration) {
+    let peer = world.peer(victim);
+    for host in world.running().filter(|&host| host != victim).collect::<Vec<_>>() {
+        world.network.stalls.insert((victim, host), until);
+        if !world.is_paused(host) {
+            world.with(host, |core, now| core.on_unreachable(now, peer, []));
+        }
+    }
 }
 
 fn pick_crash(world: &mut World) -> Crash {

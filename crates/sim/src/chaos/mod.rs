@@ -9,7 +9,7 @@ mod workload;
 use std::{collections::BTreeMap, time::Duration};
 
 use chordial_core::{
-    Crew, Epoch, Range, Settings, TimingKind, Timings, Zone, report::Detail, survey::Fault,
+    Crew, Epoch, Marks, Range, Settings, TimingKind, Timings, Zone, report::Detail, survey::Fault,
 };
 use rand::{RngExt, SeedableRng, seq::IndexedRandom};
 use serde::Serialize;
@@ -46,6 +46,9 @@ pub struct Tally {
     pub unknown: u64,
     /// A hash of every message and its time.
     pub trace: u64,
+    /// The rare branches that the cores took.
+    #[serde(skip)]
+    pub marks: Marks,
 }
 
 /// A broken promise.
@@ -152,7 +155,7 @@ pub fn run(seed: u64, scenario: Scenario) -> Result<Tally, Violation> {
     }
     crews.audit(&mut world)?;
     let tally = workload.conclude(&mut world, &mut faults)?;
-    Ok(Tally { trace: world.trace.unwrap_or_default(), ..tally })
+    Ok(Tally { trace: world.trace.unwrap_or_default(), marks: world.marks(), ..tally })
 }
 
 fn pick_settings(rng: &mut Rng) -> Settings {
@@ -197,6 +200,7 @@ struct Crews(BTreeMap<Epoch, BTreeMap<Range, Crew>>);
 
 impl Crews {
     fn audit(&mut self, world: &mut World) -> Result<(), Violation> {
+        world.assert_invariants();
         let survey = world.survey(Detail::Ranges);
         for view in
             survey.reports.values().flat_map(|report| &report.data.ranges).map(|held| &held.view)

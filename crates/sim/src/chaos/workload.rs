@@ -23,6 +23,8 @@ const STALLED_AFTER: Duration = Duration::from_millis(300);
 /// The checker's work doubles with each open write to a key.
 const MAX_ABANDONED_WRITES: usize = 3;
 const MAX_ABANDONED_READS: usize = 40;
+/// Keys that are only ever deleted. Such a write changes no record, so no summary shows it.
+const VACANT_KEYS: usize = 24;
 
 pub(super) fn name(key: usize) -> Vec<u8> {
     format!("key {key}").into_bytes()
@@ -66,6 +68,8 @@ pub(super) struct Workload {
     by_id: BTreeMap<Id, usize>,
     /// The keys in use; the others are written once, and so must survive every handoff untouched.
     busy_keys: usize,
+    /// The chance that a tick deletes one of the vacant keys, which come last.
+    vain_deletes: f64,
     clients: usize,
     reads: f64,
     /// The share of writes that are puts.
@@ -85,10 +89,12 @@ impl Workload {
         world.introduce(outsider, &world.members());
         let busy_keys = *[1, 4, 16, 48].choose(&mut world.rng).expect("counts");
         let resting_keys = *[0, 20, 200].choose(&mut world.rng).expect("counts");
+        let all = 0..busy_keys + resting_keys + VACANT_KEYS;
         let mut workload = Workload {
-            keys: (0..busy_keys + resting_keys).map(|_| Key::default()).collect(),
-            by_id: (0..busy_keys + resting_keys).map(|key| (Id::of(&name(key)), key)).collect(),
+            keys: all.clone().map(|_| Key::default()).collect(),
+            by_id: all.map(|key| (Id::of(&name(key)), key)).collect(),
             busy_keys,
+            vain_deletes: *[0.0, 0.2].choose(&mut world.rng).expect("chances"),
             puts: *[0.8, 0.8, 0.3].choose(&mut world.rng).expect("shares"),
             clients: world.rng.random_range(2..=(4 + busy_keys).min(16)),
             reads: *[0.3, 0.6, 0.97].choose(&mut world.rng).expect("shares"),
@@ -99,7 +105,7 @@ impl Workload {
             values: 0,
             tally: Tally::default(),
         };
-        for key in busy_keys..workload.keys.len() {
+        for key in busy_keys..busy_keys + resting_keys {
             workload.write(world, outsider, key, true, None, None);
         }
         workload
@@ -126,6 +132,12 @@ impl Workload {
         // A second copy of a peer has no clients of its own.
         hosts.retain(|&host| !world.is_paused(host) && host == world.peer(host).into());
         hosts.push(self.outsider);
+        if world.rng.random_bool(self.vain_deletes) {
+            let host = *hosts.choose(&mut world.rng).expect("the outsider at least");
+            let key = self.keys.len() - world.rng.random_range(1..=VACANT_KEYS);
+            self.write(world, host, key, false, None, None);
+        }
+
         let busy = self.open.iter().filter(|(_, open)| open.key < self.busy_keys);
         let (stalled, moving): (Vec<_>, Vec<_>) =
             busy.partition(|(_, open)| world.now() - open.start > STALLED_AFTER);

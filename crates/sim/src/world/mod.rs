@@ -11,8 +11,8 @@ use std::{
 };
 
 use chordial_core::{
-    Batch, Config, Core, Message, Output, Peer, Positions, Settings, Stamp, StartError, Time,
-    Timings, Zone,
+    Batch, Config, Core, Marks, Message, Output, Peer, Positions, Settings, Stamp, StartError,
+    Time, Timings, Zone,
 };
 use rand::{RngExt, SeedableRng};
 
@@ -111,6 +111,8 @@ pub struct World {
     /// Whether [`Output::Gained`] and [`Output::Lost`] are among the outputs.
     pub tracks_ownership: bool,
     now: Duration,
+    /// Those of the processes that have ended.
+    marks: Marks,
     machines: Vec<Machine>,
     /// Each event is for one start of one host.
     queue: Queue<(Host, u32, Event)>,
@@ -133,6 +135,7 @@ impl World {
             tracks_links: true,
             tracks_ownership: false,
             now: Duration::ZERO,
+            marks: Marks::default(),
             machines: Vec::new(),
             queue: Queue::new(),
             dialling: BTreeMap::new(),
@@ -255,7 +258,9 @@ impl World {
     /// Ends a host's process. The batch that it was writing may or may not be on its disk.
     pub fn crash(&mut self, host: Host, how: Crash) {
         let machine = &mut self.machines[host.0];
-        machine.core = Err(how);
+        if let Ok(core) = std::mem::replace(&mut machine.core, Err(how)) {
+            self.marks = self.marks | core.marks();
+        }
         if let Some(batch) = machine.writing.take().filter(|_| self.rng.random()) {
             machine.disk.write(batch);
         }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use chordial_core::{
-    Answer, Condition, Failure, Id, Op, Outcome, Output, Query, Record, Stored, Write,
+    Answer, Condition, Failure, Id, Marks, Op, Outcome, Output, Query, Record, Stored, Write,
     report::Detail,
     survey::{Fault, Restart, Survey},
 };
@@ -46,6 +46,19 @@ impl World {
                 report.routing.placing || !report.routing.neighbourhoods.is_empty()
             }),
         )
+    }
+
+    /// The rare branches that any process has taken.
+    pub fn marks(&self) -> Marks {
+        let running = self.machines.iter().flat_map(|machine| &machine.core);
+        running.fold(self.marks, |marks, core| marks | core.marks())
+    }
+
+    /// Panics if an invariant of any running core is broken.
+    pub fn assert_invariants(&self) {
+        for core in self.machines.iter().flat_map(|machine| &machine.core) {
+            core.assert_invariants();
+        }
     }
 
     /// Runs until the ring is settled, or returns one of its faults after `patience`.

@@ -6,28 +6,32 @@ fn run(seeds: impl IntoIterator<Item = u64>, scenario: Scenario) -> Tally {
         let tally = chaos::run(seed, scenario).unwrap_or_else(|violation| {
             panic!("{violation}\nreplay: chordial sim chaos --seed {seed}{gentle}")
         });
-        let succeeded = sum.succeeded + tally.succeeded;
-        let refused = sum.refused + tally.refused;
-        Tally { succeeded, refused, unknown: sum.unknown + tally.unknown, trace: tally.trace }
+        add(sum, tally)
     })
 }
 
-fn assert_mostly_served(Tally { succeeded, refused, unknown, .. }: Tally) {
+fn add(sum: Tally, next: Tally) -> Tally {
+    Tally {
+        succeeded: sum.succeeded + next.succeeded,
+        refused: sum.refused + next.refused,
+        unknown: sum.unknown + next.unknown,
+        trace: next.trace,
+        marks: sum.marks | next.marks,
+    }
+}
+
+#[test]
+fn three_hundred_seeds_keep_every_promise_and_reach_every_rare_branch() {
+    let half = |first| move || run((first..300).step_by(2), Scenario::default());
+    let [even, odd] =
+        [0, 1].map(|first| std::thread::spawn(half(first))).map(|half| half.join().unwrap());
+    let Tally { succeeded, refused, unknown, marks, .. } = add(even, odd);
     assert!(
         succeeded > 9 * (refused + unknown),
         "{succeeded} succeeded, {refused} refused, {unknown} unknown"
     );
     assert!(refused > 0 && unknown > 0, "the faults never bit");
-}
-
-#[test]
-fn even_seeds_keep_every_promise() {
-    assert_mostly_served(run((0..300).step_by(2), Scenario::default()));
-}
-
-#[test]
-fn odd_seeds_keep_every_promise() {
-    assert_mostly_served(run((1..300).step_by(2), Scenario::default()));
+    assert_eq!(marks.missing(), [], "no seed reaches these");
 }
 
 #[test]
