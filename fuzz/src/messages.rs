@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use arbitrary::{Arbitrary, Unstructured};
 use chordial_core::{
-    Condition, Id, List, Message, Op, Positions, Query, Record, Settings, Stored, Write, codec,
-    report::Detail,
+    Condition, Id, List, Message, Op, Positions, Query, Record, Settings, Stored, Write,
+    report::Detail, wire,
 };
 use chordial_sim::{Crash, Host, HostSpec, Latency, Network, World};
 
@@ -83,7 +83,7 @@ impl Number {
             Number::Largest64 => u64::MAX,
         };
         let at = at % bytes.len();
-        [&bytes[..at], &codec::encode(&number), &bytes[at + 1..]].concat()
+        [&bytes[..at], &wire::encode(&number), &bytes[at + 1..]].concat()
     }
 }
 
@@ -206,7 +206,7 @@ impl Ring {
     fn sent(&self, age: usize) -> (Host, Host, Vec<u8>) {
         let sent = self.world.recording.as_ref().expect("it records");
         let (from, to, message) = &sent[sent.len() - 1 - age % sent.len()];
-        (*from, *to, codec::encode(message))
+        (*from, *to, wire::encode(message))
     }
 
     /// From the end, where the contents are, so that the first copy to be taken is a changed one.
@@ -219,7 +219,7 @@ impl Ring {
 
     fn deliver(&mut self, from: Host, to: Host, bytes: &[u8]) {
         // No link leads from a peer to itself.
-        if let Ok(message) = codec::decode::<Message>(bytes)
+        if let Ok(message) = wire::decode::<Message>(bytes)
             && from != to
         {
             let from = self.world.peer(from);

@@ -2,14 +2,11 @@
 
 use std::{fmt, ops::RangeInclusive};
 
-use serde::{Deserialize, Serialize};
-
 /// The number of ids on the ring, 2^128.
 const RING: f64 = u128::MAX as f64;
 
 /// A point on the ring.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(from = "[u8; 16]", into = "[u8; 16]")]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[repr(Rust, packed(4))] // Routing tables hold thousands: `u128` alone would pad each entry.
 pub struct Id(u128);
 
@@ -35,6 +32,12 @@ impl Id {
         Id(self.0.wrapping_sub(distance))
     }
 
+    /// The id that is this fraction of the ring further clockwise, or if negative counterclockwise.
+    pub(crate) fn turned(self, turns: f64) -> Id {
+        let distance = (turns.abs() * RING) as u128;
+        if turns > 0.0 { self.plus(distance) } else { self.minus(distance) }
+    }
+
     /// How far it is to `other`, going clockwise.
     pub fn clockwise_to(self, other: Id) -> u128 {
         other.0.wrapping_sub(self.0)
@@ -54,11 +57,6 @@ impl Id {
 /// A distance as a fraction of the ring.
 pub fn turns(distance: u128) -> f64 {
     distance as f64 / RING
-}
-
-/// A fraction of the ring as a distance.
-pub(crate) fn distance_of(turns: f64) -> u128 {
-    (turns * RING) as u128
 }
 
 impl From<u128> for Id {
@@ -99,7 +97,7 @@ impl fmt::Debug for Id {
 }
 
 /// The ids after one position, up to and including another. Equal ends make the whole ring.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Sector {
     /// The last id before the sector.
     pub after: Id,
@@ -132,8 +130,7 @@ impl Sector {
 }
 
 /// A run of ids that is never empty and never crosses zero, so that it sorts and scans plainly.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(try_from = "(Id, Id)", into = "(Id, Id)")]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Range {
     first: Id,
     last: Id,
@@ -212,20 +209,6 @@ impl Range {
     /// The range as bounds for a sorted collection.
     pub fn ids(self) -> RangeInclusive<Id> {
         self.first..=self.last
-    }
-}
-
-impl From<Range> for (Id, Id) {
-    fn from(range: Range) -> (Id, Id) {
-        (range.first, range.last)
-    }
-}
-
-impl TryFrom<(Id, Id)> for Range {
-    type Error = &'static str;
-
-    fn try_from((first, last): (Id, Id)) -> Result<Range, Self::Error> {
-        Range::new(first, last).ok_or("a range ends before it starts")
     }
 }
 

@@ -6,8 +6,8 @@ use bytes::Bytes;
 use rand::{RngExt, SeedableRng, rngs::Xoshiro256PlusPlus};
 
 use crate::{
-    Epoch, Failure, Found, Id, Mark, Message, Outcome, Peer, Range, RequestId, Settings, Time,
-    Timings, Update, View, control::Answer, marks::Reached,
+    Answer, Epoch, Failure, Id, LookupResult, Mark, Message, Outcome, Peer, Range, RequestId,
+    Settings, Time, Timings, Update, View, marks::Reached,
 };
 
 /// Something that the core wants done or known.
@@ -19,9 +19,9 @@ pub enum Output {
     Suspected(Peer),
     /// A request has ended.
     Done(RequestId, Result<Outcome, Failure>),
-    /// A lookup has ended, with nothing if no peer answered.
-    Found(RequestId, Option<Box<Found>>),
-    /// A query has ended, with nothing if the peer did not answer.
+    /// A lookup has ended, with `None` if no peer answered.
+    LookedUp(RequestId, Option<Box<LookupResult>>),
+    /// A query has ended, with `None` if the peer did not answer.
     Answered(RequestId, Option<Answer>),
     /// A watched key has a new state.
     Changed(RequestId, Update),
@@ -61,6 +61,7 @@ pub struct Call {
     pub epoch: Epoch,
 }
 
+/// What every part of the core is given.
 pub(crate) struct Io {
     pub me: Peer,
     pub settings: Settings,
@@ -72,6 +73,8 @@ pub(crate) struct Io {
     pub outputs: VecDeque<Output>,
     /// Messages to this peer itself, so that no part needs a special case for them.
     pub loopback: VecDeque<Message>,
+    /// For the failure detector: peers to ping, unless it has done so lately and after that time.
+    pub probes: VecDeque<(Peer, Time)>,
     pub reached: Reached,
 }
 
@@ -87,6 +90,7 @@ impl Io {
             rng,
             outputs: VecDeque::new(),
             loopback: VecDeque::new(),
+            probes: VecDeque::new(),
             reached: Reached::default(),
         }
     }
@@ -97,6 +101,16 @@ impl Io {
         } else {
             self.outputs.push_back(Output::Send(to, message.into().stamped(self.progress)));
         }
+    }
+
+    /// We wait on `peer`, so the failure detector is to find out soon whether it is there.
+    pub fn probe(&mut self, peer: Peer) {
+        self.probe_after(peer, Time::ZERO);
+    }
+
+    /// The same, where a ping from before `time` will not do.
+    pub fn probe_after(&mut self, peer: Peer, time: Time) {
+        self.probes.push_back((peer, time));
     }
 
     pub fn emit(&mut self, output: Output) {
@@ -119,5 +133,19 @@ impl Io {
     /// Between a half and one and a half of `delay` from now, so that peers do not act in step.
     pub fn about(&mut self, delay: Duration) -> Time {
         self.now + delay.mul_f64(self.rng.random_range(0.5..1.5))
+    }
+}
+
+#[cfg(test)]
+impl Io {
+    /// For testing one part alone, as peer 0.
+    pub fn for_tests() -> Io {
+        Io::new(
+            Peer::new(0, crate::Zone::NONE),
+            Settings::default(),
+            Timings::default(),
+            1,
+            Time::ZERO,
+        )
     }
 }

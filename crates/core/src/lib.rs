@@ -4,10 +4,11 @@
 //! answers come out. The real node and the simulator both drive it. Applications want the
 //! `chordial` crate instead.
 //!
-//! There are two layers. The *overlay* is Chord: positions, lists, fingers and lookups. The
-//! *ranges* layer holds the data, and takes the overlay's word only as a hint.
+//! There are two layers. *Chord* keeps the ring and finds the successor of an id. *Replication*
+//! holds the data, and takes Chord's word only as a hint. `docs/tour.md` has a reading order.
 
-pub mod codec;
+mod chord;
+mod client;
 mod control;
 mod id;
 mod io;
@@ -17,32 +18,40 @@ mod machine;
 mod marks;
 mod membership;
 mod message;
-mod overlay;
+mod ops;
 mod peer;
 pub mod placement;
-mod ranges;
+mod replication;
 pub mod report;
-mod requests;
+mod request_id;
 mod settings;
 mod store;
 pub mod survey;
 mod time;
 mod timings;
 mod version;
+pub mod wire;
 
 pub use crate::{
-    control::{Answer, Query},
+    chord::{
+        message::{Hop, LookupResult, TableEntry},
+        position::{Finger, Lost, Neighbourhood, Position, Profile},
+    },
+    control::message::{Answer, Query},
     id::{Id, Range, Sector, turns},
     io::{Call, Output},
     lives::{Ending, Lives, Stamp},
     machine::{Config, Core, StartError},
     marks::{Mark, Marks},
     message::Message,
-    overlay::{By, Finger, Found, Hop, Neighbourhood, Position, Positions, Profile, RoutingState},
+    ops::{Change, Condition, Failure, Leg, List, Op, Outcome, SentBy, Update, Write},
     peer::{Peer, Presence, Zone},
-    placement::Placement,
-    ranges::{Crew, DEFAULT_TRANSFER_RATE, Roster, View},
-    requests::{Change, Condition, Failure, Leg, List, Op, Outcome, RequestId, Update, Write},
+    placement::{Placement, Positions},
+    replication::{
+        DEFAULT_TRANSFER_RATE,
+        view::{Members, Roster, View},
+    },
+    request_id::RequestId,
     settings::{BadSetting, MAX_KEY, MAX_POSITIONS, MAX_VALUE, Routing, Settings},
     store::{Batch, Disk, DiskError, Record, Rows, Scan, Slot, Stored, Summary},
     time::Time,

@@ -12,7 +12,6 @@
 use std::collections::BTreeSet;
 
 use foldhash::HashMap;
-use serde::{Deserialize, Serialize};
 
 use crate::{
     DiskError, Mark, Peer, Rows, Slot, Time,
@@ -27,28 +26,28 @@ const MAX_LIVES: usize = 64;
 const MAX_WITNESSED: usize = 1024;
 
 /// How far a data folder had got at some moment.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Stamp {
     /// How many lives came before.
-    number: u64,
-    life: Life,
+    pub(crate) number: u64,
+    pub(crate) life: Life,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-struct Life {
-    id: u64,
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Life {
+    pub id: u64,
     /// How many batches had changed the folder's records or votes, in all its lives.
-    progress: u64,
+    pub progress: u64,
 }
 
 /// The latest lives of a data folder, which its peer shows when it links to another.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Lives {
     /// How many came before `past`.
-    dropped: u64,
+    pub(crate) dropped: u64,
     /// Each as far as it got.
-    past: Vec<Life>,
-    current: u64,
+    pub(crate) past: Vec<Life>,
+    pub(crate) current: u64,
 }
 
 impl Lives {
@@ -77,7 +76,7 @@ impl Lives {
 }
 
 /// Why a data folder must not run as its peer again.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ending {
     /// The peer has left its ring.
     Left,
@@ -204,23 +203,25 @@ impl OwnLife {
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-enum Seen {
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Seen {
     InMemory,
     InFolder(Stamp),
 }
 
 /// What we have seen of other peers' lives.
 pub(crate) struct Witness {
+    /// This peer, if it has a data folder.
+    own_folder: Option<Peer>,
     seen: HashMap<Peer, Seen>,
     unsaved: BTreeSet<Peer>,
 }
 
 impl Witness {
-    pub fn restore(rows: &Rows) -> Result<Witness, DiskError> {
+    pub fn restore(own_folder: Option<Peer>, rows: &Rows) -> Result<Witness, DiskError> {
         let seen =
             rows.select(|slot| if let Slot::Witnessed(peer) = slot { Some(peer) } else { None })?;
-        Ok(Witness { seen, unsaved: BTreeSet::new() })
+        Ok(Witness { own_folder, seen, unsaved: BTreeSet::new() })
     }
 
     /// Fails with what we have seen of `peer`, if the folder with these `lives` lacks it.
@@ -262,6 +263,11 @@ impl Witness {
             Seen::InFolder(stamp) => Some(stamp.life.id),
             Seen::InMemory => None,
         }
+    }
+
+    /// Whether `peer`, which may be this one, is known to have a data folder.
+    pub fn has_folder(&self, peer: Peer) -> bool {
+        self.own_folder == Some(peer) || self.life_of(peer).is_some()
     }
 
     /// Whether `peer` is known to have none.

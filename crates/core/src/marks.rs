@@ -33,8 +33,8 @@ marks! {
     ProposalTakenOver,
     /// Half of the voters decided, the others having ended.
     HalfDecided,
-    /// A drain ended with the cautious crew, since too few of the wanted one had answered.
-    CrewNotViable,
+    /// A drain ended with the old voters, since too few of the wanted ones had answered.
+    MembersNotViable,
     /// An owner found a replica ahead of it.
     ReplicaAhead,
     /// A view came late, after this peer had let go of a later one.

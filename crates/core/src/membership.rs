@@ -29,7 +29,7 @@ pub(crate) enum Phase {
 }
 
 /// What the rest of the core has to say about whether it can go.
-pub(crate) struct Ties {
+pub(crate) struct Obligations {
     pub holds_a_range: bool,
     pub is_needed: bool,
     pub has_neighbours: bool,
@@ -67,7 +67,7 @@ impl Membership {
         self.alarm.set(now);
     }
 
-    pub fn advance(&mut self, io: &Io, ties: &Ties) -> Option<Step> {
+    pub fn advance(&mut self, io: &Io, obligations: &Obligations) -> Option<Step> {
         let now = io.now;
         let goodbye = |for_good| Phase::SayingGoodbye {
             for_good,
@@ -76,30 +76,31 @@ impl Membership {
         };
         let (phase, step) = match &mut self.phase {
             Phase::Outside | Phase::Member | Phase::Departed => return None,
-            Phase::Leaving { .. } if !ties.holds_a_range => {
+            Phase::Leaving { .. } if !obligations.holds_a_range => {
                 (goodbye(true), Step::Announce(Presence::Left))
             }
             Phase::Leaving { profile, alone_since } => {
-                *alone_since = (!ties.has_neighbours).then(|| alone_since.unwrap_or(now));
+                *alone_since = (!obligations.has_neighbours).then(|| alone_since.unwrap_or(now));
                 let alone = alone_since.is_some_and(|since| now - since >= io.timings.alone);
                 let Some(profile) = profile.take_if(|_| alone) else { return self.wait(io) };
                 io.mark(Mark::LastPeerStayed);
                 (Phase::Outside, Step::Return(profile))
             }
             Phase::Stopping { until }
-                if !ties.is_needed || !ties.has_neighbours || now >= *until =>
+                if !obligations.is_needed || !obligations.has_neighbours || now >= *until =>
             {
                 (goodbye(false), Step::Announce(Presence::Stopped))
             }
             Phase::Stopping { .. } => return self.wait(io),
             // Someone who had not heard that we are leaving has given us a part after all.
-            Phase::SayingGoodbye { for_good: true, .. } if ties.holds_a_range => (
+            Phase::SayingGoodbye { for_good: true, .. } if obligations.holds_a_range => (
                 Phase::Leaving { profile: None, alone_since: None },
                 Step::Announce(Presence::Leaving),
             ),
             Phase::SayingGoodbye { until, quiet_since, .. } => {
-                *quiet_since = ties.all_is_answered.then(|| quiet_since.unwrap_or(now));
-                let linger = if ties.has_callers { io.timings.linger } else { Duration::ZERO };
+                *quiet_since = obligations.all_is_answered.then(|| quiet_since.unwrap_or(now));
+                let linger =
+                    if obligations.has_callers { io.timings.linger } else { Duration::ZERO };
                 if now < *until && quiet_since.is_none_or(|since| now - since < linger) {
                     return self.wait(io);
                 }

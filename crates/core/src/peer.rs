@@ -2,11 +2,9 @@
 
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
-
 /// One incarnation of a peer. A peer that comes back without its data is a new `Peer`, so no old
 /// view names it and it has no old vote. The transport maps these to identities and addresses.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[repr(Rust, packed(4))]
 pub struct Peer {
     incarnation: u64,
@@ -37,8 +35,8 @@ impl fmt::Debug for Peer {
 }
 
 /// A failure domain, such as a rack or a data centre.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Zone(u32);
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Zone(pub(crate) u32);
 
 impl Zone {
     /// The zone of all peers that name none.
@@ -51,7 +49,7 @@ impl Zone {
 }
 
 /// What a peer says of its own plans.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Presence {
     /// It stays.
     #[default]

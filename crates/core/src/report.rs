@@ -1,11 +1,11 @@
 //! How a peer describes itself.
 
-use serde::{Deserialize, Serialize};
+use std::sync::Arc;
 
-use crate::{Epoch, Id, Neighbourhood, Peer, Presence, RoutingState, Summary, View};
+use crate::{Epoch, Finger, Id, Lost, Neighbourhood, Peer, Presence, Profile, Summary, View};
 
 /// How much a [`Report`] holds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Detail {
     /// No ranges and no fingers.
     Totals,
@@ -16,7 +16,7 @@ pub enum Detail {
 }
 
 /// One peer's state.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Report {
     /// Whose.
     pub peer: Peer,
@@ -39,14 +39,33 @@ impl Report {
     pub fn peers(&self) -> impl Iterator<Item = Peer> {
         let listed = self.routing.neighbourhoods.iter().flat_map(Neighbourhood::positions);
         let fingers = self.routing.fingers.iter().filter_map(|finger| finger.position);
-        let lost = self.routing.lost.iter().map(|&(peer, _)| peer);
-        let crews = self.data.ranges.iter().flat_map(|range| range.view.peers());
-        listed.chain(fingers).map(|position| position.peer).chain(lost).chain(crews)
+        let lost = self.routing.lost.iter().map(|lost| lost.peer);
+        let members = self.data.ranges.iter().flat_map(|range| range.view.peers());
+        listed.chain(fingers).map(|position| position.peer).chain(lost).chain(members)
     }
 }
 
-/// The state of a peer's ranges layer.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// One peer's part in Chord.
+#[derive(Clone, Debug)]
+pub struct RoutingState {
+    /// Its positions and weight, if it is a member.
+    pub profile: Option<Arc<Profile>>,
+    /// Whether it is still taking or moving positions.
+    pub placing: bool,
+    /// The lists of each position.
+    pub neighbourhoods: Vec<Neighbourhood>,
+    /// The fingers of each position.
+    pub fingers: Vec<Finger>,
+    /// How many other peers it knows.
+    pub known_peers: usize,
+    /// How many lookups have ended here after no hop, one hop, and so on; the last counts the rest.
+    pub lookups_by_hops: [u64; 12],
+    /// The peers that it keeps trying.
+    pub lost: Vec<Lost>,
+}
+
+/// One peer's part in replication.
+#[derive(Clone, Debug)]
 pub struct RangesReport {
     /// The ranges that it has to do with, in order.
     pub ranges: Vec<RangeReport>,
@@ -63,7 +82,7 @@ pub struct RangesReport {
 }
 
 /// One peer's part in one range.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct RangeReport {
     /// The latest view that it knows.
     pub view: View,
@@ -84,7 +103,7 @@ pub struct RangeReport {
 }
 
 /// Whether a peer serves a range.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Serving {
     /// It is not the owner.
     No,
@@ -97,7 +116,7 @@ pub enum Serving {
 }
 
 /// A copy in progress.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug)]
 pub struct Transfer {
     /// The receiver.
     pub to: Peer,
@@ -108,7 +127,7 @@ pub struct Transfer {
 }
 
 /// A much requested key.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct HotKey {
     /// Its id.
     pub id: Id,

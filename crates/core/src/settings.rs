@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 /// The longest key, in bytes.
 pub const MAX_KEY: usize = 1024;
 /// The longest value, in bytes.
@@ -12,7 +10,10 @@ pub const MAX_VALUE: usize = 4 << 20;
 pub const MAX_POSITIONS: usize = 1024;
 
 /// The settings of a ring. Its founder fixes them, and they travel in the ticket.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+///
+/// More may be added, so start from [`Settings::default`] or [`Settings::textbook`]:
+/// `Settings { replicas: 2, ..Settings::default() }`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Settings {
     /// How many peers hold each key.
     pub replicas: usize,
@@ -26,10 +27,17 @@ pub struct Settings {
     pub repair_delay: Duration,
     /// If set, a range that is blocked for this long restarts from the best copy left.
     pub forget_after: Option<Duration>,
+    #[doc(hidden)]
+    pub more: More,
 }
 
+/// Keeps callers from listing all of the settings. Unlike `#[non_exhaustive]`, it allows `..`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct More(());
+
 /// The two settings of the one router.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Routing {
     /// Both directions, every position of every known peer, near peers first, views cached.
     Tuned,
@@ -46,6 +54,7 @@ impl Default for Settings {
             routing: Routing::Tuned,
             repair_delay: Duration::from_secs(60),
             forget_after: None,
+            more: More(()),
         }
     }
 }
@@ -69,6 +78,11 @@ impl Settings {
     /// How many peers decide a range's next view.
     pub fn voters(&self) -> usize {
         2 * self.replicas - 1
+    }
+
+    /// How many positions a peer of this weight takes.
+    pub(crate) fn position_count(&self, weight: f64) -> usize {
+        ((self.positions as f64 * weight).round() as usize).clamp(1, MAX_POSITIONS)
     }
 
     /// Checks that a ring can store data with these settings.

@@ -130,7 +130,7 @@ impl Survey {
 
     fn lost(&self) -> impl Iterator<Item = Peer> {
         let lost = self.reports.values().flat_map(|report| &report.routing.lost);
-        lost.filter(|(_, profile)| profile.is_some()).map(|&(peer, _)| peer)
+        lost.filter(|lost| lost.profile.is_some()).map(|lost| lost.peer)
     }
 
     /// The share of the ring of which each peer is a replica.
@@ -181,11 +181,11 @@ impl Survey {
     pub fn faults(&self) -> impl Iterator<Item = Fault> {
         let viewless = self.viewless.iter().map(|&range| Fault::NoView(range));
         let views = self.views.iter().filter_map(|view| self.view_fault(view));
-        viewless.chain(views).chain(self.overlay_faults()).chain(self.leftovers())
+        viewless.chain(views).chain(self.ring_faults()).chain(self.leftovers())
     }
 
     /// The faults of the ring itself, leaving its data aside.
-    pub fn overlay_faults(&self) -> impl Iterator<Item = Fault> {
+    pub fn ring_faults(&self) -> impl Iterator<Item = Fault> {
         let moving = self.reports.values().filter(|report| {
             report.presence != Presence::Present
                 || report.routing.placing
@@ -199,15 +199,15 @@ impl Survey {
     }
 
     fn has_right_lists(&self, position: Position, sector: Sector) -> bool {
-        let homes = &self.reports[&position.peer].routing.neighbourhoods;
-        let Some(home) = homes.iter().find(|home| home.id == position.id) else { return false };
+        let all = &self.reports[&position.peer].routing.neighbourhoods;
+        let Some(lists) = all.iter().find(|lists| lists.id == position.id) else { return false };
         let others = self.clockwise(position.id).filter(|other| other.peer != position.peer);
         let length = self.settings.successors.min(self.reports.len() - 1);
         let predecessor =
             self.clockwise(sector.after).next().filter(|before| before.peer != position.peer);
-        others.unique_by(|other| other.peer).take(length).eq(home.successors.iter().copied())
-            && home.successors.len() <= length
-            && predecessor.is_none_or(|before| home.predecessors.first() == Some(&before))
+        others.unique_by(|other| other.peer).take(length).eq(lists.successors.iter().copied())
+            && lists.successors.len() <= length
+            && predecessor.is_none_or(|before| lists.predecessors.first() == Some(&before))
     }
 
     fn view_fault(&self, view: &View) -> Option<Fault> {

@@ -2,11 +2,9 @@
 
 use std::{ops, time::Duration};
 
-use serde::{Deserialize, Serialize};
-
 /// Microseconds on one peer's monotonic clock. Times of different peers are never compared.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Time(u64);
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Time(pub(crate) u64);
 
 impl Time {
     /// The clock's origin.
@@ -40,10 +38,6 @@ impl ops::Sub for Time {
     }
 }
 
-pub(crate) const fn ms(millis: u64) -> Duration {
-    Duration::from_millis(millis)
-}
-
 /// The earliest time at which a part of the core has something to do.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Alarm(Time);
@@ -60,21 +54,20 @@ impl Alarm {
         self.0 = self.0.min(time);
     }
 
-    /// Whether the alarm rings now, which also clears it.
-    pub fn rings(&mut self, now: Time) -> bool {
+    /// The same, unless `time` has come already.
+    pub fn set_unless_past(&mut self, time: Time, now: Time) {
+        if time > now {
+            self.set(time);
+        }
+    }
+
+    /// Clears the alarm if it is due, and says whether it was.
+    pub fn take_due(&mut self, now: Time) -> bool {
         let due = self.0 <= now;
         if due {
             self.0 = Time::NEVER;
         }
         due
-    }
-
-    /// Whether `time` has come. If not, the alarm will ring for it.
-    pub fn reached(&mut self, time: Time, now: Time) -> bool {
-        if time > now {
-            self.set(time);
-        }
-        time <= now
     }
 
     pub fn time(self) -> Time {
@@ -98,14 +91,13 @@ impl Backoff {
         self.due
     }
 
-    /// Whether the timer fires now. Either way `alarm` is set for the next time.
-    pub fn fires(&mut self, now: Time, limit: Duration, alarm: &mut Alarm) -> bool {
-        let due = self.due <= now;
-        if due {
+    /// Moves on to the next time if the timer is due, and says whether it was.
+    pub fn take_due(&mut self, now: Time, longest: Duration) -> bool {
+        let is_due = self.due <= now;
+        if is_due {
             self.due = now + self.period;
-            self.period = (self.period * 2).min(limit);
+            self.period = (self.period * 2).min(longest);
         }
-        alarm.set(self.due);
-        due
+        is_due
     }
 }

@@ -55,7 +55,7 @@ timings! {
     /// The same for one that is not.
     remember_absent: Timeout = 120_000,
 
-    // The overlay.
+    // Chord.
 
     /// From a change of our nearest neighbours to the next round of stabilization.
     stabilize_soon: Pace = 10,
@@ -63,8 +63,8 @@ timings! {
     stabilize_fastest: Pace = 200,
     /// Between rounds at rest.
     stabilize_slowest: Upkeep = 30_000,
-    /// How long a greeting may go unanswered.
-    greeting: Timeout = 1000,
+    /// How long a notification may go unanswered.
+    notify: Timeout = 1000,
     /// How long the lists may settle before fingers are looked up again.
     fingers_settle: Pace = 500,
     /// Between lookups of all tuned fingers.
@@ -82,12 +82,12 @@ timings! {
 
     // Joining and departing.
 
-    /// How long a joiner queues for its turn before it goes ahead.
+    /// How long a joiner queues before it goes ahead.
     join_queue: Timeout = 100_000,
     /// How often a queued joiner asks again.
     join_queue_poll: Pace = 1000,
-    /// How long one joiner's turn may take.
-    join_turn: Timeout = 2000,
+    /// How long the queue waits for one joiner to choose.
+    join_choice: Timeout = 2000,
     /// How long a joiner waits for the stragglers of a sample.
     join_sample: Timeout = 1500,
     /// How long one of a joiner's lookups may take.
@@ -115,14 +115,16 @@ timings! {
     lease: Timeout = 1000,
     /// Until a request for a lease is repeated.
     lease_retry: Pace = 300,
-    /// The overlay's changes come in bursts. The ranges hear of a burst once, after this long.
+    /// Chord's changes come in bursts. Replication hears of a burst once, after this long.
     placement_delay: Pace = 10,
     /// The most between lookups of a range that is in another peer's sector.
     placement_lookup: Pace = 1000,
-    /// How long a returning replica has to show up in the overlay.
+    /// How long a returning replica has to show up in Chord's lists.
     return_grace: Timeout = 3000,
     /// How long a drain waits for a follower that neither answers nor is suspected.
     drain: Timeout = 1000,
+    /// Between its looks for signs of life from the next view.
+    drain_poll: Pace = 2,
     /// Until an owner first tells a view again to voters that have not confirmed it.
     inform: Pace = 200,
     /// How long the first round of Paxos may take. It doubles, up to ten times as much.
@@ -132,13 +134,13 @@ timings! {
     /// The same for peers that restart a range in a ring that forgets.
     forget_stagger: Timeout = 400,
     /// Until a peer first asks a view's owner whether the view is current.
-    inquiry_first: Pace = 20,
+    view_check_first: Pace = 20,
     /// How long the owner may leave that unanswered before the other voters are asked.
-    inquiry: Timeout = 250,
-    /// The most between inquiries while something is left to ask.
-    inquiry_busy: Pace = 2000,
-    /// Between inquiries about a view that needs nothing.
-    inquiry_at_rest: Upkeep = 60_000,
+    view_check: Timeout = 250,
+    /// The most between checks while something is left to ask.
+    view_check_busy: Pace = 2000,
+    /// Between checks of a view that needs nothing.
+    view_check_at_rest: Upkeep = 60_000,
     /// Between looks for views to coalesce, and how long such a view must have lasted.
     tidy: Pace = 1000,
 
@@ -154,6 +156,10 @@ timings! {
     feed_stuck: Timeout = 15_000,
     /// How often a full learner is asked whether it has room.
     full_poll: Pace = 1000,
+    /// Between looks at a link that has too many copies on their way.
+    backlog_poll: Pace = 5,
+    /// Between looks at a journal that has no room for expiries.
+    journal_poll: Pace = 10,
     /// Until the followers of a view with no writes are told that it has started.
     quiet_view: Upkeep = 2000,
     /// Between comparisons of a range's replicas.
@@ -171,6 +177,8 @@ timings! {
     hold: Timeout = 500,
     /// Between looks at the requests that are under way, and the longest pause between two tries.
     request_sweep: Pace = 100,
+    /// The pause between two tries starts here, and doubles with each setback.
+    request_pause: Pace = 1,
     /// How long a request may go unanswered before its receiver is probed.
     request_probe: Timeout = 250,
     /// How long a read or a lookup may go unanswered before it is tried another way.
@@ -181,6 +189,8 @@ timings! {
     write_grace: Timeout = 750,
     /// How long a key counts as hot after a replica last said so.
     stays_hot: Upkeep = 2000,
+    /// The counts of requested keys halve this often, so that they follow the present.
+    hot_half_life: Pace = 10_000,
     /// Between renewals of a watch, which also find changes whose messages were lost.
     watch_renewal: Pace = 2000,
     /// How long a renewal may take, and how long a watcher that has not renewed is kept.

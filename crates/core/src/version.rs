@@ -2,20 +2,16 @@
 
 use std::{fmt, str::FromStr};
 
-use serde::{Deserialize, Serialize};
-
 /// An unbroken chain of views. Founding starts one; so does restarting a blocked range.
 /// Where two lineages meet, the greater takes over and the other is merged into it.
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
-)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Lineage {
     pub(crate) generation: u32,
     pub(crate) id: u32,
 }
 
 /// The name of one view of an id. Later views have greater epochs, so an epoch can fence.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Epoch {
     pub(crate) lineage: Lineage,
     pub(crate) number: u64,
@@ -59,7 +55,7 @@ impl fmt::Debug for Epoch {
 }
 
 /// Names one write to a key. A later write to that key has a greater version.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Version {
     pub(crate) epoch: Epoch,
     pub(crate) seq: u64,

@@ -5,13 +5,31 @@ use std::{
     sync::{Arc, Mutex, MutexGuard},
 };
 
-use chordial_core::{Batch, Disk, DiskError, Id, Range, Record, Rows, Scan};
+use chordial_core::{Batch, Disk, DiskError, Id, Range, Record, Rows, Scan, wire};
+
+use crate::Release;
 
 /// A copy of a host's data folder.
 #[derive(Clone, Default)]
 pub struct Folder {
     records: BTreeMap<Id, Record>,
-    rows: Rows,
+    /// By their encoded slots, as on a real disk.
+    rows: BTreeMap<Vec<u8>, Vec<u8>>,
+}
+
+impl Folder {
+    fn load_rows(&self) -> Rows {
+        let mut rows = Rows::default();
+        for (key, value) in &self.rows {
+            rows.load(key, value);
+        }
+        rows
+    }
+
+    /// How many of its rows this release passes over.
+    pub fn unknown_rows(&self) -> usize {
+        self.rows.len() - self.load_rows().0.len()
+    }
 }
 
 #[derive(Clone, Default)]
@@ -31,17 +49,24 @@ impl SimDisk {
     }
 
     pub fn open(&self) -> (Box<dyn Disk>, Rows) {
-        (Box::new(self.clone()), self.contents().rows.clone())
+        (Box::new(self.clone()), self.contents().load_rows())
     }
 
-    pub fn write(&self, batch: Batch) {
+    pub fn write(&self, batch: Batch, release: Release) {
         let mut contents = self.contents();
         apply(&mut contents.records, batch.records);
-        apply(&mut contents.rows.0, batch.rows);
+        let encoded = |(slot, row): (_, Option<_>)| {
+            (wire::encode(&slot), row.map(|row| release.extended(row)))
+        };
+        apply(&mut contents.rows, batch.rows.into_iter().map(encoded));
+        contents.rows.extend(release.novelty().map(|key| (key, b"a new row".into())));
     }
 }
 
-fn apply<K: Ord, V>(stored: &mut BTreeMap<K, V>, changes: BTreeMap<K, Option<V>>) {
+fn apply<K: Ord, V>(
+    stored: &mut BTreeMap<K, V>,
+    changes: impl IntoIterator<Item = (K, Option<V>)>,
+) {
     for (key, change) in changes {
         match change {
             Some(value) => stored.insert(key, value),

@@ -10,12 +10,14 @@ mod disk;
 pub mod history;
 mod network;
 mod queue;
+mod release;
 pub mod routing;
 mod world;
 
 pub use crate::{
     disk::Folder,
     network::{Latency, Network},
+    release::Release,
     world::{Crash, Host, HostSpec, World},
 };
 

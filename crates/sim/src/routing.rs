@@ -1,4 +1,4 @@
-//! Experiments on the overlay alone, after those of the Chord paper.
+//! Experiments on Chord alone, after those of the Chord paper.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -6,7 +6,8 @@ use std::{
 };
 
 use chordial_core::{
-    Found, Id, Output, Position, Positions, RequestId, Routing, Settings, Timings, report::Detail,
+    Id, LookupResult, Output, Position, Positions, RequestId, Routing, Settings, Timings,
+    report::Detail,
 };
 use rand::{RngExt, seq::IndexedRandom};
 use rand_distr::Exp1;
@@ -82,7 +83,7 @@ impl Overlay {
         world.tracks_links = false;
         world.timings = timings;
         let founder = world.add(spec.clone());
-        world.with(founder, |core, now| core.found_overlay(now));
+        world.with(founder, |core, now| core.create_ring(now));
         let (members, truth, started, ended) = Default::default();
         let mut overlay = Overlay { world, members, spec, truth, started, ended };
         overlay.collect();
@@ -172,7 +173,7 @@ impl Overlay {
                         .extend(positions.into_iter().map(|position| (position, self.world.now())));
                     self.members.push(host);
                 }
-                Output::Found(id, found) => {
+                Output::LookedUp(id, found) => {
                     if let Some((target, start)) = self.started.remove(&(host, id)) {
                         self.ended.push(self.judge(host, target, start, found.as_deref()));
                     }
@@ -183,7 +184,13 @@ impl Overlay {
     }
 
     /// An answer is right if it passes over no peer that was a member for the whole lookup.
-    fn judge(&self, origin: Host, target: Id, start: Duration, found: Option<&Found>) -> Ended {
+    fn judge(
+        &self,
+        origin: Host,
+        target: Id,
+        start: Duration,
+        found: Option<&LookupResult>,
+    ) -> Ended {
         let Some(found) = found else {
             return Ended { right: false, hops: 0, timeouts: 0, stretch: None };
         };
@@ -306,7 +313,7 @@ pub fn wrong_lookups(world: &mut World, count: usize) -> usize {
     }
     world.run_for(Duration::from_secs(3));
     for (host, output) in &world.outputs {
-        if let Output::Found(id, Some(found)) = output {
+        if let Output::LookedUp(id, Some(found)) = output {
             expected.remove(&(*host, Some(*id), Some(found.owner)));
         }
     }

@@ -4,20 +4,51 @@ use std::collections::BTreeSet;
 
 use super::Core;
 use crate::{
-    Marks, Peer, Time,
+    Marks, Peer, Range, Stored, Summary, Time,
     membership::Phase,
-    ranges::Env,
     report::{Detail, Report},
 };
 
 impl Core {
     /// The peers that this core may yet send to without hearing of them again.
     pub fn known_peers(&self) -> BTreeSet<Peer> {
-        self.overlay
-            .known_peers()
-            .chain(self.ranges.peers())
-            .chain(self.requests.known_peers())
-            .collect()
+        let mut peers = &self.chord.known_peers() | &self.replication.peers();
+        peers.extend(self.client.known_peers());
+        peers
+    }
+
+    /// Whether this peer has positions, or is taking them.
+    pub fn has_place(&self) -> bool {
+        self.chord.ring().own().is_some() || self.is_placing()
+    }
+
+    pub(super) fn is_placing(&self) -> bool {
+        self.placer.is_choosing() || self.chord.joining().is_some()
+    }
+
+    /// Whether this peer is past looking for a first member of its ring.
+    pub fn has_met_the_ring(&self) -> bool {
+        self.waiting_weight().is_none()
+    }
+
+    /// The weight with which we are waiting to join, if no member has ever answered.
+    pub(super) fn waiting_weight(&self) -> Option<f64> {
+        let joining = self.chord.joining().and_then(|join| join.waiting());
+        let weight = self.placer.waiting_weight().or(joining.map(|profile| profile.weight));
+        let ring = self.chord.ring();
+        weight.filter(|_| ring.own().is_none() && ring.peer_count() == 0)
+    }
+
+    /// All the copies that this peer stores.
+    pub fn stored(&self) -> Summary {
+        self.store.total()
+    }
+
+    /// The first keys in `range` of which this peer has a copy, and the part that they cover.
+    pub fn local_page(&self, range: Range) -> (Vec<Stored>, Range) {
+        let (mut page, covered) = self.store.page(range, 256 << 10, self.io.now);
+        page.retain(|stored| !stored.record.is_tombstone());
+        (page, covered)
     }
 
     /// Whether this peer is about to exit, and only waits for the requests that it has made.
@@ -29,19 +60,21 @@ impl Core {
     pub fn is_ready(&self) -> bool {
         matches!(self.membership.phase, Phase::Member)
             && self.placements.time() == Time::NEVER
-            && self.ranges.is_caught_up(self.io.me)
+            && self.replication.is_caught_up(self.io.me)
     }
 
     /// Describes this peer.
-    pub fn report(&mut self, detail: Detail) -> Report {
+    pub fn report(&self, detail: Detail) -> Report {
+        let mut routing = self.chord.state(detail == Detail::Full);
+        routing.placing |= self.placer.is_choosing();
         Report {
             peer: self.io.me,
             presence: self.liveness.presence(self.io.me),
             ready: self.is_ready(),
             stored: self.store.total(),
             disk_use: self.store.disk_use,
-            routing: self.overlay.state(&self.io, detail == Detail::Full),
-            data: self.ranges.report(env!(self), detail),
+            routing,
+            data: self.replication.report(&self.io, &self.store, detail),
         }
     }
 
@@ -56,8 +89,8 @@ impl Core {
     ///
     /// With the name of an invariant that is broken.
     pub fn assert_invariants(&self) {
-        self.overlay.assert_invariants();
-        self.ranges.assert_invariants(self.io.me, &self.store);
+        self.chord.ring().assert_invariants();
+        self.replication.assert_invariants(self.io.me, &self.store);
         self.store.assert_invariants();
     }
 }

@@ -1,19 +1,22 @@
 //! The core's top type. This file hands each input to the part that it is for, and [`wiring`]
 //! passes on whatever the parts then have to tell each other.
 
-/// The parts that the ranges layer borrows.
+/// The parts that replication borrows.
 macro_rules! env {
     ($core:expr) => {
         &mut Env {
             io: &mut $core.io,
-            liveness: &mut $core.liveness,
+            liveness: &$core.liveness,
             store: &mut $core.store,
             witness: &$core.witness,
         }
     };
 }
 
+mod deferred;
+mod departure;
 mod inspect;
+mod queries;
 mod vetting;
 mod wiring;
 
@@ -21,23 +24,37 @@ use std::{collections::BTreeSet, time::Duration};
 
 use bytes::Bytes;
 
-use self::vetting::Deferred;
+use self::deferred::Deferred;
 use crate::{
     Batch, Call, Disk, DiskError, Ending, Failure, Id, Message, Op, Outcome, Output, Peer,
-    Positions, Presence, Profile, Range, RequestId, Rows, Settings, Slot, Stored, Summary, Time,
-    Timings,
-    control::{Errands, Queries, Query, Reservation},
+    Positions, Presence, Profile, Query, RequestId, Rows, Settings, Slot, Time, Timings,
+    chord::{Chord, Options},
+    client::Client,
+    control::{Proxied, Queries, Reservation},
     io::Io,
     liveness::Liveness,
     lives::{OwnLife, Witness},
     membership::{Membership, Phase},
     message::Body,
-    overlay::{Asker, Overlay},
-    ranges::{Env, Ranges},
-    requests::{Reply, Requests},
+    ops::Reply,
+    placement::{self, Placer, zones::EveryZone},
+    replication::{Env, Replication},
     store::Store,
     time::Alarm,
+    wire::format1,
 };
+
+/// A caller's lookup that is lost is made again this often. Every other asker has its own timer.
+const LOOKUP_RETRIES: u8 = 2;
+
+/// Who wants a lookup.
+#[derive(Clone, Copy)]
+enum Asker {
+    Caller(RequestId),
+    Client(RequestId),
+    Placer,
+    Replication,
+}
 
 /// What a [`Core`] starts from.
 pub struct Config {
@@ -54,12 +71,22 @@ pub struct Config {
     /// The generation of a ring that it founds. If each founding has a greater one, then versions
     /// and epochs go on rising when a ring is founded again.
     pub generation: u32,
+    /// Whether it agrees to [`Query::CutOff`], as only a peer under test should.
+    pub obeys_faults: bool,
 }
 
 impl Config {
     /// For a peer with no disk.
     pub fn new(me: Peer, settings: Settings, seed: u64) -> Config {
-        Config { me, settings, seed, disk: None, timings: Timings::default(), generation: 0 }
+        Config {
+            me,
+            settings,
+            seed,
+            disk: None,
+            timings: Timings::default(),
+            generation: 0,
+            obeys_faults: false,
+        }
     }
 }
 
@@ -86,15 +113,19 @@ pub struct Core {
     life: OwnLife,
     witness: Witness,
     deferred: Deferred,
-    overlay: Overlay,
-    ranges: Ranges,
-    requests: Requests,
+    chord: Chord<Asker>,
+    placer: Placer,
+    replication: Replication,
+    client: Client,
     queries: Queries,
     membership: Membership,
-    errands: Errands,
+    proxied: Proxied,
     reservation: Reservation,
     generation: u32,
+    obeys_faults: bool,
     cut_off: BTreeSet<Peer>,
+    /// Chord's lists have changed, and replication is not yet due to hear of it.
+    placements_changed: bool,
     placements: Alarm,
     checkpoint: Alarm,
 }
@@ -102,12 +133,14 @@ pub struct Core {
 impl Core {
     /// Starts a core, and returns it to the ring if it was a member.
     pub fn new(
-        Config { me, settings, seed, disk, timings, generation }: Config,
+        Config { me, settings, seed, disk, timings, generation, obeys_faults }: Config,
         now: Time,
     ) -> Result<Core, StartError> {
         let (disk, rows) = disk.unzip();
         let mut rows = rows.unwrap_or_default();
+        let migration = format1::migrate(&mut rows)?;
         let mut store = Store::new(disk, &rows, now)?;
+        store.save_all(migration);
         match rows.get::<(Peer, Ending)>(Slot::Ended)? {
             Some((peer, ending)) if peer == me => return Err(StartError::Ended(ending)),
             Some(_) => {
@@ -124,14 +157,14 @@ impl Core {
         let boot = rows.get::<u32>(Slot::Boots)?.unwrap_or(0) + 1;
         store.save(Slot::Boots, &boot);
         let mut io = Io::new(me, settings, timings, seed, now);
-        let mut liveness = Liveness::new(boot, now);
-        let witness = Witness::restore(&rows)?;
-        let ranges = Ranges::restore(
-            &mut Env { io: &mut io, liveness: &mut liveness, store: &mut store, witness: &witness },
+        let liveness = Liveness::new(me, boot, now);
+        let witness = Witness::restore(store.is_durable().then_some(me), &rows)?;
+        let replication = Replication::restore(
+            &mut Env { io: &mut io, liveness: &liveness, store: &mut store, witness: &witness },
             &rows,
         )?;
         let contacts: Vec<Peer> = rows.get(Slot::Contacts)?.unwrap_or_default();
-        let mut known = ranges.peers();
+        let mut known = replication.peers();
         known.remove(&me);
         // In a ring that keeps one replica, a peer shares no view. Its neighbours still know it.
         let roll = if known.is_empty() {
@@ -144,59 +177,60 @@ impl Core {
             life: OwnLife::restore(&mut io, &store, &rows, roll)?,
             witness,
             deferred: Deferred::default(),
-            overlay: Overlay::new(&io),
-            requests: Requests::new(&mut io),
+            chord: Chord::new(&io, Box::new(EveryZone::new(me, &settings))),
+            placer: Placer::default(),
+            client: Client::new(&mut io),
             io,
             liveness,
             store,
-            ranges,
+            replication,
             queries: Queries::default(),
             membership: Membership::default(),
-            errands: Errands::default(),
+            proxied: Proxied::default(),
             reservation: Reservation::default(),
             generation,
+            obeys_faults,
             cut_off: BTreeSet::new(),
+            placements_changed: false,
             placements: Alarm::default(),
             checkpoint: Alarm::default(),
         };
 
-        core.overlay.remember(&mut core.io, &mut core.liveness, known);
+        core.call_on(known);
         if let Some(profile) = rows.get::<Profile>(Slot::Profile)? {
-            core.overlay.rejoin(&mut core.io, &mut core.liveness, profile);
+            core.chord.rejoin(&mut core.io, &core.liveness, profile);
         }
         core.settle();
         Ok(core)
     }
 
-    /// Whether this peer has positions, or is taking them.
-    pub fn has_place(&self) -> bool {
-        self.overlay.has_place(&self.io)
-    }
-
-    /// Whether this peer is past looking for a first member of its ring.
-    pub fn has_met_the_ring(&self) -> bool {
-        self.overlay.awaited_weight(&self.io).is_none()
-    }
-
     /// Founds a ring, with this peer as its only member.
     pub fn found(&mut self, now: Time, weight: f64) {
         self.io.now = now;
-        self.overlay.found(&mut self.io, &mut self.liveness, weight);
-        self.ranges.found(env!(self), self.generation);
+        self.take_first_positions(weight);
+        self.replication.found(env!(self), self.generation);
         self.settle();
     }
 
-    /// Founds a ring that only routes and stores nothing, for experiments on the overlay.
-    pub fn found_overlay(&mut self, now: Time) {
+    /// Founds a ring that only routes and stores nothing, for experiments on Chord alone.
+    pub fn create_ring(&mut self, now: Time) {
         self.io.now = now;
-        self.overlay.found(&mut self.io, &mut self.liveness, 1.0);
+        self.take_first_positions(1.0);
         self.settle();
+    }
+
+    fn take_first_positions(&mut self, weight: f64) {
+        self.placer.cancel();
+        let profile = placement::random_profile(&mut self.io, weight);
+        self.chord.create(&mut self.io, &self.liveness, profile);
     }
 
     /// Joins through whichever peers [`Core::on_contact`] names. It never founds a ring.
     pub fn join(&mut self, now: Time, weight: f64, positions: Positions) {
         self.io.now = now;
-        self.overlay.join(&mut self.io, &mut self.liveness, weight, positions);
+        if let Some(profile) = self.placer.place(&mut self.io, weight, positions) {
+            self.chord.join(&mut self.io, &self.liveness, profile);
+        }
         self.settle();
     }
 
@@ -218,8 +252,7 @@ impl Core {
         ) {
             self.save_contacts();
             self.witness.save(&mut self.store);
-            self.overlay.withdraw(&self.io);
-            self.announce(Presence::Stopping);
+            self.withdraw(Presence::Stopping);
             self.membership.stop(&self.io);
         }
         self.settle();
@@ -228,16 +261,17 @@ impl Core {
     /// Starts a request. It ends in [`Output::Done`].
     pub fn request(&mut self, now: Time, target: Id, op: Op, timeout: Duration) -> RequestId {
         self.io.now = now;
-        let id = self.requests.submit(&mut self.io, &self.liveness, target, op, timeout);
+        let id = self.client.submit(&mut self.io, &self.liveness, target, op, timeout);
         self.settle();
         id
     }
 
-    /// Starts a cold lookup, here or at `via`. It ends in [`Output::Found`].
+    /// Starts a cold lookup, here or at `via`. It ends in [`Output::LookedUp`].
     pub fn look_up(&mut self, now: Time, target: Id, via: Option<Peer>, traced: bool) -> RequestId {
         self.io.now = now;
-        let id = self.requests.next_id();
-        self.overlay.look_up(&mut self.io, &mut self.liveness, Asker::Api(id), target, via, traced);
+        let id = self.client.next_id();
+        let how = Options { via, traced, request: Some(id), retries: LOOKUP_RETRIES };
+        self.chord.look_up(&mut self.io, &self.liveness, Asker::Caller(id), target, how);
         self.settle();
         id
     }
@@ -245,7 +279,7 @@ impl Core {
     /// Asks something of one peer. It ends in [`Output::Answered`].
     pub fn query(&mut self, now: Time, peer: Peer, query: Query, timeout: Duration) -> RequestId {
         self.io.now = now;
-        let id = self.requests.next_id();
+        let id = self.client.next_id();
         self.queries.ask(&mut self.io, id, peer, query, timeout);
         self.settle();
         id
@@ -253,14 +287,14 @@ impl Core {
 
     /// Starts a watch, which gives [`Output::Changed`], or [`Output::Done`] if it cannot start.
     pub fn watch(&mut self, now: Time, target: Id) -> RequestId {
-        let watch = self.requests.watch(target, now);
+        let watch = self.client.watch(target, now);
         self.on_timeout(now);
         watch
     }
 
     /// Ends a watch.
     pub fn unwatch(&mut self, watch: RequestId) {
-        self.requests.unwatch(watch);
+        self.client.unwatch(watch);
     }
 
     /// Answers an [`Output::Call`]. [`Failure::NoHandler`] and [`Failure::TimedOut`] say that it
@@ -284,7 +318,10 @@ impl Core {
     /// The transport has reached `peer` by an address from the ticket.
     pub fn on_contact(&mut self, now: Time, peer: Peer) {
         self.io.now = now;
-        self.overlay.on_contact(&mut self.io, &mut self.liveness, peer);
+        if !self.chord.has_a_way_in(&self.liveness) {
+            self.placer.on_way_in(now);
+        }
+        self.chord.on_contact(&mut self.io, &self.liveness, peer);
         self.settle();
     }
 
@@ -311,7 +348,7 @@ impl Core {
     /// Finds out whether `peer` is still there. If not, [`Output::Suspected`] follows.
     pub fn probe(&mut self, now: Time, peer: Peer) {
         self.io.now = now;
-        self.liveness.probe(&mut self.io, peer);
+        self.liveness.probe(&mut self.io, peer, Time::ZERO);
     }
 
     /// The transport has been too busy to hear `peer`, so its silence so far does not count.
@@ -322,9 +359,9 @@ impl Core {
     /// The connection to `peer` broke, with whatever was on its way.
     pub fn on_link_lost(&mut self, now: Time, peer: Peer) {
         self.io.now = now;
-        self.requests.on_peer_lost(&mut self.io, &self.liveness, peer);
+        self.client.on_peer_lost(&mut self.io, &self.liveness, peer);
         self.queries.on_peer_lost(&mut self.io, peer);
-        self.ranges.on_link_lost(env!(self), peer);
+        self.replication.on_link_lost(env!(self), peer);
         if !self.liveness.is_down(peer) {
             self.liveness.ping(&mut self.io, peer);
         }
@@ -341,7 +378,7 @@ impl Core {
         self.io.now = now;
         for message in undelivered {
             if let Body::Request(request) = message.body {
-                self.requests.on_undelivered(&mut self.io, peer, request.id);
+                self.client.on_undelivered(&mut self.io, peer, request.id);
             }
         }
         self.queries.on_peer_lost(&mut self.io, peer);
@@ -354,9 +391,9 @@ impl Core {
     pub fn on_congested(&mut self, now: Time, peer: Peer, message: &Message) -> Option<Message> {
         self.io.now = now;
         if let Body::Request(request) = &message.body {
-            self.requests.on_undelivered(&mut self.io, peer, request.id);
+            self.client.on_undelivered(&mut self.io, peer, request.id);
         }
-        message.answered_read().map(|read| Reply::Retry.to(read))
+        message.answered_read().map(|read| Reply::Retry.to(read).into())
     }
 
     /// The writes to put on disk next. No more come until [`Core::on_synced`].
@@ -381,16 +418,17 @@ impl Core {
             return self.io.emit(Output::Outdated);
         }
         self.life.on_synced(&mut self.io);
-        self.ranges.on_synced(env!(self));
+        self.replication.on_synced(env!(self));
         self.settle();
     }
 
     /// When [`Core::on_timeout`] is next due.
     pub fn deadline(&self) -> Time {
         let parts = [
-            self.overlay.deadline(),
-            self.ranges_deadline(),
-            self.requests.deadline(),
+            self.chord.deadline(),
+            self.placer.deadline(),
+            self.replication_deadline(),
+            self.client.deadline(),
             self.queries.deadline(),
             self.life.deadline(self.io.now),
         ];
@@ -398,8 +436,8 @@ impl Core {
         parts.into_iter().chain(own).fold(self.liveness.deadline(), Time::min)
     }
 
-    fn ranges_deadline(&self) -> Time {
-        if self.life.is_living() { self.ranges.deadline() } else { Time::NEVER }
+    fn replication_deadline(&self) -> Time {
+        if self.life.is_living() { self.replication.deadline() } else { Time::NEVER }
     }
 
     /// Does whatever is due. Calling it early does no harm.
@@ -407,20 +445,21 @@ impl Core {
         self.io.now = now;
         // Bursts are rare, and their room is worth having back.
         self.io.outputs.shrink_to(16);
-        self.liveness
-            .on_timeout(&mut self.io, || &self.overlay.neighbours() | &self.ranges.peers());
-        self.overlay.on_timeout(&mut self.io, &mut self.liveness);
-        self.requests.on_timeout(&mut self.io, &mut self.liveness);
-        self.queries.on_timeout(&mut self.io, &mut self.liveness);
-        if self.placements.rings(now) {
+        self.liveness.on_timeout(&mut self.io, || {
+            &self.chord.ring().neighbours() | &self.replication.peers()
+        });
+        self.chord.on_timeout(&mut self.io, &self.liveness);
+        self.client.on_timeout(&mut self.io, &self.liveness);
+        self.queries.on_timeout(&mut self.io, &self.liveness);
+        if self.placements.take_due(now) {
             self.pass_placements();
         }
-        if self.membership.alarm.rings(now) {
+        if self.membership.alarm.take_due(now) {
             self.advance_departure();
         }
-        if self.checkpoint.rings(now) {
+        if self.checkpoint.take_due(now) {
             self.store.checkpoint(now);
-            self.witness.prune(&mut self.store, || self.ranges.peers());
+            self.witness.prune(&mut self.store, || self.replication.peers());
             self.witness.save(&mut self.store);
             self.checkpoint.set(now + self.io.timings.checkpoint);
         }
@@ -454,29 +493,14 @@ impl Core {
         self.store.capacity = bytes;
     }
 
-    /// All the copies that this peer stores.
-    pub fn stored(&self) -> Summary {
-        self.store.total()
-    }
-
     /// Notes how much of its disk this peer uses, for its reports.
     pub fn set_disk_use(&mut self, bytes: u64) {
         self.store.disk_use = bytes;
     }
 
-    /// The first keys in `range` of which this peer has a copy, and the part that they cover.
-    pub fn local_page(&self, range: Range) -> (Vec<Stored>, Range) {
-        let (mut page, covered) = self.store.page(range, 256 << 10, self.io.now);
-        page.retain(|stored| !stored.record.is_tombstone());
-        (page, covered)
-    }
-
-    /// Keeps, or with nothing erases, a row of the transport's own.
-    pub fn save_for_transport(&mut self, number: u64, row: Option<&impl serde::Serialize>) {
-        let slot = Slot::Transport(number);
-        match row {
-            Some(row) => self.store.save(slot, row),
-            None => self.store.erase(slot),
-        }
+    /// Keeps, or with `None` erases, a row of the transport's own.
+    pub fn save_for_transport(&mut self, number: u64, row: Option<Vec<u8>>) {
+        self.store
+            .save_all(Batch { rows: [(Slot::Transport(number), row)].into(), ..Batch::default() });
     }
 }

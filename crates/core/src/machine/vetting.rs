@@ -3,30 +3,6 @@
 use super::Core;
 use crate::{Lives, Message, Peer, Stamp, Time, message::Body};
 
-/// While we may not vote or serve yet, at most this many messages wait. Others are lost.
-const MAX_DEFERRED: usize = 4096;
-const MAX_DEFERRED_BYTES: usize = 16 << 20;
-
-/// The messages that wait for our life to begin.
-#[derive(Default)]
-pub(super) struct Deferred {
-    messages: Vec<(Peer, Message)>,
-    bytes: usize,
-}
-
-impl Deferred {
-    pub fn push(&mut self, from: Peer, message: Message) {
-        if self.messages.len() < MAX_DEFERRED && self.bytes < MAX_DEFERRED_BYTES {
-            self.bytes += message.size();
-            self.messages.push((from, message));
-        }
-    }
-
-    pub fn take(&mut self) -> Vec<(Peer, Message)> {
-        std::mem::take(self).messages
-    }
-}
-
 impl Core {
     /// What to show each peer that we link to. `None` without a data folder.
     pub fn lives(&self) -> Option<&Lives> {
@@ -52,12 +28,14 @@ impl Core {
         }
         self.vet(from, lives)?;
         // A client has no say, or it would keep out a ring that was restored as a whole.
-        if self.ranges.holds_any() {
+        if self.replication.holds_any() {
             match (lives, message.progress, &message.body) {
                 (Some(lives), Some(progress), _) => {
                     self.witness.on_progress(&mut self.store, from, lives, progress);
                 }
-                (None, _, Body::Ranges(_)) => self.witness.on_memory_peer(&mut self.store, from),
+                (None, _, Body::Replication(_)) => {
+                    self.witness.on_memory_peer(&mut self.store, from);
+                }
                 _ => {}
             }
         }

@@ -9,7 +9,6 @@ use std::{
 };
 
 use itertools::{EitherOrBoth, Itertools};
-use serde::{Deserialize, Serialize};
 
 use crate::{Id, Peer, Range, Record};
 
@@ -35,9 +34,8 @@ pub trait Disk: Send {
     fn scan(&self, range: Range) -> Scan<'_>;
 }
 
-/// The name of a stored row of protocol state. All rows are read at start. Variants are
-/// stored by their place, so new ones go last.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+/// The name of a stored row of protocol state. All rows are read at start.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Slot {
     /// How often the peer has started.
     Boots,

@@ -7,6 +7,7 @@
 mod disk;
 mod expiries;
 mod record;
+mod rows;
 mod summary;
 
 use std::{
@@ -15,54 +16,22 @@ use std::{
 };
 
 use itertools::Either;
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::Serialize;
 
 pub(crate) use self::disk::SyncPoint;
 use self::{disk::Buffered, expiries::Expiries};
 pub use self::{
     disk::{Batch, Disk, DiskError, Scan, Slot},
-    record::Record,
+    record::{Record, Stored},
+    rows::Rows,
     summary::Summary,
 };
-use crate::{Id, Range, Time, Version, codec};
+use crate::{Id, Range, Time, Version, wire};
 
 const SEGMENT_KEYS: u64 = 256;
 const SEGMENT_BYTES: u64 = 512 << 10;
 /// Two peers' expiries of one record differ by the delay of a message anyway.
 const EXPIRY_TOLERANCE: Duration = Duration::from_millis(100);
-
-/// A record on its way between peers, with the time that it has left to live.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Stored {
-    /// The record.
-    pub record: Record,
-    /// How much longer it lives, if it expires.
-    pub ttl: Option<Duration>,
-}
-
-/// The rows of protocol state that a disk held at start.
-#[derive(Clone, Debug, Default)]
-pub struct Rows(pub BTreeMap<Slot, Vec<u8>>);
-
-impl Rows {
-    /// The row in `slot`, if there is one.
-    pub fn get<T: DeserializeOwned>(&self, slot: Slot) -> Result<Option<T>, DiskError> {
-        self.0.get(&slot).map(|bytes| decode_row(slot, bytes)).transpose()
-    }
-
-    /// The rows whose slot `select` takes a key from.
-    pub fn select<K, T: DeserializeOwned, C: FromIterator<(K, T)>>(
-        &self,
-        select: impl Fn(Slot) -> Option<K>,
-    ) -> Result<C, DiskError> {
-        let rows = self.0.iter().filter_map(|(&slot, bytes)| Some((select(slot)?, slot, bytes)));
-        rows.map(|(key, slot, bytes)| Ok((key, decode_row(slot, bytes)?))).collect()
-    }
-}
-
-fn decode_row<T: DeserializeOwned>(slot: Slot, bytes: &[u8]) -> Result<T, DiskError> {
-    codec::decode(bytes).map_err(|error| DiskError::Damaged(format!("{slot:?}: {error}")))
-}
 
 enum Records {
     Memory(BTreeMap<Id, Record>),
@@ -321,7 +290,14 @@ impl Store {
 
     pub fn save(&mut self, slot: Slot, row: &impl Serialize) {
         if let Records::Disk(disk) = &mut self.records {
-            disk.next.rows.insert(slot, Some(codec::encode(row)));
+            disk.next.rows.insert(slot, Some(wire::encode(row)));
+        }
+    }
+
+    /// Adds the rows of `batch` to the next.
+    pub fn save_all(&mut self, batch: Batch) {
+        if let Records::Disk(disk) = &mut self.records {
+            disk.next.rows.extend(batch.rows);
         }
     }
 

@@ -1,9 +1,8 @@
 //! A key with its value and version, in the one form that memory, wire and disk all use.
 
-use std::{fmt, sync::Arc};
+use std::{fmt, sync::Arc, time::Duration};
 
 use bytes::{Buf, BufMut, Bytes};
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use crate::{Id, MAX_KEY, MAX_VALUE, Version};
 
@@ -25,7 +24,7 @@ impl Record {
     }
 
     /// Stands for a key that was deleted while older copies of it may still turn up. It has no
-    /// key and no value, and never leaves the ranges layer.
+    /// key and no value, and never reaches a client.
     pub(crate) fn tombstone(id: Id) -> Record {
         Record([&[0; VERSION_BYTES][..], &TOMBSTONE, &<[u8; 16]>::from(id)].concat().into())
     }
@@ -160,16 +159,19 @@ impl fmt::Debug for Record {
     }
 }
 
-impl Serialize for Record {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_bytes(&self.0)
-    }
+/// A record on its way between peers, with the time that it has left to live.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Stored {
+    /// The record.
+    pub record: Record,
+    /// How much longer it lives, if it expires.
+    pub ttl: Option<Duration>,
 }
 
-impl<'de> Deserialize<'de> for Record {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Record, D::Error> {
-        let bytes = <&[u8]>::deserialize(deserializer)?;
-        Record::parse(bytes).ok_or_else(|| de::Error::custom("not a record"))
+impl Stored {
+    /// The bytes that `all` take in a message, roughly.
+    pub(crate) fn size_of_all(all: &[Stored]) -> usize {
+        all.iter().map(|stored| stored.record.as_ref().len()).sum()
     }
 }
 

@@ -2,18 +2,16 @@
 
 use std::ops;
 
-use serde::{Deserialize, Serialize};
-
 use crate::{Id, Record};
 
 /// The count, size and digest of some records. Equal summaries mean equal records.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Summary {
     /// How many records.
     pub keys: u64,
     /// The bytes of their keys and values.
     pub bytes: u64,
-    digest: u128,
+    pub(crate) digest: u128,
 }
 
 impl Summary {

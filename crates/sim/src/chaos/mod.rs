@@ -9,7 +9,8 @@ mod workload;
 use std::{collections::BTreeMap, time::Duration};
 
 use chordial_core::{
-    Crew, Epoch, Marks, Range, Settings, TimingKind, Timings, Zone, report::Detail, survey::Fault,
+    Epoch, Marks, Members, Range, Settings, TimingKind, Timings, Zone, report::Detail,
+    survey::Fault,
 };
 use rand::{RngExt, SeedableRng, seq::IndexedRandom};
 use serde::Serialize;
@@ -58,8 +59,8 @@ pub enum Violation {
     #[error("key {0}: {1}")]
     History(usize, NotLinearizable),
     /// Two peers hold different views with one epoch.
-    #[error("{0} has two crews in epoch {1}")]
-    TwoCrews(Range, Epoch),
+    #[error("{0} has two views in epoch {1}")]
+    TwoViews(Range, Epoch),
     /// The ring did not settle although all faults had ended.
     #[error("the ring is stuck: {0:?}")]
     Stuck(Fault),
@@ -125,7 +126,7 @@ pub fn run(seed: u64, scenario: Scenario) -> Result<Tally, Violation> {
     let mut workload = Workload::new(&mut world, scenario.gentle);
     let in_memory: Vec<Host> = (on_disk..peers).map(Host).collect();
     let mut faults = Faults::new(&mut world, zones, scenario.gentle, &in_memory);
-    let mut crews = Crews::default();
+    let mut views = SeenViews::default();
     let end = world.now() + Duration::from_secs(world.rng.random_range(10..30));
     while world.now() < end {
         let audit = world.now() + AUDIT_PERIOD;
@@ -137,7 +138,7 @@ pub fn run(seed: u64, scenario: Scenario) -> Result<Tally, Violation> {
                 workload.collect(&mut world, &mut faults)?;
             }
         }
-        crews.audit(&mut world)?;
+        views.audit(&world)?;
     }
 
     let limit = world.now() + PATIENCE;
@@ -153,7 +154,7 @@ pub fn run(seed: u64, scenario: Scenario) -> Result<Tally, Violation> {
             _ => assert!(world.now() < limit + PATIENCE, "a request or a departure never ended"),
         }
     }
-    crews.audit(&mut world)?;
+    views.audit(&world)?;
     let tally = workload.conclude(&mut world, &mut faults)?;
     Ok(Tally { trace: world.trace.unwrap_or_default(), marks: world.marks(), ..tally })
 }
@@ -194,26 +195,25 @@ fn pick_host(rng: &mut Rng, zones: u32) -> HostSpec {
     }
 }
 
-/// Every crew that any peer has been seen to hold. An id has one crew in an epoch, for ever.
+/// Every view that any peer has been seen to hold. An id has one in an epoch, for ever.
 #[derive(Default)]
-struct Crews(BTreeMap<Epoch, BTreeMap<Range, Crew>>);
+struct SeenViews(BTreeMap<Epoch, BTreeMap<Range, Members>>);
 
-impl Crews {
-    fn audit(&mut self, world: &mut World) -> Result<(), Violation> {
+impl SeenViews {
+    fn audit(&mut self, world: &World) -> Result<(), Violation> {
         world.assert_invariants();
         let survey = world.survey(Detail::Ranges);
         for view in
             survey.reports.values().flat_map(|report| &report.data.ranges).map(|held| &held.view)
         {
             let seen = self.0.entry(view.epoch).or_default();
-            if seen.get(&view.range) != Some(&view.crew) {
-                if seen
-                    .iter()
-                    .any(|(range, crew)| range.overlap(view.range).is_some() && *crew != view.crew)
-                {
-                    return Err(Violation::TwoCrews(view.range, view.epoch));
+            if seen.get(&view.range) != Some(&view.members) {
+                if seen.iter().any(|(range, members)| {
+                    range.overlap(view.range).is_some() && *members != view.members
+                }) {
+                    return Err(Violation::TwoViews(view.range, view.epoch));
                 }
-                seen.insert(view.range, view.crew.clone());
+                seen.insert(view.range, view.members.clone());
             }
         }
         Ok(())

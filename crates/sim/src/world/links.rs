@@ -2,10 +2,11 @@
 
 use std::{sync::Arc, time::Duration};
 
-use chordial_core::{Lives, Message, Peer, Stamp, codec};
+use chordial_core::{Lives, Message, Peer, Stamp, wire};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::{Crash, Event, Host, World};
+use crate::Release;
 
 /// One run of a host's program.
 #[derive(Clone)]
@@ -15,6 +16,7 @@ pub(super) struct Process {
     pub start: u32,
     /// What it shows to those that it links to.
     pub lives: Option<Arc<Lives>>,
+    pub release: Release,
 }
 
 impl World {
@@ -28,10 +30,10 @@ impl World {
         let to = self.route(from, to);
         self.messages += 1;
         if let Some(hash) = &mut self.trace {
-            let bytes = codec::encode(&(self.now, from.0, to.0, &message));
+            let bytes = wire::encode(&(self.now, from.0, to.0, &message));
             *hash = xxh3_64_with_seed(&bytes, *hash);
             (_, _, _, message) =
-                codec::decode::<(Duration, usize, usize, Message)>(&bytes).expect("it round-trips");
+                wire::decode::<(Duration, usize, usize, Message)>(&bytes).expect("it round-trips");
         }
         tracing::trace!(to = to.0, ?message);
         if to.0 >= self.machines.len() {
@@ -84,6 +86,18 @@ impl World {
         if self.tracks_links && !self.link(&sender, to) {
             return;
         }
+        if sender.release == Release::Current {
+            return self.hand_over(&sender, to, message);
+        }
+        for frame in sender.release.frames(&message) {
+            match sender.release.versions().read(&frame).expect("a later release breaks no link") {
+                Some(message) => self.hand_over(&sender, to, message),
+                None => self.skipped_frames += 1,
+            }
+        }
+    }
+
+    fn hand_over(&mut self, sender: &Process, to: Host, message: Message) {
         let from = self.peer(sender.host);
         let vetted = self.with(to, |core, now| {
             core.vet_message(from, sender.lives.as_deref(), &message)?;
@@ -91,7 +105,7 @@ impl World {
             Ok(())
         });
         if let Some(Err(stamp)) = vetted {
-            self.turn_away(&sender, to, stamp);
+            self.turn_away(sender, to, stamp);
         }
     }
 

@@ -17,7 +17,7 @@ use chordial_core::{
 use rand::{RngExt, SeedableRng};
 
 use self::links::Process;
-use crate::{Network, Rng, disk::SimDisk, queue::Queue};
+use crate::{Network, Release, Rng, disk::SimDisk, queue::Queue};
 
 /// Names a machine of a [`World`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -102,6 +102,8 @@ pub struct World {
     pub outputs: VecDeque<(Host, Output)>,
     /// How many messages have been sent.
     pub messages: u64,
+    /// How many frames of a later release have been skipped.
+    pub skipped_frames: u64,
     /// If set, every message goes through its encoding, and into this hash of the whole run.
     pub trace: Option<u64>,
     /// If set, every message is added to this, with its sender and its receiver.
@@ -130,6 +132,7 @@ impl World {
             rng: Rng::seed_from_u64(seed),
             outputs: VecDeque::new(),
             messages: 0,
+            skipped_frames: 0,
             trace: None,
             recording: None,
             tracks_links: true,
@@ -188,7 +191,7 @@ impl World {
             spec,
             disk: SimDisk::default(),
             core: Err(Crash::Machine),
-            process: Process { host, start: 0, lives: None },
+            process: Process { host, start: 0, lives: None, release: Release::Current },
             started: (self.now, Time::ZERO),
             timer: Duration::MAX,
             writing: None,
@@ -229,6 +232,12 @@ impl World {
         }
     }
 
+    /// Has a host that is not running start as `release` from now on.
+    pub fn install(&mut self, host: Host, release: Release) {
+        assert!(!self.is_running(host), "{host:?} is running");
+        self.machines[host.0].process.release = release;
+    }
+
     /// Starts the process of a host that has none, on whatever its disk holds.
     pub fn restart(&mut self, host: Host) {
         self.try_restart(host).expect("its folder can start");
@@ -262,7 +271,7 @@ impl World {
             self.marks = self.marks | core.marks();
         }
         if let Some(batch) = machine.writing.take().filter(|_| self.rng.random()) {
-            machine.disk.write(batch);
+            machine.disk.write(batch, machine.process.release);
         }
         self.dialling.retain(|&(from, _), _| from != host);
         if how == Crash::Process {
@@ -363,7 +372,8 @@ impl World {
                 self.with(host, |core, now| core.on_timeout(now));
             }
             Event::Synced => {
-                machine.disk.write(machine.writing.take().expect("a write was under way"));
+                let batch = machine.writing.take().expect("a write was under way");
+                machine.disk.write(batch, machine.process.release);
                 self.with(host, |core, now| core.on_synced(now));
             }
             Event::Refused(by) => self.on_refused(host, by),

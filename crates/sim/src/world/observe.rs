@@ -37,8 +37,8 @@ impl World {
     }
 
     /// The reports of all running peers, clients left out.
-    pub fn survey(&mut self, detail: Detail) -> Survey {
-        let cores = self.machines.iter_mut().filter_map(|machine| machine.core.as_mut().ok());
+    pub fn survey(&self, detail: Detail) -> Survey {
+        let cores = self.machines.iter().flat_map(|machine| &machine.core);
         let reports = cores.map(|core| core.report(detail));
         Survey::new(
             self.settings,

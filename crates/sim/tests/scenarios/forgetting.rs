@@ -10,7 +10,7 @@ fn half_may_die(peers: usize) {
         ring.crash(Host(host), Crash::Machine);
     }
     let start = ring.now();
-    while ring.survey(Detail::Totals).overlay_faults().next().is_some() {
+    while ring.survey(Detail::Totals).ring_faults().next().is_some() {
         ring.run_for(seconds(5));
         assert!(ring.now() < start + PATIENCE, "the ring does not heal");
     }

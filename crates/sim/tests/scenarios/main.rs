@@ -8,6 +8,7 @@ mod membership;
 mod placement;
 mod routing;
 mod stopping;
+mod upgrading;
 
 use std::time::Duration;
 

@@ -13,10 +13,10 @@ fn experiment(settings: Settings, peers: usize) -> Experiment {
 }
 
 impl Ring {
-    fn trace(&mut self, host: Host, target: Id) -> Box<chordial_core::Found> {
+    fn trace(&mut self, host: Host, target: Id) -> Box<chordial_core::LookupResult> {
         self.world.with(host, |core, now| core.look_up(now, target, None, true));
         let found = |_, output: &Output| match output {
-            Output::Found(_, found) => found.clone(),
+            Output::LookedUp(_, found) => found.clone(),
             _ => None,
         };
         self.wait_for(PATIENCE, found).unwrap()
@@ -68,7 +68,7 @@ fn the_ring_heals_when_a_whole_successor_list_dies() {
         ring.crash(position.peer.into(), Crash::Machine);
     }
     ring.run_for(seconds(60));
-    assert_eq!(ring.survey(Detail::Totals).overlay_faults().next(), None);
+    assert_eq!(ring.survey(Detail::Totals).ring_faults().next(), None);
     assert_eq!(wrong_lookups(&mut ring, 1000), 0);
 }
 
@@ -81,10 +81,7 @@ fn a_warm_request_takes_one_hop() {
         else {
             panic!("key {number} has no view");
         };
-        assert!(matches!(
-            route[..],
-            [chordial_core::Leg { by: Some(chordial_core::By::Cache), .. }]
-        ));
+        assert!(matches!(route[..], [chordial_core::Leg { by: chordial_core::SentBy::Cache, .. }]));
     }
 }
 

@@ -80,7 +80,7 @@ impl Runner for Stage {
                 self.transcript.kinds = line.words.clone();
                 self.transcript.ids =
                     line.options.iter().map(|(_, digits)| id(digits)).try_collect()?;
-                self.transcript.catch_up(&mut self.world);
+                self.transcript.catch_up(&self.world);
             }
             ("recap", []) => self.transcript.recap(&mut self.world),
             ("join", []) => self.join(&line.options)?,
@@ -107,7 +107,7 @@ impl Runner for Stage {
             ("run", [time]) => self.play(humantime::parse_duration(time)?),
             ("settle", []) => self.settle()?,
             (action, names) => {
-                self.hosts(names)?.into_iter().try_for_each(|host| self.act(action, host))?
+                self.hosts(names)?.into_iter().try_for_each(|host| self.act(action, host))?;
             }
         }
         self.observe();
@@ -243,7 +243,7 @@ impl Stage {
         self.transcript.observe(&mut self.world);
         let mut answered = false;
         while let Some((host, output)) = self.world.outputs.pop_front() {
-            answered |= matches!(output, Output::Done(..) | Output::Found(..));
+            answered |= matches!(output, Output::Done(..) | Output::LookedUp(..));
             if let Some(text) = describe(output) {
                 self.transcript.say(&self.world, host, &text);
             }
@@ -264,10 +264,10 @@ fn describe(output: Output) -> Option<String> {
             format!("reads {}", values.map(text).join(" in conflict with "))
         }
         Output::Done(_, Err(failure)) => format!("fails: {failure:?}"),
-        Output::Found(_, Some(found)) => {
+        Output::LookedUp(_, Some(found)) => {
             let hop = |hop: &chordial_core::Hop| match &hop.timed_out[..] {
-                [] => format!("{} by {}", hop.to, hop.by),
-                tried => format!("{} by {} after {tried:?}", hop.to, hop.by),
+                [] => format!("{} by {:?}", hop.to, hop.by),
+                tried => format!("{} by {:?} after {tried:?}", hop.to, hop.by),
             };
             format!("finds {}: {}", found.owner, found.path.iter().map(hop).join(", then "))
         }

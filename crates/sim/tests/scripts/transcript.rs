@@ -57,7 +57,7 @@ impl Transcript {
     }
 
     /// Takes the present as known, so that only changes are noted.
-    pub fn catch_up(&mut self, world: &mut World) {
+    pub fn catch_up(&mut self, world: &World) {
         self.facts = self.facts(world);
     }
 
@@ -67,7 +67,7 @@ impl Transcript {
         self.observe(world);
     }
 
-    fn facts(&self, world: &mut World) -> Vec<(Host, String)> {
+    fn facts(&self, world: &World) -> Vec<(Host, String)> {
         let list =
             |positions: &[Position]| positions.iter().map(|at| format!("{:?}", at.peer)).join(" ");
         let mut facts = Vec::new();

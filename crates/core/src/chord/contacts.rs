@@ -1,0 +1,71 @@
+//! Peers outside the lists that are worth remembering: ways into the ring, and lost neighbours.
+//!
+//! Stabilization never joins two rings, such as the halves that a network split leaves. The paper
+//! leaves that open. We keep trying lost neighbours: when one answers, stabilization zips the rings
+//! together from there.
+
+use std::{collections::VecDeque, sync::Arc, time::Duration};
+
+use super::position::{Lost, Profile};
+use crate::{Peer, Time, io::Io, time::Alarm};
+
+const MAX_ENTRIES: usize = 16;
+const MAX_LOST: usize = 64;
+/// Each try of a lost neighbour makes the next come this many times later.
+const BACKOFF: f64 = 1.1;
+
+#[derive(Default)]
+pub(super) struct Contacts {
+    /// Newest first.
+    entries: VecDeque<Peer>,
+    /// Tried in rotation, from the front.
+    lost: VecDeque<Lost>,
+    period: Duration,
+    alarm: Alarm,
+}
+
+impl Contacts {
+    pub fn entries(&self) -> impl Iterator<Item = Peer> + Clone {
+        self.entries.iter().copied()
+    }
+
+    pub fn lost(&self) -> impl Iterator<Item = &Lost> {
+        self.lost.iter()
+    }
+
+    pub fn add_entry(&mut self, peer: Peer) {
+        self.entries.retain(|&entry| entry != peer);
+        self.entries.push_front(peer);
+        self.entries.truncate(MAX_ENTRIES);
+    }
+
+    pub fn add_lost(&mut self, io: &Io, peer: Peer, profile: Option<Arc<Profile>>) {
+        self.take_lost(peer);
+        self.lost.push_front(Lost { peer, profile });
+        self.lost.truncate(MAX_LOST);
+        self.period = io.timings.lost_probe_first;
+        self.alarm.set(io.now + self.period);
+    }
+
+    /// Stops trying `peer`, and says whether we were.
+    pub fn take_lost(&mut self, peer: Peer) -> bool {
+        let place = self.lost.iter().position(|lost| lost.peer == peer);
+        place.and_then(|place| self.lost.remove(place)).is_some()
+    }
+
+    /// The lost peer to try now, which goes to the back of the line.
+    pub fn take_next_lost(&mut self, io: &mut Io) -> Option<Peer> {
+        if !self.alarm.take_due(io.now) {
+            return None;
+        }
+        let peer = self.lost.front()?.peer;
+        self.lost.rotate_left(1);
+        self.period = self.period.mul_f64(BACKOFF).min(io.timings.lost_probe_slowest);
+        self.alarm.set(io.about(self.period));
+        Some(peer)
+    }
+
+    pub fn deadline(&self) -> Time {
+        self.alarm.time()
+    }
+}

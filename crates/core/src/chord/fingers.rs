@@ -1,0 +1,140 @@
+//! Finger tables: for each of our positions, the successors of points at growing distances.
+//!
+//! ```text
+//! n.fix_fingers()
+//!     next = next + 1
+//!     if next > m
+//!         next = 1
+//!     finger[next] = find_successor(n + 2^(next-1))
+//! ```
+//!
+//! Fingers only make lookups short. A stale or missing one costs hops, never a wrong answer.
+
+use std::collections::BTreeMap;
+
+use super::{
+    position::{Finger, Position},
+    proximity,
+    ring::Ring,
+};
+use crate::{Id, Peer, Routing, Time, id::turns, io::Io, time::Alarm};
+
+/// The fingers are aimed anew when the ring has grown or shrunk by this factor.
+const RESCALE: f64 = 1.25;
+/// A textbook finger that aims at less than this part of the gap between two peers is left out.
+/// Fifteen times in sixteen it would only be the first successor again.
+const NEAREST_FINGER: f64 = 1.0 / 16.0;
+
+#[derive(Default)]
+pub(super) struct Fingers {
+    by_target: BTreeMap<Id, Finger>,
+    /// The length of a list when the fingers were last aimed.
+    scale: Option<f64>,
+    /// The targets to look up when `alarm` is due.
+    unresolved: Vec<Id>,
+    aim_at: Alarm,
+    /// When to look up even the fingers that have a position.
+    refresh_at: Time,
+    alarm: Alarm,
+}
+
+impl Fingers {
+    /// The paper's `fix_fingers`. Returns the targets to look up now, for [`Fingers::set`].
+    ///
+    /// The paper fixes one finger at a time, for ever. We fix them all at long intervals, and a
+    /// finger at once if it is new or its peer is gone.
+    pub fn fix_fingers(&mut self, io: &mut Io, ring: &mut Ring) -> Vec<Id> {
+        if !self.alarm.take_due(io.now) {
+            return Vec::new();
+        }
+        if self.aim_at.take_due(io.now) {
+            self.aim(io, ring);
+            let is_refresh = self.refresh_at <= io.now;
+            if is_refresh {
+                self.refresh_at = io.about(match io.settings.routing {
+                    Routing::Textbook => io.timings.fix_textbook_fingers,
+                    Routing::Tuned => io.timings.fix_fingers,
+                });
+            }
+            self.aim_at.set(self.refresh_at);
+            let to_fix = self.iter().filter(|finger| is_refresh || finger.position.is_none());
+            self.unresolved = to_fix.map(|finger| finger.target).collect();
+        }
+        self.alarm.set(self.aim_at.time());
+        std::mem::take(&mut self.unresolved)
+    }
+
+    /// The paper's `finger[next] =`. Says whether a finger still aims at `target`.
+    pub fn set(&mut self, ring: &mut Ring, target: Id, successor: Position) -> bool {
+        let Some(finger) = self.by_target.get_mut(&target) else { return false };
+        ring.hold(successor.peer);
+        if let Some(old) = finger.position.replace(successor) {
+            ring.release(old.peer);
+        }
+        true
+    }
+
+    /// Works out the targets for the ring's present size, and keeps the fingers that stay.
+    fn aim(&mut self, io: &Io, ring: &mut Ring) {
+        self.scale = ring.list_turns();
+        let offsets = match io.settings.routing {
+            Routing::Textbook => powers_of_two(ring),
+            Routing::Tuned => proximity::finger_offsets(&io.settings, ring),
+        };
+        let mut old = std::mem::take(&mut self.by_target);
+        for own in ring.neighbourhoods() {
+            for &turns in &offsets {
+                let target = own.id.turned(turns);
+                let new = Finger { from: own.id, target, turns, position: None };
+                self.by_target.entry(target).or_insert_with(|| old.remove(&target).unwrap_or(new));
+            }
+        }
+        for position in old.values().filter_map(|finger| finger.position) {
+            ring.release(position.peer);
+        }
+    }
+
+    pub fn aim_by(&mut self, time: Time) {
+        self.aim_at.set(time);
+        self.alarm.set(time);
+    }
+
+    pub fn on_lists_changed(&mut self, io: &Io, ring: &Ring) {
+        let is_rescaled = match (self.scale, ring.list_turns()) {
+            (Some(old), Some(new)) => old.max(new) / old.min(new) > RESCALE,
+            (old, new) => old.is_some() != new.is_some(),
+        };
+        if is_rescaled {
+            self.aim_by(io.now + io.timings.fingers_settle);
+        }
+    }
+
+    pub fn on_peer_gone(&mut self, io: &Io, ring: &mut Ring, peer: Peer) {
+        for finger in self.by_target.values_mut() {
+            if finger.position.take_if(|position| position.peer == peer).is_some() {
+                ring.release(peer);
+                self.unresolved.push(finger.target);
+                self.alarm.set(io.now + io.timings.fingers_settle);
+            }
+        }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Finger> {
+        self.by_target.values()
+    }
+
+    /// The first finger that points at `position`.
+    pub fn pointing_at(&self, position: Position) -> Option<&Finger> {
+        self.iter().find(|finger| finger.position == Some(position))
+    }
+
+    pub fn deadline(&self) -> Time {
+        self.alarm.time()
+    }
+}
+
+/// The paper's offsets, 2^i for each bit of an id, as fractions of the ring.
+fn powers_of_two(ring: &Ring) -> Vec<f64> {
+    let nearest = ring.gap_turns() * NEAREST_FINGER;
+    (0..u128::BITS).map(|bit| turns(1 << bit)).filter(|&offset| offset > nearest).collect()
+}

@@ -1,0 +1,377 @@
+//! The asking side of a request: find the owner, send, follow redirects, give up in time.
+//!
+//! Invariant: an op that has an effect is sent again only after a definite "not applied". If it
+//! may have arrived and no answer comes, it ends as [`Failure::Unknown`].
+
+mod cache;
+mod shared_reads;
+
+mod pending;
+mod watch;
+
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    time::Duration,
+};
+
+use rand::seq::IndexedRandom;
+
+use self::{
+    cache::ViewCache,
+    pending::{Obstacle, Pending, Stage},
+    shared_reads::SharedReads,
+    watch::Watches,
+};
+use crate::{
+    Epoch, Failure, Id, Leg, Op, Outcome, Output, Peer, RequestId, Routing, SentBy, Time,
+    io::Io,
+    liveness::Liveness,
+    ops::{Reply, Response},
+    time::Alarm,
+};
+
+pub(crate) struct Client {
+    last_id: u64,
+    pending: BTreeMap<RequestId, Pending>,
+    paused: BTreeSet<(Time, RequestId)>,
+    sweep: Alarm,
+    cache: ViewCache,
+    shared_reads: SharedReads,
+    watches: Watches,
+    lookups: VecDeque<(RequestId, Id)>,
+    finished: VecDeque<(RequestId, Result<Outcome, Failure>)>,
+}
+
+impl Client {
+    pub fn new(io: &mut Io) -> Client {
+        Client {
+            last_id: io.nonce() >> 1,
+            pending: BTreeMap::new(),
+            paused: BTreeSet::new(),
+            sweep: Alarm::default(),
+            cache: ViewCache::default(),
+            shared_reads: SharedReads::default(),
+            watches: Watches::default(),
+            lookups: VecDeque::new(),
+            finished: VecDeque::new(),
+        }
+    }
+
+    pub fn next_id(&mut self) -> RequestId {
+        self.last_id += 1;
+        RequestId(self.last_id)
+    }
+
+    pub fn submit(
+        &mut self,
+        io: &mut Io,
+        liveness: &Liveness,
+        target: Id,
+        op: Op,
+        timeout: Duration,
+    ) -> RequestId {
+        let id = self.next_id();
+        let is_hot_read = matches!(op, Op::Get) && self.shared_reads.is_hot(target, io.now);
+        let shares = if is_hot_read { self.shared_reads.add(target, id) } else { false };
+        self.pending.insert(id, Pending::new(target, op, io.now, timeout));
+        self.sweep.set(io.now + timeout.min(io.timings.request_sweep));
+        if !shares {
+            self.dispatch(io, liveness, id);
+        }
+        id
+    }
+
+    pub fn watch(&mut self, target: Id, now: Time) -> RequestId {
+        let watch = self.next_id();
+        self.watches.add(watch, target, now);
+        watch
+    }
+
+    pub fn unwatch(&mut self, watch: RequestId) {
+        self.watches.remove(watch);
+    }
+
+    /// Sends by the cached view, or asks for a lookup.
+    fn dispatch(&mut self, io: &mut Io, liveness: &Liveness, id: RequestId) {
+        let Some(pending) = self.pending.get_mut(&id) else { return };
+        let spread = matches!(pending.op, Op::Get)
+            && pending.setbacks == 0
+            && self.shared_reads.is_hot(pending.target, io.now);
+        let cached = self.cache.get(pending.target).and_then(|view| {
+            let to = if spread {
+                *view.replicas.choose(&mut io.rng)?
+            } else {
+                pending.pick(liveness, view)
+            };
+            (!liveness.is_down(to)).then_some((to, view.epoch))
+        });
+        match cached {
+            Some((to, epoch)) => pending.send(io, id, to, epoch, SentBy::Cache),
+            None => {
+                pending.stage = Stage::Locating;
+                pending.since = io.now;
+                self.lookups.push_back((id, pending.target));
+            }
+        }
+    }
+
+    pub fn poll_lookup(&mut self) -> Option<(RequestId, Id)> {
+        self.lookups.pop_front()
+    }
+
+    pub fn poll_finished(&mut self) -> Option<(RequestId, Result<Outcome, Failure>)> {
+        self.finished.pop_front()
+    }
+
+    pub fn on_looked_up(&mut self, io: &mut Io, id: RequestId, owner: Option<Peer>) {
+        let Some(pending) =
+            self.pending.get_mut(&id).filter(|p| matches!(p.stage, Stage::Locating))
+        else {
+            return;
+        };
+        match owner {
+            Some(owner) => {
+                pending.obstacle.take_if(|obstacle| obstacle.failure == Failure::NoRing);
+                pending.send(io, id, owner, Epoch::default(), SentBy::Lookup);
+            }
+            None => self.pause(io, id, Some(Failure::NoRing)),
+        }
+    }
+
+    pub fn on_message(&mut self, io: &mut Io, liveness: &Liveness, from: Peer, message: Response) {
+        match message {
+            Response::Reply(id, reply) => self.on_reply(io, liveness, from, id, reply),
+            Response::Changed(watch, change) => self.watches.on_changed(io, watch, *change),
+            Response::Renew(watch) => self.watches.hurry(watch, io.now),
+        }
+    }
+
+    fn on_reply(
+        &mut self,
+        io: &mut Io,
+        liveness: &Liveness,
+        from: Peer,
+        id: RequestId,
+        reply: Reply,
+    ) {
+        let Some(pending) = self.pending.get_mut(&id) else { return };
+        let target = pending.target;
+        match pending.stage {
+            Stage::Sent { to, by } if to == from && matches!(pending.op, Op::Locate) => {
+                pending.route.push(Leg { to, by, time: io.now - pending.since });
+            }
+            Stage::Sent { to, .. } if to == from => {}
+            // A slow answer to an earlier sending of a read is as good as any.
+            _ if matches!(reply, Reply::Done { .. }) => {}
+            _ => return,
+        }
+        let caches = io.settings.routing == Routing::Tuned;
+        match reply {
+            Reply::Done { mut outcome, view, hot } => {
+                if let Some(view) = view.filter(|_| caches) {
+                    self.cache.insert(view);
+                }
+                if hot && caches {
+                    self.shared_reads.mark_hot(target, io);
+                }
+                if let Outcome::Located { route, .. } = &mut outcome {
+                    *route = std::mem::take(&mut pending.route);
+                }
+                self.finish(io, liveness, id, Ok(outcome));
+            }
+            Reply::Moved(view) => {
+                pending.setbacks += 1;
+                let to = pending.pick(liveness, &view);
+                if liveness.is_down(to) {
+                    io.probe(to);
+                    self.pause(io, id, None);
+                } else if pending.setbacks % 4 == 0 {
+                    // Two peers that each name the other need time, not more messages.
+                    self.pause(io, id, None);
+                } else {
+                    pending.send(io, id, to, view.epoch, SentBy::Redirect);
+                }
+                if caches {
+                    self.cache.insert(view);
+                }
+            }
+            Reply::Retry => {
+                pending.obstacle = None;
+                self.pause(io, id, None);
+            }
+            Reply::Blocked(all) => {
+                // In a split we may have asked the small side, and be able to reach the other.
+                let lately = io.now - io.timings.request;
+                let (mut reachable, silent): (Vec<Peer>, Vec<Peer>) =
+                    all.iter().partition(|&&peer| liveness.has_spoken_since(peer, lately));
+                for peer in silent {
+                    io.probe(peer);
+                }
+                reachable.retain(|&peer| !liveness.is_down(peer));
+                let redirected = matches!(pending.stage, Stage::Sent { by: SentBy::Redirect, .. });
+                match reachable.choose(&mut io.rng).filter(|_| !redirected) {
+                    Some(&peer) => {
+                        pending.setbacks += 1;
+                        pending.send(io, id, peer, Epoch::default(), SentBy::Redirect);
+                    }
+                    None => self.pause(io, id, Some(Failure::Blocked(all))),
+                }
+            }
+            Reply::NoView => self.pause(io, id, Some(Failure::NoView)),
+            Reply::Full => self.finish(io, liveness, id, Err(Failure::Full)),
+            Reply::NoHandler => self.finish(io, liveness, id, Err(Failure::NoHandler)),
+            Reply::Lost => self.finish(io, liveness, id, Err(Failure::Unknown)),
+        }
+    }
+
+    /// The transport knows that this request never left.
+    pub fn on_undelivered(&mut self, io: &mut Io, to: Peer, id: RequestId) {
+        if let Some(pending) = self.pending.get(&id).filter(|pending| pending.is_sent_to(to)) {
+            self.cache.evict(pending.target);
+            self.pause(io, id, None);
+        }
+    }
+
+    /// Answers from `peer` to what we have sent so far are unlikely to come.
+    pub fn on_peer_lost(&mut self, io: &mut Io, liveness: &Liveness, peer: Peer) {
+        let stranded = self.pending.iter().filter(|(_, pending)| pending.is_sent_to(peer));
+        for id in stranded.map(|(&id, _)| id).collect::<Vec<_>>() {
+            self.give_up_on_reply(io, liveness, id);
+        }
+    }
+
+    fn give_up_on_reply(&mut self, io: &mut Io, liveness: &Liveness, id: RequestId) {
+        let Some(pending) = self.pending.get(&id) else { return };
+        self.cache.evict(pending.target);
+        if pending.op.has_effect() {
+            self.finish(io, liveness, id, Err(Failure::Unknown));
+        } else {
+            self.pause(io, id, None);
+        }
+    }
+
+    /// The request was not applied. Tries again shortly.
+    fn pause(&mut self, io: &mut Io, id: RequestId, obstacle: Option<Failure>) {
+        let Some(pending) = self.pending.get_mut(&id) else { return };
+        pending.setbacks += 1;
+        if obstacle.is_some() || pending.setbacks % 3 == 0 {
+            self.cache.evict(pending.target);
+        }
+        if let Some(failure) = obstacle {
+            let since = pending.obstacle.as_ref().map_or(io.now, |earlier| earlier.since);
+            pending.obstacle = Some(Box::new(Obstacle { failure, since }));
+        }
+        pending.stage = Stage::Paused;
+        pending.since = io.now;
+        let pause = (io.timings.request_pause * (1 << pending.setbacks.min(8)))
+            .min(io.timings.request_sweep);
+        self.paused.insert((io.about(pause), id));
+    }
+
+    fn finish(
+        &mut self,
+        io: &mut Io,
+        liveness: &Liveness,
+        id: RequestId,
+        result: Result<Outcome, Failure>,
+    ) {
+        let Some(Pending { target, op, .. }) = self.pending.remove(&id) else { return };
+        if let Op::Watch(watch, _) = op {
+            let change = if let Ok(Outcome::Watching(change)) = &result {
+                Some((**change).clone())
+            } else {
+                None
+            };
+            if !self.watches.on_renewed(io, watch, change) {
+                self.watches.remove(watch);
+                io.emit(Output::Done(watch, result));
+            }
+            return;
+        }
+        let sharers =
+            self.shared_reads.on_finished(target, id, |read| self.pending.contains_key(read));
+        for sharer in sharers.answered {
+            if result.is_err() {
+                self.dispatch(io, liveness, sharer);
+            } else if self.pending.remove(&sharer).is_some() {
+                self.finished.push_back((sharer, result.clone()));
+            }
+        }
+        if let Some(leader) = sharers.next_leader {
+            self.dispatch(io, liveness, leader);
+        }
+        self.finished.push_back((id, result));
+    }
+
+    pub fn on_timeout(&mut self, io: &mut Io, liveness: &Liveness) {
+        for (target, renewal) in self.watches.take_due(io.now) {
+            self.submit(io, liveness, target, renewal, io.timings.watch);
+        }
+        while let Some(&(due, id)) = self.paused.first()
+            && due <= io.now
+        {
+            self.paused.pop_first();
+            if self
+                .pending
+                .get(&id)
+                .is_some_and(|p| matches!(p.stage, Stage::Paused) && io.now < p.deadline)
+            {
+                self.dispatch(io, liveness, id);
+            }
+        }
+        if self.sweep.take_due(io.now) {
+            let slow = self.pending.iter().filter(|(_, pending)| !pending.is_fresh(io));
+            for id in slow.map(|(&id, _)| id).collect::<Vec<_>>() {
+                self.chase(io, liveness, id);
+            }
+            let first_deadline =
+                self.pending.values().map(|p| p.deadline).filter(|&d| d > io.now).min();
+            if !self.pending.is_empty() {
+                self.sweep.set(
+                    first_deadline.unwrap_or(Time::NEVER).min(io.now + io.timings.request_sweep),
+                );
+            }
+        }
+    }
+
+    /// Looks after a request that is taking long.
+    fn chase(&mut self, io: &mut Io, liveness: &Liveness, id: RequestId) {
+        let Some(pending) = self.pending.get_mut(&id) else { return };
+        let patience_gone =
+            io.now - pending.since >= io.timings.request * (1 + pending.setbacks.min(8) / 4);
+        if let Stage::Sent { to, .. } = pending.stage {
+            io.probe(to);
+            if pending.op.has_effect() {
+                if io.now >= pending.deadline + io.timings.write_grace {
+                    self.give_up_on_reply(io, liveness, id);
+                }
+                return;
+            }
+        }
+        let refused = pending
+            .obstacle
+            .as_ref()
+            .is_some_and(|obstacle| io.now - obstacle.since >= io.timings.refuse_after);
+        if io.now >= pending.deadline || refused && !matches!(pending.stage, Stage::Sent { .. }) {
+            let failure =
+                pending.obstacle.take().map_or(Failure::TimedOut, |obstacle| obstacle.failure);
+            self.finish(io, liveness, id, Err(failure));
+        } else if patience_gone && matches!(pending.stage, Stage::Sent { .. } | Stage::Locating) {
+            self.cache.evict(pending.target);
+            self.pause(io, id, None);
+        }
+    }
+
+    pub fn deadline(&self) -> Time {
+        let paused = self.paused.first().map_or(Time::NEVER, |&(due, _)| due);
+        paused.min(self.sweep.time()).min(self.watches.alarm.time())
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.pending.is_empty()
+    }
+
+    pub fn known_peers(&self) -> impl Iterator<Item = Peer> {
+        self.cache.views().flat_map(|view| view.peers())
+    }
+}

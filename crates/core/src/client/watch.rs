@@ -1,0 +1,115 @@
+//! The watcher's side of a watch: it puts changes in order and notices gaps.
+
+use std::collections::BTreeMap;
+
+use crate::{
+    Change, Id, Mark, Op, Output, Record, RequestId, Time, Update, Version, io::Io, ops::Cursor,
+    time::Alarm,
+};
+
+struct Seen {
+    cursor: Cursor,
+    at: Version,
+    version: Option<Version>,
+}
+
+struct Watch {
+    target: Id,
+    seen: Option<Seen>,
+    /// Never, while a renewal is on its way.
+    renew_at: Time,
+    /// How far we had seen when that renewal was made. Its answer can only be later.
+    floor: Version,
+}
+
+#[derive(Default)]
+pub(super) struct Watches {
+    watches: BTreeMap<RequestId, Watch>,
+    pub alarm: Alarm,
+}
+
+impl Watches {
+    pub fn add(&mut self, watch: RequestId, target: Id, now: Time) {
+        self.watches
+            .insert(watch, Watch { target, seen: None, renew_at: now, floor: Version::default() });
+        self.alarm.set(now);
+    }
+
+    pub fn remove(&mut self, watch: RequestId) {
+        self.watches.remove(&watch);
+    }
+
+    /// Renews now, unless a renewal is on its way.
+    pub fn hurry(&mut self, watch: RequestId, now: Time) {
+        if let Some(watch) = self.watches.get_mut(&watch).filter(|w| w.renew_at != Time::NEVER) {
+            watch.renew_at = now;
+            self.alarm.set(now);
+        }
+    }
+
+    /// The renewals to make now.
+    pub fn take_due(&mut self, now: Time) -> Vec<(Id, Op)> {
+        let mut due = Vec::new();
+        if self.alarm.take_due(now) {
+            for (&id, watch) in &mut self.watches {
+                if now < watch.renew_at {
+                    self.alarm.set(watch.renew_at);
+                } else {
+                    watch.renew_at = Time::NEVER;
+                    watch.floor = watch.seen.as_ref().map(|seen| seen.at).unwrap_or_default();
+                    due.push((
+                        watch.target,
+                        Op::Watch(id, watch.seen.as_ref().and_then(|seen| seen.version)),
+                    ));
+                }
+            }
+        }
+        due
+    }
+
+    /// Says whether the watch has ever had a state, so that a failed renewal is not the end of it.
+    pub fn on_renewed(&mut self, io: &mut Io, id: RequestId, change: Option<Change>) -> bool {
+        let Some(watch) = self.watches.get_mut(&id) else { return true };
+        let period = io.timings.watch_renewal;
+        watch.renew_at = io.now + if change.is_some() { period } else { period / 10 };
+        self.alarm.set(watch.renew_at);
+        if let Some(change) = change {
+            // The ring was founded again, or restored from a backup. The new cursor shows the gap.
+            if let Some(seen) = watch.seen.as_mut().filter(|_| change.at < watch.floor) {
+                seen.at = change.at;
+            }
+            watch.take(io, id, change);
+        }
+        watch.seen.is_some()
+    }
+
+    pub fn on_changed(&mut self, io: &mut Io, id: RequestId, change: Change) {
+        if let Some(watch) = self.watches.get_mut(&id) {
+            watch.take(io, id, change);
+        }
+    }
+}
+
+impl Watch {
+    fn take(&mut self, io: &mut Io, id: RequestId, Change { cursor, at, record }: Change) {
+        let version = record.as_ref().map(Record::version);
+        let missed = match &self.seen {
+            None => Some(false),
+            Some(seen) if at < seen.at => return,
+            // A version is never reused, so a record that is still there has not changed.
+            Some(seen)
+                if version == seen.version && (cursor == seen.cursor || version.is_some()) =>
+            {
+                None
+            }
+            Some(seen) => Some(cursor != seen.cursor.next()),
+        };
+        self.seen = Some(Seen { cursor, at, version });
+        if missed == Some(true) {
+            io.mark(Mark::WatchMissed);
+        }
+        if let Some(missed) = missed {
+            io.emit(Output::Changed(id, Update { record, missed }));
+        }
+    }
+}

@@ -1,0 +1,53 @@
+//! What an operator's tool can ask of one peer by name.
+
+use std::time::Duration;
+
+use crate::{
+    Epoch, Failure, Id, Op, Outcome, Peer, Range, RequestId,
+    report::{Detail, Report},
+};
+
+/// A question or an order for one peer.
+#[derive(Clone, Debug)]
+pub enum Query {
+    /// Describe yourself.
+    Report(Detail),
+    /// Make this request as your own, within this time.
+    Run(Id, Op, Duration),
+    /// For this long, found a ring only if I say so. Refused while another asker holds that promise.
+    Reserve(Duration),
+    /// Found the ring that you are waiting for.
+    Found,
+    /// Start to leave.
+    Leave,
+    /// These peers are gone for good: do not wait for them.
+    Dismiss(Vec<Peer>),
+    /// Restart these blocked ranges from your copy, each above this epoch.
+    Restart(Vec<(Range, Epoch)>),
+    /// Fit your positions to this weight, or to your own, and move up to this many.
+    Reposition(Option<f64>, usize),
+    /// Send at most this many bytes a second to new replicas.
+    LimitTransfers(Option<u64>),
+    /// Exchange nothing with these peers, as if the network were split. Only a peer that
+    /// [obeys faults](crate::Config::obeys_faults) agrees.
+    CutOff(Vec<Peer>),
+}
+
+/// What a peer says to a [`Query`].
+#[derive(Clone, Debug)]
+pub enum Answer {
+    /// For [`Query::Report`].
+    Report(Box<Report>),
+    /// For [`Query::Run`].
+    Ran(Box<Result<Outcome, Failure>>),
+    /// It has done, or begun, what it was told.
+    Agreed,
+    /// It cannot: it is the last peer, or is already moving or in a ring.
+    Refused,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Message {
+    Query(RequestId, Box<Query>),
+    Answer(RequestId, Answer),
+}

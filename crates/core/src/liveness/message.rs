@@ -1,0 +1,24 @@
+//! What failure detectors say to each other.
+
+use crate::{Presence, Time};
+
+/// A presence with a serial number, so that a late message cannot undo a newer one.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Standing {
+    pub serial: u64,
+    pub presence: Presence,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Message {
+    Ping {
+        standing: Standing,
+        sent: Time,
+    },
+    /// With the serial and the time of the ping that it answers.
+    Pong {
+        standing: Standing,
+        serial: u64,
+        echo: Time,
+    },
+}

@@ -1,0 +1,181 @@
+//! What can be asked of a key's owner, and what can come of it.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use super::change::Change;
+use crate::{Id, Peer, Record, RequestId, Stored, Version, View};
+
+/// An operation on one id.
+#[derive(Clone, Debug)]
+pub enum Op {
+    /// Read the latest record.
+    Get,
+    /// Read whichever copy can be reached.
+    GetStale,
+    /// Put or delete.
+    Write(Write),
+    /// Name the view.
+    Locate,
+    /// Read a page of records, from the id on.
+    List(Box<List>),
+    /// Start or renew this watch, which has seen this version. Use
+    /// [`Core::watch`](crate::Core::watch).
+    Watch(RequestId, Option<Version>),
+    /// Hand this key and payload to the application on the owner.
+    Call(Box<(Bytes, Bytes)>),
+}
+
+impl Op {
+    /// Whether making it twice could differ from making it once.
+    pub fn has_effect(&self) -> bool {
+        matches!(self, Op::Write(_) | Op::Call(_))
+    }
+
+    /// Roughly the bytes of user data in it.
+    pub fn size(&self) -> usize {
+        match self {
+            Op::Write(Write { stored: Some(stored), .. }) => stored.record.as_ref().len(),
+            Op::Call(call) => call.1.len(),
+            _ => 0,
+        }
+    }
+}
+
+/// A put or a delete.
+#[derive(Clone, Debug)]
+pub struct Write {
+    /// What to store. `None` deletes.
+    pub stored: Option<Stored>,
+    /// What must be true of the key.
+    pub condition: Condition,
+}
+
+/// What must be true of a key for a write to go ahead.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Condition {
+    /// Nothing.
+    #[default]
+    Always,
+    /// It has no value.
+    Absent,
+    /// It has a value.
+    Present,
+    /// Its value has this version.
+    Version(Version),
+}
+
+impl Condition {
+    pub(crate) fn holds(self, current: impl FnOnce() -> Option<Version>) -> bool {
+        match self {
+            Condition::Always => true,
+            Condition::Absent => current().is_none(),
+            Condition::Present => current().is_some(),
+            Condition::Version(version) => current() == Some(version),
+        }
+    }
+}
+
+/// Which records a page may hold.
+#[derive(Clone, Debug)]
+pub struct List {
+    /// The highest id.
+    pub last: Id,
+    /// What their keys start with.
+    pub prefix: Bytes,
+    /// Whether the values are wanted too.
+    pub values: bool,
+}
+
+/// The result of an [`Op`].
+#[derive(Clone, Debug)]
+pub enum Outcome {
+    /// The key's record, if it has one.
+    Value(Option<Record>),
+    /// The write is on every replica.
+    Written {
+        /// Its version.
+        version: Version,
+        /// How many replicas there are.
+        copies: usize,
+    },
+    /// The write's condition did not hold.
+    Unmet {
+        /// The version that the key has.
+        current: Option<Version>,
+    },
+    /// The current view.
+    Located {
+        /// The view.
+        view: View,
+        /// Each time that the request itself was sent.
+        route: Vec<Leg>,
+    },
+    /// Some records in the order of their ids.
+    Page {
+        /// The records.
+        records: Vec<Stored>,
+        /// Where the next page starts.
+        next: Option<Id>,
+    },
+    /// The state from which a watch goes on.
+    Watching(Box<Change>),
+    /// What the application on the owner said.
+    Answer(Bytes),
+}
+
+impl Outcome {
+    /// Roughly the bytes of user data in it.
+    pub(crate) fn size(&self) -> usize {
+        match self {
+            Outcome::Value(Some(record)) => record.as_ref().len(),
+            Outcome::Page { records, .. } => Stored::size_of_all(records),
+            Outcome::Watching(change) => change.size(),
+            Outcome::Answer(answer) => answer.len(),
+            _ => 0,
+        }
+    }
+}
+
+/// One sending of a request.
+#[derive(Clone, Debug)]
+pub struct Leg {
+    /// Where it went.
+    pub to: Peer,
+    /// Why there.
+    pub by: SentBy,
+    /// How long its reply took.
+    pub time: Duration,
+}
+
+/// What named the peer that a request was sent to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SentBy {
+    /// A lookup.
+    Lookup,
+    /// A cached view.
+    Cache,
+    /// The last peer, in place of an answer.
+    Redirect,
+}
+
+/// Why an [`Op`] has no outcome. Unless it is [`Failure::Unknown`], the op was not applied.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Failure {
+    /// No member of the ring answered.
+    NoRing,
+    /// The range cannot be served without some of these peers.
+    Blocked(Vec<Peer>),
+    /// No peer that answers knows who holds the range.
+    NoView,
+    /// A replica has no room.
+    Full,
+    /// The owner's application takes no routed requests.
+    NoHandler,
+    /// The range did not serve in time.
+    TimedOut,
+    /// The op may have been applied, or may yet be.
+    Unknown,
+}

@@ -1,0 +1,242 @@
+//! The messages between peers.
+
+use std::{sync::Arc, time::Duration};
+
+use bytes::Bytes;
+
+use crate::{
+    Answer, Change, Condition, Epoch, Failure, Finger, Hop, Id, Leg, List, LookupResult, Lost,
+    Message, Neighbourhood, Op, Outcome, Peer, Position, Presence, Profile, Query, Range, Record,
+    RequestId, Roster, Sector, SentBy, Stored, Summary, TableEntry, Time, Version, View, Write,
+    chord::{
+        self,
+        message::{Lookup, Phase},
+        position::Reach,
+    },
+    control,
+    liveness::{self, message::Standing},
+    message::Body,
+    ops::{Cursor, Reply, Request, Response},
+    placement::{self, message::Load},
+    replication::{
+        self,
+        message::{CopyState, Entry, Item, Merge, Note, Progress, Watcher},
+        paxos::Ballot,
+        view::Provenance,
+    },
+    report::{Detail, HotKey, RangeReport, RangesReport, Report, RoutingState, Serving, Transfer},
+};
+
+formats! {
+    struct Message { body: Body, progress: Option<u64> }
+    enum Body {
+        Liveness(liveness::message::Message),
+        Chord(chord::message::Message),
+        Placement(placement::message::Message),
+        Replication(replication::message::Message),
+        Request(Request),
+        Response(Response),
+        Control(control::message::Message),
+    }
+
+    // Failure detection.
+    enum liveness::message::Message {
+        Ping { standing: Standing, sent: Time },
+        Pong { standing: Standing, serial: u64, echo: Time },
+    }
+    struct Standing { serial: u64, presence: Presence }
+    enum Presence { Present, Leaving, Left, Stopping, Stopped }
+
+    // Chord.
+    enum chord::message::Message {
+        Notify { profile: Option<Arc<Profile>>, sent: Time },
+        Notified { profile: Option<Arc<Profile>>, echo: Time },
+        Stabilize { at: Id },
+        Neighbours { at: Id, positions: Vec<Position> },
+        Doubt(Peer),
+        FindSuccessor(u64, Lookup),
+        Taken(u64),
+        Declined(u64),
+        Successor(u64, Box<LookupResult>),
+    }
+    struct Position { id: Id, peer: Peer }
+    struct Lookup {
+        target: Id,
+        request: Option<RequestId>,
+        reply_to: Peer,
+        reply_nonce: u64,
+        start: Option<Peer>,
+        aimed_at: Option<Id>,
+        phase: Phase,
+        traced: bool,
+        hops: u8,
+        timeouts: u8,
+    }
+    enum Phase { Approaching, Closing }
+    struct LookupResult {
+        start: Peer,
+        owner: Position,
+        sector: Sector,
+        successors: Vec<Peer>,
+        hops: u8,
+        timeouts: u8,
+        path: Vec<Hop>,
+        window: Vec<Position>,
+    }
+    struct Hop { to: Position, by: TableEntry, time: Duration, timed_out: Vec<Peer> }
+    enum TableEntry { Successor(usize), Predecessor(usize), Finger(f64), FreeFinger }
+
+    // Placement.
+    enum placement::message::Message { Enqueue, QueueAt(Peer), GoAhead, Finished, Weigh, Load(Load) }
+    struct Load { share: f64, weight: f64 }
+
+    // Replication.
+    enum replication::message::Message {
+        Tell(View),
+        Check(View, u64),
+        Prepare(View, Ballot),
+        Accept(Vec<View>, Ballot, Arc<Roster>),
+        Open(View, u64),
+        Merge(View, Box<Merge>),
+        About(Id, Note),
+    }
+    enum Note {
+        Checked { nonce: u64, release: bool },
+        Promise(Ballot, Option<(Ballot, Arc<Roster>)>),
+        Accepted(Ballot),
+        Outvoted(Ballot),
+        Opened { nonce: u64, token: u64, copy: Box<CopyState> },
+        Entry { token: u64, entry: Entry },
+        Stored { token: u64, index: u64, seq: u64, full: bool },
+        Differs { token: u64, parts: Vec<(Range, Summary)> },
+        Ttls { token: u64, sooner: Vec<(Id, Duration)> },
+        Closed { token: u64 },
+        Synced { nonce: u64, seq: u64 },
+        AskLease { range: Range, epoch: Epoch, nonce: u64 },
+        Lease { nonce: u64 },
+        Merged { nonce: u64 },
+    }
+    struct CopyState { summary: Summary, applied: Version, full: bool, late: bool }
+    struct Entry { index: u64, progress: Progress, completes: bool, item: Item }
+    struct Progress { seq: u64, committed: Option<u64> }
+    enum Item {
+        Write(Id, Option<Stored>),
+        Compare(Vec<(Range, Summary)>),
+        Replace(Range, Vec<Stored>),
+        Ttls { range: Range, ttls: Vec<(Id, Duration)>, late: bool },
+        CaughtUp(Version),
+        Watchers(Id, Vec<Watcher>),
+        Lease { nonce: u64 },
+        Seal,
+        Poll,
+    }
+    struct Watcher { peer: Peer, watch: RequestId, cursor: Cursor, #[serde(skip)] expires: Option<Time> }
+    struct Merge { nonce: u64, source: Provenance, upto: Id, records: Vec<Stored> }
+    struct Provenance { roster: Arc<Roster>, seen: Version }
+
+    // Requests.
+    struct Request { id: RequestId, target: Id, assumed: Epoch, op: Op }
+    enum Op {
+        Get,
+        GetStale,
+        Write(Write),
+        Locate,
+        List(Box<List>),
+        Watch(RequestId, Option<Version>),
+        Call(Box<(Bytes, Bytes)>),
+    }
+    struct Write { stored: Option<Stored>, condition: Condition }
+    enum Condition { Always, Absent, Present, Version(Version) }
+    struct List { last: Id, prefix: Bytes, values: bool }
+    enum Response { Reply(RequestId, Reply), Changed(RequestId, Box<Change>), Renew(RequestId) }
+    enum Reply {
+        Done { outcome: Outcome, view: Option<View>, hot: bool },
+        Moved(View),
+        Retry,
+        Blocked(Vec<Peer>),
+        NoView,
+        Full,
+        NoHandler,
+        Lost,
+    }
+    enum Outcome {
+        Value(Option<Record>),
+        Written { version: Version, copies: usize },
+        Unmet { current: Option<Version> },
+        Located { view: View, route: Vec<Leg> },
+        Page { records: Vec<Stored>, next: Option<Id> },
+        Watching(Box<Change>),
+        Answer(Bytes),
+    }
+    struct Leg { to: Peer, by: SentBy, time: Duration }
+    enum SentBy { Lookup, Cache, Redirect }
+    struct Change { cursor: Cursor, at: Version, record: Option<Record> }
+    struct Cursor { stream: u64, count: u64 }
+
+    // Operators' tools.
+    enum control::message::Message { Query(RequestId, Box<Query>), Answer(RequestId, Answer) }
+    enum Query {
+        Report(Detail),
+        Run(Id, Op, Duration),
+        Reserve(Duration),
+        Found,
+        Leave,
+        Dismiss(Vec<Peer>),
+        Restart(Vec<(Range, Epoch)>),
+        Reposition(Option<f64>, usize),
+        LimitTransfers(Option<u64>),
+        CutOff(Vec<Peer>),
+    }
+    enum Detail { Totals, Ranges, Full }
+    enum Answer { Report(Box<Report>), Ran(Box<Result<Outcome, Failure>>), Agreed, Refused }
+    enum Failure { NoRing, Blocked(Vec<Peer>), NoView, Full, NoHandler, TimedOut, Unknown }
+    struct Report {
+        peer: Peer,
+        presence: Presence,
+        ready: bool,
+        stored: Summary,
+        disk_use: u64,
+        routing: RoutingState,
+        data: RangesReport,
+    }
+    struct RoutingState {
+        profile: Option<Arc<Profile>>,
+        placing: bool,
+        neighbourhoods: Vec<Neighbourhood>,
+        fingers: Vec<Finger>,
+        known_peers: usize,
+        lookups_by_hops: [u64; 12],
+        lost: Vec<Lost>,
+    }
+    struct Neighbourhood {
+        id: Id,
+        predecessors: Vec<Position>,
+        successors: Vec<Position>,
+        beyond: Vec<Position>,
+        #[serde(skip)]
+        reach: Option<Reach>,
+    }
+    struct Finger { from: Id, target: Id, turns: f64, position: Option<Position> }
+    struct Lost { peer: Peer, profile: Option<Arc<Profile>> }
+    struct RangesReport {
+        ranges: Vec<RangeReport>,
+        requests: u64,
+        request_rate: f64,
+        hottest: Vec<HotKey>,
+        transfer_rate: Option<u64>,
+        transferred: u64,
+    }
+    struct RangeReport {
+        view: View,
+        copy: Option<Epoch>,
+        summary: Option<Summary>,
+        serving: Serving,
+        blocked: bool,
+        has_voted: bool,
+        released: bool,
+        transfers: Vec<Transfer>,
+    }
+    enum Serving { No, Paused, Adjusting, AtRest }
+    struct Transfer { to: Peer, sent: u64, total: u64 }
+    struct HotKey { id: Id, key: Option<Vec<u8>>, rate: f64 }
+}
