@@ -19,7 +19,7 @@ mod testnet;
 
 pub use crate::{
     error::{Error, Result},
-    peer::{Card, PeerSpec},
-    secret::{read_or_create_token, write_private},
+    peer::PeerSpec,
+    secret::write_private,
     testnet::{Options, PeerStatus, Status, Testnet},
 };

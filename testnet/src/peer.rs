@@ -9,7 +9,7 @@
 
 use std::{
     fs::{self, File},
-    io::{self, Write},
+    io,
     net::{Ipv4Addr, SocketAddr},
     os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
@@ -41,9 +41,9 @@ pub struct PeerSpec {
     pub replace: Option<String>,
 }
 
-/// What a running node tells the testnet about itself.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Card {
+/// What a running node tells the testnet about itself: the last whole line of its `--card` file.
+#[derive(Clone, Debug, Deserialize)]
+pub(crate) struct Card {
     /// Its process.
     pub pid: u32,
     /// Its peer id.
@@ -58,22 +58,6 @@ pub struct Card {
     pub joined: bool,
     /// Whether it has since given that up.
     pub left: bool,
-}
-
-impl Card {
-    /// Opens and locks the card at `path`. While the file is held, its process counts as alive.
-    pub fn claim(path: &Path) -> io::Result<File> {
-        let file =
-            File::options().write(true).create(true).truncate(false).mode(0o600).open(path)?;
-        file.lock()?;
-        file.set_len(0)?;
-        Ok(file)
-    }
-
-    /// Adds this card to a claimed file. The last whole line counts.
-    pub fn write_to(&self, mut file: &File) -> io::Result<()> {
-        file.write_all(format!("{}\n", serde_json::to_string(self)?).as_bytes())
-    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

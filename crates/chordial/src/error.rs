@@ -1,18 +1,18 @@
-//! Everything that can go wrong, each with what to do about it.
+//! Everything that can go wrong. A message says what can be done in words that fit any interface.
 
 use std::{io, path::PathBuf};
 
-use chordial_core::DiskError;
+use chordial_core::{DiskError, wire::Versions};
 use itertools::Itertools;
 use libp2p::Multiaddr;
 
-use crate::{BadSetting, BadTicket, Member, Version};
+use crate::{BadSetting, Member, Version};
 
 /// The result of most of this crate's calls.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a call failed. A write that fails with anything but [`Error::OutcomeUnknown`] was not
-/// applied and never will be.
+/// applied and never will be. [`Error::kind`] sorts the variants by what a caller can do.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant's message says it all")]
@@ -28,36 +28,32 @@ pub enum Error {
     )]
     OutcomeUnknown,
     #[error(
-        "not applied: the key's range is blocked while {} missing. It resumes when they return. If they are gone for good, run `chordial forget {}`; to read what is left, `chordial get --stale`",
-        names_with_verb(missing), missing.iter().join(" ")
+        "not applied: the key's range is blocked while {} missing. It resumes when they return or are forgotten",
+        names_with_verb(missing)
     )]
     Blocked { missing: Vec<Member> },
     #[error(
-        "not applied: every peer that held the key's range is missing. It resumes when they return. If they are gone for good, run `chordial forget --missing`"
+        "not applied: every peer that held the key's range is missing. It resumes when they return or are forgotten"
     )]
     RangeLost,
     #[error(
         "not applied: a replica of the key is full; delete keys, add a peer or raise its capacity"
     )]
     Full,
-    #[error(
-        "not applied: the key's owner takes no routed requests; call `Node::calls` on every peer"
-    )]
+    #[error("not applied: the application on the key's owner takes no routed requests")]
     NoHandler,
-    #[error("not applied: the ring did not answer in time; try again, or see `chordial check`")]
+    #[error("not applied: the ring did not answer in time; try again")]
     TimedOut,
     #[error("not applied: too many requests are queued on this node; make fewer at a time")]
     Busy,
     #[error("no peer of the ring answers at {}; check that one is running, or use a newer ticket", addresses.iter().join(", "))]
     NoRing { addresses: Vec<Multiaddr> },
-    #[error(
-        "not applied: peers answer, but none has a place in a ring; if the ring is new, found it with `chordial init`"
-    )]
+    #[error("not applied: peers answer, but none has a place in a ring")]
     NotFounded,
     #[error("the peer at {address} {reason}")]
     Refused { address: Multiaddr, reason: Refusal },
     #[error(
-        "the ring's peers cannot dial this node at {}. Listen on an address that they can reach, name one with `--announce`, or join as a client",
+        "the ring's peers cannot dial this node at {}. Listen on an address that they can reach, announce one, or join as a client",
         addresses.iter().join(", ")
     )]
     Undialable { addresses: Vec<Multiaddr> },
@@ -76,7 +72,7 @@ pub enum Error {
     #[error("the data folder {} {problem}", folder.display())]
     WrongFolder { folder: PathBuf, problem: String },
     #[error(
-        "this copy of the data folder is out of date, and has been shut out: the ring has seen {0} get further. It was put back from a backup, or another copy of it runs. If the current folder exists, use that. If not, start this one with `--replace {0}`: it joins as a new peer and is refilled. To restore a whole ring, stop all its peers, put back all their folders, and remove those of peers that have joined since"
+        "this copy of the data folder is out of date, and has been shut out: the ring has seen {0} get further. It was put back from a backup, or another copy of it runs. If the current folder exists, use that. If not, have this one replace {0}: it joins as a new peer and is refilled. To restore a whole ring, stop all its peers, put back all their folders, and remove those of peers that have joined since"
     )]
     Outdated(Member),
     #[error(
@@ -84,33 +80,35 @@ pub enum Error {
     )]
     Left,
     #[error(
-        "this node belongs to no ring. To join one, or to get back into one after losing the data folder, give `--join TICKET`. To found a new one, run `chordial init --data DIR` first; with no folder, see `chordial ticket new`"
+        "this node belongs to no ring, and may not found one by accident. To join one, or to get back into one after losing the data folder, it needs the ticket"
     )]
     NoMembership,
+    #[error("replacing a peer needs the ticket of its ring")]
+    ReplacingWithoutTicket,
     #[error("cannot use the data folder {}: {source}", folder.display())]
     Folder { folder: PathBuf, source: io::Error },
     #[error("cannot read the data folder: {0}")]
     Unreadable(String),
     #[error(
-        "the stored data cannot be read ({0}). If that lasts after a restart, it is damaged: move the data folder away and join again with `--replace` and this peer's name; it refills from the other replicas"
+        "the stored data cannot be read ({0}). If that lasts after a restart, it is damaged: move the data folder away and join again in this peer's place; it refills from the other replicas"
     )]
     Damaged(String),
     #[error(
         "the ring's last peer cannot leave, since it has the data; keep one, add another first, or stop it"
     )]
     LastPeer,
-    #[error("no peer is called {0:?} or has it in its id; `chordial ring` lists them")]
+    #[error("no peer is called {0:?} or has it in its id")]
     NoSuchPeer(String),
     #[error("{name:?} could be any of {}; give more of the id", candidates.iter().map(|member| member.id).join(", "))]
     AmbiguousPeer { name: String, candidates: Vec<Member> },
-    #[error(
-        "{0} does not answer; bring it back, or if it is gone for good run `chordial forget {0}`"
-    )]
+    #[error("{0} does not answer; bring it back, or forget it if it is gone for good")]
     Unreachable(Member),
-    #[error("{0} still answers, so it cannot be forgotten; use `chordial leave {0}`")]
+    #[error("{0} still answers, so it cannot be forgotten; have it leave")]
     StillAlive(Member),
     #[error("{0} is busy joining, moving or leaving; try again once the ring has settled")]
     InMotion(Member),
+    #[error("{0} was not started for tests, so it takes no orders to fail")]
+    NotUnderTest(Member),
     #[error(
         "nodes answer, but none is ready to found a ring: none has been dialled at its own address. Check that the ticket has the addresses that they listen on or announce"
     )]
@@ -125,7 +123,74 @@ pub enum Error {
     Stopped,
 }
 
+/// What a caller can make of an [`Error`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The write's condition did not hold.
+    ConditionNotMet,
+    /// The request may have taken effect, or may yet. After every other kind, it has not.
+    OutcomeUnknown,
+    /// The ring cannot do this now. The same call may work later.
+    Unavailable,
+    /// The ring did not settle in the time allowed.
+    Unsettled,
+    /// A key or a value is over its limit.
+    TooLarge,
+    /// A name fits no peer, or several.
+    NoSuchPeer,
+    /// An argument, an option, a ticket or a data folder is not the right one.
+    InvalidInput,
+    /// It failed for a reason that waiting does not mend, such as this node's disk or ports.
+    Failed,
+}
+
 impl Error {
+    /// What a caller can make of it.
+    pub fn kind(&self) -> ErrorKind {
+        use Error::*;
+        match self {
+            ConditionNotMet { .. } => ErrorKind::ConditionNotMet,
+            OutcomeUnknown => ErrorKind::OutcomeUnknown,
+            Blocked { .. }
+            | RangeLost
+            | Full
+            | NoHandler
+            | TimedOut
+            | Busy
+            | NoRing { .. }
+            | NotFounded
+            | Unreachable(_)
+            | InMotion(_)
+            | NoneWaiting => ErrorKind::Unavailable,
+            Unsettled(_) => ErrorKind::Unsettled,
+            KeyTooLarge { .. } | ValueTooLarge { .. } => ErrorKind::TooLarge,
+            NoSuchPeer(_) | AmbiguousPeer { .. } => ErrorKind::NoSuchPeer,
+            Refused { .. }
+            | Ticket(_)
+            | Setting(_)
+            | Usage(_)
+            | WrongFolder { .. }
+            | Outdated(_)
+            | Left
+            | NoMembership
+            | ReplacingWithoutTicket
+            | StillAlive(_)
+            | NotUnderTest(_) => ErrorKind::InvalidInput,
+            Undialable { .. }
+            | Listen { .. }
+            | Transport(_)
+            | FolderInUse(_)
+            | Folder { .. }
+            | Unreadable(_)
+            | Damaged(_)
+            | LastPeer
+            | AlreadyFounded
+            | Json(_)
+            | Stopped => ErrorKind::Failed,
+        }
+    }
+
     pub(crate) fn damaged(cause: impl std::fmt::Display) -> Error {
         Error::Damaged(cause.to_string())
     }
@@ -147,15 +212,42 @@ fn names_with_verb(members: &[Member]) -> String {
 #[non_exhaustive]
 pub enum Refusal {
     /// Its ring has another id.
-    #[error("belongs to another ring; get a ticket from it with `chordial ticket`")]
+    #[error("belongs to another ring than the ticket")]
     OtherRing,
     /// The ring is the same, but not the secret or the settings.
-    #[error("rejects this ticket's secret; get a new ticket with `chordial ticket`")]
+    #[error("rejects this ticket's secret; get a new ticket")]
     WrongSecret,
     /// It speaks libp2p, but not this version of Chordial.
     #[error(
         "does not speak {}: it runs another version of Chordial, or another program",
-        crate::net::PROTOCOL
+        crate::wire::PROTOCOL
     )]
     OtherProtocol,
+    /// Its release and ours are too far apart.
+    #[error(
+        "speaks {} of the protocol, and this release {}; upgrade the older of the two",
+        Versions { oldest: *oldest, latest: *latest }, Versions::OURS
+    )]
+    #[non_exhaustive]
+    OtherVersions {
+        /// The oldest version of the protocol that it speaks.
+        oldest: u32,
+        /// The latest.
+        latest: u32,
+    },
+}
+
+/// Text that is not a ticket.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum BadTicket {
+    /// It does not start as one.
+    #[error("not a ticket: one starts with \"chordial1\"")]
+    NotATicket,
+    /// Its checksum is wrong.
+    #[error("the ticket is cut short or mistyped; copy all of it again")]
+    Damaged,
+    /// It is of a kind that this release does not know.
+    #[error("the ticket was made by a later release of Chordial; upgrade this one")]
+    Later,
 }

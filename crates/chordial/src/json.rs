@@ -3,12 +3,10 @@
 //! Bytes that are UTF-8 appear as a string. Others appear in base64, under the same name with
 //! `_base64` added.
 
-use std::{fmt::Display, time::Duration};
-
 use serde::{Serialize, Serializer};
 use serde_json::{Map, Value};
 
-use crate::{Change, Entry, Range};
+use crate::{Change, Entry};
 
 /// Adds `bytes` to `object` as `name` or as `name_base64`.
 pub fn insert_bytes(object: &mut Map<String, Value>, name: &str, bytes: &[u8]) {
@@ -57,26 +55,4 @@ impl Serialize for Change {
         fields.insert("missed".into(), self.missed.into());
         fields.serialize(serializer)
     }
-}
-
-pub(crate) fn display<S: Serializer>(
-    value: &impl Display,
-    serializer: S,
-) -> Result<S::Ok, S::Error> {
-    serializer.collect_str(value)
-}
-
-pub(crate) fn each<S: Serializer>(
-    values: &[impl Display],
-    serializer: S,
-) -> Result<S::Ok, S::Error> {
-    serializer.collect_seq(values.iter().map(ToString::to_string))
-}
-
-pub(crate) fn range<S: Serializer>(range: &Range, serializer: S) -> Result<S::Ok, S::Error> {
-    each(&[range.first(), range.last()], serializer)
-}
-
-pub(crate) fn millis<S: Serializer>(time: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
-    (time.as_micros() as f64 / 1000.0).serialize(serializer)
 }

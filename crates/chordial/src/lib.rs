@@ -1,39 +1,44 @@
 #![doc = include_str!("../README.md")]
 
+mod access;
 mod api;
 mod builder;
 mod clock;
-mod engine;
+mod driver;
 mod error;
-#[cfg(feature = "disk")]
-mod folder;
-mod identity;
 pub mod json;
 mod member;
-mod net;
 mod node;
 pub mod ring;
+mod serialize;
+#[cfg(feature = "disk")]
+mod storage;
 pub mod testing;
 mod text;
-mod ticket;
+mod timings;
+mod transport;
+mod wire;
 
 pub use bytes::Bytes;
 pub use chordial_core::{
-    BadSetting, BadVersion, By, Condition, DEFAULT_TRANSFER_RATE, Epoch, Id, MAX_KEY, MAX_VALUE,
-    Range, Routing, Settings, Version,
+    BadSetting, BadVersion, Condition, DEFAULT_TRANSFER_RATE, Epoch, Id, MAX_KEY, MAX_VALUE, Range,
+    Routing, Settings, Version,
 };
 pub use libp2p;
 
 pub use crate::{
+    access::ticket::Ticket,
     api::{
-        Call, Calls, Change, Entry, Hop, Location, Ownership, OwnershipEvents, Trace, Watch, Write,
-        Written,
+        entry::Entry,
+        routed::{Call, Calls, Ownership, OwnershipEvents},
+        trace::{By, Hop, Location, Trace},
+        watch::{Change, Watch},
+        write::{Write, Written},
     },
     builder::Builder,
-    error::{Error, Refusal, Result},
+    driver::Behaviour,
+    error::{BadTicket, Error, ErrorKind, Refusal, Result},
     member::{Contact, Member},
-    net::Behaviour,
     node::Node,
     text::Text,
-    ticket::{BadTicket, Ticket},
 };

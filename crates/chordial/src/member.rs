@@ -5,14 +5,14 @@ use std::{fmt, sync::Arc};
 use libp2p::{Multiaddr, PeerId, multiaddr::Protocol};
 use serde::{Serialize, Serializer};
 
-use crate::Text;
+use crate::{Text, wire};
 
 /// A peer of a ring. It displays as its name, and serializes as its id.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Member(pub(crate) Arc<Contact>);
 
 /// What there is to know about a [`Member`].
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, serde::Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Contact {
     /// Its libp2p identity.
     pub id: PeerId,
@@ -23,14 +23,47 @@ pub struct Contact {
     /// Where it can be dialled. A client has none.
     pub addresses: Vec<Multiaddr>,
     pub(crate) peer: chordial_core::Peer,
-    /// How often it has started, and how often its addresses have changed since.
-    pub(crate) serial: (u32, u32),
+    pub(crate) serial: Serial,
+}
+
+/// Orders the contacts of one peer.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Serial {
+    /// How often it has started.
+    pub starts: u32,
+    /// How often its addresses have changed since.
+    pub changes: u32,
+}
+
+impl From<wire::Contact> for Contact {
+    fn from(contact: wire::Contact) -> Contact {
+        let wire::Contact { id, name, zone, addresses, peer, starts, changes } = contact;
+        Contact { id, name, zone, addresses, peer, serial: Serial { starts, changes } }
+    }
 }
 
 pub(crate) const MAX_NAME: usize = 64;
 const MAX_ADDRESS_BYTES: usize = 4096;
 
 impl Contact {
+    pub(crate) fn to_wire(&self) -> wire::Contact {
+        let Contact { id, name, zone, addresses, peer, serial } = self.clone();
+        wire::Contact {
+            id,
+            name,
+            zone,
+            addresses,
+            peer,
+            starts: serial.starts,
+            changes: serial.changes,
+        }
+    }
+
+    /// The frame that tells another peer of it.
+    pub(crate) fn introduction(&self) -> wire::Frame {
+        wire::Frame::Contact(Box::new(self.to_wire()))
+    }
+
     /// Whether it takes connections. A client does not.
     pub(crate) fn is_dialable(&self) -> bool {
         !self.addresses.is_empty()
@@ -38,7 +71,7 @@ impl Contact {
 
     /// Whether it is fit to keep.
     pub(crate) fn is_plausible(&self) -> bool {
-        self.peer.incarnation() != crate::identity::IDENTITY_ROW
+        self.peer.incarnation() != wire::IDENTITY_ROW
             && self.zone.iter().chain([&self.name]).all(|text| text.len() <= MAX_NAME)
             && self.addresses.iter().map(|address| 8 + address.len()).sum::<usize>()
                 <= MAX_ADDRESS_BYTES
@@ -134,7 +167,7 @@ mod tests {
             zone: None,
             addresses: hosts.iter().map(address).collect(),
             peer: Peer::new(incarnation, Zone::NONE),
-            serial: (1, 0),
+            serial: Serial::default(),
         }
     }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures::future::try_join_all;
 
-pub use crate::net::reframe;
+pub use crate::transport::frame::reframe;
 use crate::{Builder, Member, Node, Result, ring::Ring};
 
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -34,6 +34,7 @@ impl TestRing {
 
     /// The same, with each node made from `builder`.
     pub async fn start_with(builder: Builder, peers: usize) -> Result<TestRing> {
+        let builder = builder.obey_faults();
         let founder = builder.clone().name("p0").start().await?;
         let mut ring = TestRing { builder, nodes: vec![Some(founder)] };
         ring.add(peers.saturating_sub(1)).await?;
@@ -117,7 +118,7 @@ impl TestRing {
 impl Drop for TestRing {
     fn drop(&mut self) {
         for node in self.nodes() {
-            node.shared().with(|engine, _| engine.end(Ok(())));
+            node.caller().driver().end(Ok(()));
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal};
 
 use anyhow::{Context, Result, bail};
-use bytesize::ByteSize;
+
 use chordial::{
     Member, Node, Range, Text,
     ring::{Entry, ForgetPlan, Inspection, Ring, State},
@@ -14,8 +14,10 @@ use itertools::Itertools;
 use serde_json::json;
 
 use crate::{
+    advice,
     exit::{No, Partly},
     output::{self, Out, list, size},
+    values::Rate,
 };
 
 #[derive(Subcommand)]
@@ -58,22 +60,6 @@ pub enum Command {
         /// Bytes a second, such as 50MiB, or "off"
         rate: Rate,
     },
-}
-
-/// Bytes a second, or no limit.
-#[derive(Clone, Copy)]
-pub struct Rate(pub Option<u64>);
-
-impl std::str::FromStr for Rate {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Rate, String> {
-        match text.trim_end_matches("/s").parse() {
-            _ if text == "off" => Ok(Rate(None)),
-            Ok(ByteSize(rate @ 1..)) => Ok(Rate(Some(rate))),
-            _ => Err("expected bytes a second, such as 50MiB, or \"off\"".into()),
-        }
-    }
 }
 
 impl Command {
@@ -196,7 +182,9 @@ fn print_ring(ring: &Ring, out: Out) -> Result<()> {
             size(peer.transfers.iter().map(|transfer| transfer.total - transfer.sent).sum()),
         ]
     })?;
-    for line in output::transfers(ring).into_iter().chain(ring.problems()) {
+    for line in
+        output::transfers(ring).into_iter().chain(ring.problems()).chain(advice::on_ring(ring))
+    {
         output::note(&line);
     }
     Ok(())
@@ -266,6 +254,9 @@ async fn check(node: &Node, out: Out) -> Result<()> {
             problems.join("\n")
         }
     })?;
+    if let Some(advice) = advice::on_ring(&ring) {
+        output::note(&advice);
+    }
     if problems.is_empty() && !missing.is_empty() {
         output::note(&format!("still missing, and no longer needed: {}", list(&missing)));
     }

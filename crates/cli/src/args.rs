@@ -1,14 +1,11 @@
-//! The commands, and the options that several of them share.
-
-use std::{path::PathBuf, time::Duration};
+//! The commands.
 
 use anyhow::Result;
-use chordial::Settings;
-use clap::{Args, Parser, Subcommand};
-use serde::Deserialize;
+use clap::{Parser, Subcommand};
 
 use crate::{
-    admin, backup, demo, init, keys, load, node, output::Out, secrets, sim, testnet, trace,
+    admin, backup, demo, global::Global, init, keys, load, node, output::Out, secrets, sim,
+    testnet, trace,
 };
 
 /// A Chord-style distributed hash table. Try `chordial demo`.
@@ -25,32 +22,6 @@ pub struct Cli {
     pub command: Command,
     #[command(flatten)]
     pub global: Global,
-}
-
-#[derive(Args)]
-#[command(next_help_heading = "Global options")]
-pub struct Global {
-    /// The ring's ticket, or a file that holds it
-    #[arg(
-        long,
-        global = true,
-        env = "CHORDIAL_JOIN",
-        hide_env_values = true,
-        value_name = "TICKET"
-    )]
-    pub join: Option<String>,
-    /// The testnet's folder
-    #[arg(long, global = true, env = "CHORDIAL_TESTNET", value_name = "DIR")]
-    pub testnet: Option<PathBuf>,
-    /// Start the request at this peer: a name, or a unique part of an id
-    #[arg(long, global = true, value_name = "PEER")]
-    pub via: Option<String>,
-    /// Give up after this long [default: 10s; 60s for `testnet wait`]
-    #[arg(long, global = true, value_parser = humantime::parse_duration, value_name = "DURATION")]
-    pub timeout: Option<Duration>,
-    /// Print one JSON object per line
-    #[arg(long, global = true)]
-    pub json: bool,
 }
 
 #[derive(Subcommand)]
@@ -103,56 +74,6 @@ impl RingCommand {
             RingCommand::Secrets(command) => command.run(global, out),
             RingCommand::Testnet(command) => command.run(global, out).await,
             RingCommand::Bench(args) => load::run(args, &global.connect().await?, out).await,
-        }
-    }
-}
-
-#[derive(Args, Clone, Default, Deserialize, PartialEq)]
-#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
-#[command(next_help_heading = "Ring settings (fixed by the founder)")]
-pub struct RingSettings {
-    /// Copies of each key [default: 3]
-    #[arg(long, value_name = "N")]
-    replicas: Option<usize>,
-    /// Positions a peer takes per unit of weight [default: 16; 1 with --textbook]
-    #[arg(long, value_name = "N")]
-    positions: Option<usize>,
-    /// Distinct peers in a successor list [default: 6, or twice the replicas]
-    #[arg(long, value_name = "N")]
-    successors: Option<usize>,
-    /// Route as the Chord paper does: clockwise, powers of two, no cache
-    #[arg(long)]
-    textbook: bool,
-    /// Restart a range from the best copy left once it has been blocked this long [default: never]
-    #[arg(long, value_name = "DURATION")]
-    #[serde(deserialize_with = "node::parsed")]
-    forget_after: Option<humantime::Duration>,
-    /// How long to wait for a missing replica before making a new copy [default: 60s; 2s in a
-    /// testnet]
-    #[arg(long, value_name = "DURATION")]
-    #[serde(deserialize_with = "node::parsed")]
-    repair_delay: Option<humantime::Duration>,
-}
-
-impl RingSettings {
-    pub fn is_given(&self) -> bool {
-        *self != RingSettings::default()
-    }
-
-    /// `base` with whatever was given here.
-    pub fn over(&self, base: Settings) -> Settings {
-        let Settings { routing, positions, .. } =
-            if self.textbook { Settings::textbook() } else { base };
-        let replicas = self.replicas.unwrap_or(base.replicas);
-        Settings {
-            replicas,
-            routing,
-            positions: self.positions.unwrap_or(positions),
-            successors: self
-                .successors
-                .unwrap_or(base.successors.max(self.replicas.unwrap_or(0).saturating_mul(2))),
-            forget_after: self.forget_after.map(Into::into).or(base.forget_after),
-            repair_delay: self.repair_delay.map_or(base.repair_delay, Into::into),
         }
     }
 }

@@ -2,9 +2,10 @@
 
 use std::{io, process::ExitCode};
 
-use chordial::Error;
+use chordial::{Error, ErrorKind};
+use chordial_testnet::Error as Testnet;
 
-use crate::output;
+use crate::{advice, output};
 
 const NEGATIVE: u8 = 1;
 const USAGE: u8 = 2;
@@ -50,20 +51,25 @@ fn explain(error: &anyhow::Error) -> ExitCode {
     let mut causes: Vec<String> = error.chain().map(ToString::to_string).collect();
     causes.dedup_by(|cause, earlier| earlier.contains(cause.as_str()));
     let code = code(error);
-    output::note(&format!(
-        "{}{}",
-        if code == NEGATIVE { "" } else { "error: " },
-        causes.join(": ")
-    ));
+    let label = if code == NEGATIVE { "" } else { "error: " };
+    let advice =
+        of_the_library(error).and_then(advice::on_error).map(|advice| format!(". {advice}"));
+    output::note(&format!("{label}{}{}", causes.join(": "), advice.unwrap_or_default()));
     ExitCode::from(code)
 }
 
+fn of_the_library(error: &anyhow::Error) -> Option<&Error> {
+    match error.downcast_ref() {
+        Some(Testnet::Ring(error)) => Some(error),
+        _ => error.downcast_ref(),
+    }
+}
+
 fn code(error: &anyhow::Error) -> u8 {
-    use chordial_testnet::Error as Testnet;
-    match (error.downcast_ref::<Error>(), error.downcast_ref::<Testnet>()) {
+    match (of_the_library(error), error.downcast_ref::<Testnet>()) {
         _ if error.is::<No>() => NEGATIVE,
         _ if error.is::<Partly>() => UNKNOWN,
-        (Some(error), _) | (_, Some(Testnet::Ring(error))) => code_of_ring(error),
+        (Some(error), _) => code_of_kind(error.kind()),
         (_, Some(Testnet::Start { code: Some(code), .. })) if *code == i32::from(USAGE) => USAGE,
         _ if error.is::<Failed>() || is_bare_io(error) => NOT_APPLIED,
         (
@@ -76,23 +82,11 @@ fn code(error: &anyhow::Error) -> u8 {
     }
 }
 
-fn code_of_ring(error: &Error) -> u8 {
-    match error {
-        Error::ConditionNotMet { .. } | Error::Unsettled(_) => NEGATIVE,
-        Error::KeyTooLarge { .. }
-        | Error::ValueTooLarge { .. }
-        | Error::Refused { .. }
-        | Error::Ticket(_)
-        | Error::Setting(_)
-        | Error::Usage(_)
-        | Error::WrongFolder { .. }
-        | Error::Outdated(_)
-        | Error::Left
-        | Error::NoMembership
-        | Error::NoSuchPeer(_)
-        | Error::AmbiguousPeer { .. }
-        | Error::StillAlive(_) => USAGE,
-        Error::OutcomeUnknown => UNKNOWN,
+fn code_of_kind(kind: ErrorKind) -> u8 {
+    match kind {
+        ErrorKind::ConditionNotMet | ErrorKind::Unsettled => NEGATIVE,
+        ErrorKind::TooLarge | ErrorKind::NoSuchPeer | ErrorKind::InvalidInput => USAGE,
+        ErrorKind::OutcomeUnknown => UNKNOWN,
         _ => NOT_APPLIED,
     }
 }

@@ -7,10 +7,7 @@ use chordial::{Node, Settings};
 use clap::Args;
 use serde_json::json;
 
-use crate::{
-    args::{Global, RingSettings},
-    output::Out,
-};
+use crate::{global::Global, output::Out, settings::RingSettings};
 
 #[derive(Args)]
 pub struct InitArgs {

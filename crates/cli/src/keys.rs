@@ -13,8 +13,8 @@ use clap::Subcommand;
 use futures::TryStreamExt;
 
 use crate::{
-    args::Global,
     exit::No,
+    global::Global,
     output::{self, Out},
 };
 

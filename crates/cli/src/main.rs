@@ -1,11 +1,14 @@
 //! The `chordial` command. It parses and prints; the work is done by the other crates.
 
 mod admin;
+mod advice;
 mod args;
 mod backup;
 mod connect;
 mod demo;
 mod exit;
+mod files;
+mod global;
 mod init;
 mod keys;
 mod load;
@@ -13,11 +16,14 @@ mod logs;
 mod node;
 mod output;
 mod secrets;
+mod settings;
 mod signals;
 mod sim;
 mod svg;
 mod testnet;
+mod token;
 mod trace;
+mod values;
 
 use std::process::ExitCode;
 
@@ -25,7 +31,8 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser};
 
 use crate::{
-    args::{Cli, Command, Global},
+    args::{Cli, Command},
+    global::Global,
     output::Out,
 };
 

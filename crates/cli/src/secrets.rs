@@ -1,20 +1,20 @@
 //! The commands that print a ring's ticket and the token of the HTTP API.
 
-use std::{
-    os::unix::fs::DirBuilderExt,
-    path::{Path, PathBuf},
-};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 use chordial::{Settings, Ticket, libp2p::Multiaddr};
-use chordial_testnet::read_or_create_token;
+
 use clap::Subcommand;
 use serde_json::json;
 
 use crate::{
-    args::{Global, RingSettings},
-    connect::{self, Source},
+    connect::Source,
+    files,
+    global::Global,
     output::Out,
+    settings::RingSettings,
+    token::{read_or_create_token, token_path},
 };
 
 #[derive(Subcommand)]
@@ -41,7 +41,7 @@ pub enum NewTicket {
     /// Make a ticket ahead, for a fleet of identical nodes; `chordial init` then founds their ring
     New {
         /// Where some of the nodes will listen, such as /dns/node-0.example/tcp/4000
-        #[arg(required = true, value_name = "MULTIADDR", value_parser = crate::node::multiaddr)]
+        #[arg(required = true, value_name = "MULTIADDR", value_parser = crate::values::multiaddr)]
         addresses: Vec<Multiaddr>,
         #[command(flatten)]
         ring: RingSettings,
@@ -58,11 +58,11 @@ impl SecretCommand {
             SecretCommand::Ticket { new: Some(NewTicket::New { addresses, ring }), .. } => {
                 Ticket::new(ring.over(Settings::default()), addresses)?
             }
-            SecretCommand::Ticket { data: Some(folder), .. } => connect::ticket_in(&folder)?,
+            SecretCommand::Ticket { data: Some(folder), .. } => files::ticket_in(&folder)?,
             SecretCommand::Ticket { .. } => match global.source()? {
                 Source::Ticket(ticket) => ticket,
                 Source::Testnet(testnet) => testnet.ticket()?,
-                Source::Node(folder) => connect::ticket_in(&folder)?,
+                Source::Node(folder) => files::ticket_in(&folder)?,
             },
         };
         out.print(&json!({ "ticket": ticket.to_string() }), || &ticket)
@@ -73,24 +73,15 @@ fn find_token(data: Option<PathBuf>, global: &Global) -> Result<String> {
     let path = match data.map_or_else(|| global.source(), |folder| Ok(Source::Node(folder))) {
         Ok(Source::Testnet(testnet)) => return Ok(testnet.token()?),
         Ok(Source::Node(folder)) => token_path(Some(&folder))?,
-        Err(error) if !connect::home("token")?.exists() => {
+        Err(error) if !files::home("token")?.exists() => {
             bail!("{error}. For a node with a folder of its own, give `--data DIR`")
         }
         _ => token_path(None)?,
     };
     ensure!(
-        connect::exists(&path)?,
+        files::exists(&path)?,
         "there is no token in {}; start the node with --http",
         path.display()
     );
     read_or_create_token(&path).with_context(|| format!("cannot read {}", path.display()))
-}
-
-/// A node with no folder keeps its token beside the default node's folder.
-pub fn token_path(folder: Option<&Path>) -> Result<PathBuf> {
-    let Some(folder) = folder else {
-        std::fs::DirBuilder::new().recursive(true).mode(0o700).create(connect::home("")?)?;
-        return connect::home("token");
-    };
-    Ok(folder.join("token"))
 }

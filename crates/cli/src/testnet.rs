@@ -15,8 +15,9 @@ use itertools::Itertools;
 use serde_json::json;
 
 use crate::{
-    args::{Global, RingSettings},
+    global::Global,
     output::{self, Out},
+    settings::RingSettings,
 };
 
 const WAIT: Duration = Duration::from_secs(60);

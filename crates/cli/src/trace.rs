@@ -10,7 +10,7 @@ use rand::seq::IndexedRandom;
 use serde_json::json;
 
 use crate::{
-    args::Global,
+    global::Global,
     output::{self, Out},
     svg,
 };

@@ -6,7 +6,7 @@ use axum::{
     http::{HeaderValue, StatusCode, header},
     response::{IntoResponse, Response},
 };
-use chordial::Error;
+use chordial::{Error, ErrorKind};
 use serde_json::json;
 
 pub(crate) struct Problem(StatusCode, String);
@@ -23,14 +23,12 @@ impl Problem {
 
 impl From<Error> for Problem {
     fn from(error: Error) -> Problem {
-        let status = match error {
-            Error::ConditionNotMet { .. } => StatusCode::PRECONDITION_FAILED,
-            Error::KeyTooLarge { .. } | Error::ValueTooLarge { .. } => {
-                StatusCode::PAYLOAD_TOO_LARGE
-            }
-            Error::NoSuchPeer(_) | Error::AmbiguousPeer { .. } => StatusCode::NOT_FOUND,
-            Error::Usage(_) => StatusCode::BAD_REQUEST,
-            Error::OutcomeUnknown => StatusCode::GATEWAY_TIMEOUT,
+        let status = match error.kind() {
+            ErrorKind::ConditionNotMet => StatusCode::PRECONDITION_FAILED,
+            ErrorKind::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+            ErrorKind::NoSuchPeer => StatusCode::NOT_FOUND,
+            ErrorKind::InvalidInput => StatusCode::BAD_REQUEST,
+            ErrorKind::OutcomeUnknown => StatusCode::GATEWAY_TIMEOUT,
             _ => StatusCode::SERVICE_UNAVAILABLE,
         };
         Problem::new(status, error)

@@ -15,7 +15,7 @@ use percent_encoding::percent_decode_str;
 use serde::Deserialize;
 use tokio::time::timeout;
 
-use crate::{Problem, Shared};
+use crate::{error::Problem, state::Shared};
 
 const UPLOAD_TIMEOUT: Duration = Duration::from_secs(60);
 

@@ -5,12 +5,14 @@
 
 mod budget;
 mod connections;
+mod controls;
 mod error;
 mod keys;
 mod listing;
 mod metrics;
 mod ring;
 mod site;
+mod state;
 mod watch;
 
 use std::sync::Arc;
@@ -26,25 +28,17 @@ use axum::{
 use chordial::Node;
 use tokio::{net::TcpListener, sync::Semaphore};
 
-pub use self::ring::{Action, Controls};
-use self::{budget::Budget, connections::Stopping, error::Problem, metrics::Metrics};
+use self::{
+    budget::Budget, connections::Stopping, error::Problem, metrics::Metrics, state::Shared,
+};
+pub use self::{
+    controls::{Action, Controls},
+    state::Gateway,
+};
 
 /// The most bytes that the bodies of all requests and answers keep in memory.
 const BUDGET: usize = 256 << 20;
 const MAX_WATCHES: usize = 1024;
-
-/// Serves one node over HTTP.
-pub struct Gateway {
-    node: Node,
-    token: blake3::Hash,
-    controls: Option<Controls>,
-    metrics: Metrics,
-    budget: Arc<Budget>,
-    stopping: Stopping,
-    watches: Arc<Semaphore>,
-}
-
-type Shared = State<Arc<Gateway>>;
 
 impl Gateway {
     /// A gateway to `node` for whoever has `token`.
@@ -83,7 +77,10 @@ impl Gateway {
             .route("/v1/ring", get(ring::ring))
             .route("/v1/peers/{peer}", get(ring::inspect))
             .route("/v1/testnet/{action}", post(ring::control))
-            .route("/metrics", get(metrics::get));
+            .route(
+                "/metrics",
+                get(async |State(gateway): Shared| metrics::page(&gateway.metrics, &gateway.node)),
+            );
         // A key may be empty, or have slashes in it.
         for (path, handlers) in [
             ("/v1/keys/", key),

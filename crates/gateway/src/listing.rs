@@ -14,8 +14,9 @@ use percent_encoding::percent_decode_str;
 use tokio::sync::oneshot;
 
 use crate::{
-    Problem, Shared,
     budget::{Share, until_sent},
+    error::Problem,
+    state::Shared,
 };
 
 /// A listing reads 16 parts of the ring side by side, in pages of 256 KiB.

@@ -3,7 +3,7 @@
 use std::{fmt, time::Instant};
 
 use axum::{
-    extract::{MatchedPath, Request, State},
+    extract::{MatchedPath, Request},
     http::{Method, StatusCode, header},
     response::IntoResponse,
 };
@@ -17,8 +17,6 @@ use prometheus_client::{
     },
     registry::Registry,
 };
-
-use crate::Shared;
 
 #[derive(Clone, Debug, Hash, PartialEq, Eq, EncodeLabelSet)]
 struct Labels {
@@ -112,14 +110,15 @@ impl Collector for OfNode {
     }
 }
 
-pub(crate) async fn get(State(gateway): Shared) -> impl IntoResponse {
+/// The page that Prometheus scrapes.
+pub(crate) fn page(http: &Metrics, node: &chordial::Node) -> impl IntoResponse + use<> {
     let mut registry = Registry::with_prefix("chordial");
     registry.register(
         "http_request_duration_seconds",
         "Time to answer HTTP requests",
-        gateway.metrics.latency.clone(),
+        http.latency.clone(),
     );
-    registry.register_collector(Box::new(OfNode(gateway.node.metrics())));
+    registry.register_collector(Box::new(OfNode(node.metrics())));
     let mut text = String::new();
     prometheus_text::encode(&mut text, &registry).expect("writing to a string");
     ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text)

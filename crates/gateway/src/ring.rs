@@ -7,38 +7,18 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use chordial::{Error, Trace};
-use futures::future::BoxFuture;
+
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::{
-    Gateway, Problem, Shared,
+    Action,
+    error::Problem,
     keys::{Key, Options},
+    state::{Gateway, Shared},
 };
 
 const HOTTEST: usize = 10;
-
-/// What the dashboard can do to a testnet.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Action {
-    /// Start one more peer.
-    Add,
-    /// Make the named peers leave.
-    Leave,
-    /// Kill them.
-    Kill,
-    /// Start them again.
-    Restart,
-    /// Cut them off from the rest.
-    Split,
-    /// End the split.
-    Heal,
-}
-
-/// Carries out an [`Action`] on the named peers, or says why not.
-pub type Controls =
-    Box<dyn Fn(Action, Vec<String>) -> BoxFuture<'static, Result<(), String>> + Send + Sync>;
 
 pub(crate) async fn ring(State(gateway): Shared) -> Result<Response, Problem> {
     let ring = gateway.node.ring().await?;

@@ -15,7 +15,7 @@ use chordial::{Change, Error, Watch};
 use futures::{StreamExt, stream};
 use tokio::{sync::mpsc, time::timeout};
 
-use crate::{Gateway, Problem, Shared, budget::Budget, keys::Key};
+use crate::{Gateway, budget::Budget, error::Problem, keys::Key, state::Shared};
 
 /// What may wait for one client.
 const MAX_UNREAD: usize = 1024;

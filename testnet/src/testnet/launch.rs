@@ -70,7 +70,6 @@ impl Testnet {
     }
 
     async fn populate(&self, options: &Options) -> Result<Vec<Child>> {
-        self.token()?;
         let zones = options.zones.iter().cloned().map(Some).cycle().chain(std::iter::repeat(None));
         let specs =
             zones.map(|zone| PeerSpec { zone, ..PeerSpec::default() }).take(options.peers.max(1));
@@ -139,7 +138,7 @@ impl Testnet {
 }
 
 fn founding_flags(settings: Settings) -> Vec<String> {
-    let Settings { replicas, positions, successors, routing, repair_delay, forget_after } =
+    let Settings { replicas, positions, successors, routing, repair_delay, forget_after, .. } =
         settings;
     let mut flags = vec![
         format!("--replicas={replicas}"),

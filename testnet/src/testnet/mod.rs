@@ -23,7 +23,6 @@ pub use self::status::{PeerStatus, Status};
 use crate::{
     Error, Result,
     peer::{Mark, Peer},
-    read_or_create_token,
 };
 
 /// Locked while the testnet is coming up, and written once it has.
@@ -147,7 +146,8 @@ impl Testnet {
 
     /// The token of every peer's HTTP API.
     pub fn token(&self) -> Result<String> {
-        Ok(read_or_create_token(&self.folder.join("token"))?)
+        // The first peer made it.
+        Ok(fs::read_to_string(self.folder.join("token"))?.trim().to_owned())
     }
 
     /// A ticket with the addresses of some peers, running ones first.

@@ -6,28 +6,17 @@
 //! dialler:  greeting
 //! ```
 
-use std::{io, time::Duration};
+use std::io;
 
-use chordial_core::{Lives, codec};
+use chordial_core::wire::{Versions, decode, encode};
 use futures::{AsyncReadExt, AsyncWriteExt};
 use libp2p::{PeerId, Stream};
-use serde::{Deserialize, Serialize};
 
-use crate::{Refusal, Ticket, member::Contact};
-
-pub(super) const TIMEOUT: Duration = Duration::from_secs(5);
+use crate::{Refusal, Ticket, wire::Greeting};
 
 const ADMITTED: u8 = 0;
 const OTHER_RING: u8 = 1;
 const WRONG_SECRET: u8 = 2;
-
-/// Who is at one end of a link.
-#[derive(Serialize, Deserialize)]
-pub(super) struct Greeting {
-    pub contact: Contact,
-    /// `None` without a data folder.
-    pub lives: Option<Lives>,
-}
 
 /// Why there is no link.
 #[derive(Debug, thiserror::Error)]
@@ -38,7 +27,7 @@ pub(crate) enum NoLink {
     Broken(#[from] io::Error),
 }
 
-pub(super) async fn dial(
+pub(crate) async fn dial(
     stream: &mut Stream,
     ticket: &Ticket,
     own: &Greeting,
@@ -64,7 +53,7 @@ pub(super) async fn dial(
     Ok(greeting)
 }
 
-pub(super) async fn listen(
+pub(crate) async fn listen(
     stream: &mut Stream,
     ticket: &Ticket,
     own: &Greeting,
@@ -84,7 +73,7 @@ pub(super) async fn listen(
             own,
         )
         .await?;
-        return Ok(read_greeting(stream, remote).await?);
+        return read_greeting(stream, remote).await;
     };
     stream.write_all(&[verdict]).await?;
     stream.close().await?;
@@ -102,20 +91,21 @@ async fn write_greeting(
     mut bytes: Vec<u8>,
     greeting: &Greeting,
 ) -> io::Result<()> {
-    let greeting = codec::encode(greeting);
+    let greeting = encode(greeting);
     bytes.extend(u16::try_from(greeting.len()).map_err(io::Error::other)?.to_le_bytes());
     bytes.extend(greeting);
     stream.write_all(&bytes).await?;
     stream.flush().await
 }
 
-async fn read_greeting(stream: &mut Stream, remote: PeerId) -> io::Result<Greeting> {
+async fn read_greeting(stream: &mut Stream, remote: PeerId) -> Result<Greeting, NoLink> {
     let mut bytes = vec![0; u16::from_le_bytes(read(stream).await?).into()];
     stream.read_exact(&mut bytes).await?;
-    let greeting: Greeting = codec::decode(&bytes).map_err(io::Error::other)?;
-    if greeting.contact.id == remote {
-        Ok(greeting)
-    } else {
-        Err(io::Error::other("it gave another peer's contact"))
+    let greeting: Greeting = decode(&bytes).map_err(io::Error::other)?;
+    if greeting.contact.id != remote {
+        return Err(io::Error::other("it gave another peer's contact").into());
     }
+    let Versions { oldest, latest } = greeting.versions;
+    Versions::OURS.in_common(greeting.versions).ok_or(Refusal::OtherVersions { oldest, latest })?;
+    Ok(greeting)
 }

@@ -1,19 +1,20 @@
 //! What makes a node the same node after a restart.
 
-use chordial_core::{Peer, Zone};
+use chordial_core::{
+    Peer, Zone,
+    wire::{Extension, decode, decode_extended, encode, encode_into},
+};
 use libp2p::{Multiaddr, PeerId, identity::Keypair};
-use serde::{Deserialize, Serialize};
 
+use super::ticket::Ticket;
 use crate::{
-    Error, Result, Ticket,
-    member::{Contact, default_name},
+    Error, Result,
+    member::{Contact, Serial, default_name},
+    wire::{self, IDENTITY_ROW, TICKET_EXTENSIONS},
 };
 
-/// The transport's row that holds the identity. The others are numbered by incarnation.
-pub(crate) const IDENTITY_ROW: u64 = 0;
-
 /// It is stored with the data, in the same batches, so neither can outlive the other.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone)]
 pub(crate) struct Identity {
     seed: [u8; 32],
     pub incarnation: u64,
@@ -40,6 +41,29 @@ impl Identity {
         }
     }
 
+    pub fn to_row(&self) -> Vec<u8> {
+        let Identity { seed, incarnation, name, zone, ticket, listen, starts } = self.clone();
+        let (ticket, extensions) = ticket.to_wire();
+        let mut row =
+            encode(&wire::Identity { seed, incarnation, name, zone, ticket, listen, starts });
+        if !extensions.is_empty() {
+            encode_into(
+                &Extension { tag: TICKET_EXTENSIONS, bytes: encode(&extensions) },
+                &mut row,
+            );
+        }
+        row
+    }
+
+    pub fn from_row(row: &[u8]) -> Result<Identity> {
+        let (identity, extensions) = decode_extended(row).map_err(Error::damaged)?;
+        let wire::Identity { seed, incarnation, name, zone, ticket, listen, starts } = identity;
+        let of_ticket = extensions.iter().find(|extension| extension.tag == TICKET_EXTENSIONS);
+        let of_ticket = of_ticket.map_or(Ok(Vec::new()), |found| decode(&found.bytes));
+        let ticket = Ticket::from_wire(ticket, of_ticket.map_err(Error::damaged)?);
+        Ok(Identity { seed, incarnation, name, zone, ticket, listen, starts })
+    }
+
     pub fn keypair(&self) -> Result<Keypair> {
         Keypair::ed25519_from_bytes(self.seed).map_err(Error::damaged)
     }
@@ -52,7 +76,21 @@ impl Identity {
             zone: self.zone.clone(),
             addresses: Vec::new(),
             peer: Peer::new(self.incarnation, self.zone.as_deref().map_or(Zone::NONE, Zone::named)),
-            serial: (self.starts, 0),
+            serial: Serial { starts: self.starts, changes: 0 },
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_folder_keeps_what_a_later_release_put_in_its_ticket() {
+        let plain = Ticket::new(Default::default(), Vec::new()).unwrap();
+        let ticket =
+            Ticket::from_wire(plain.to_wire().0, vec![Extension { tag: 9, bytes: vec![1] }]);
+        let row = Identity::new(ticket.clone(), None).to_row();
+        assert_eq!(Identity::from_row(&row).unwrap().ticket, ticket);
     }
 }

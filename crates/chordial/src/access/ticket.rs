@@ -2,13 +2,13 @@
 
 use std::{fmt, str::FromStr};
 
-use chordial_core::codec;
+use chordial_core::wire::{Extension, decode_extended, encode, encode_into};
 use data_encoding::BASE32_NOPAD_NOCASE;
 use libp2p::{Multiaddr, PeerId};
-use serde::{Deserialize, Serialize};
 
-use crate::Settings;
+use crate::{BadTicket, Routing, Settings, wire};
 
+/// The digit changes only for a ticket that earlier releases must not use.
 const PREFIX: &str = "chordial1";
 const CHECKSUM_BYTES: usize = 4;
 const MAX_TEXT: usize = 16 << 10;
@@ -17,24 +17,14 @@ const MAX_TEXT: usize = 16 << 10;
 ///
 /// Whoever has the ticket can read, write and join, so keep it as you would a password.
 /// `Display` and `FromStr` give and take its text form; `Debug` leaves the secret out.
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq)]
 pub struct Ticket {
     ring: [u8; 8],
     secret: [u8; 32],
     settings: Settings,
     addresses: Vec<Multiaddr>,
-}
-
-/// Text that is not a ticket.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum BadTicket {
-    /// It does not start as one.
-    #[error("not a ticket: one starts with \"{PREFIX}\". Get it with `chordial ticket`")]
-    NotATicket,
-    /// Its checksum is wrong.
-    #[error("the ticket is cut short or mistyped; copy all of it again from `chordial ticket`")]
-    Damaged,
+    /// What later releases have added, which is handed on as it is.
+    extensions: Vec<Extension>,
 }
 
 impl Ticket {
@@ -47,7 +37,13 @@ impl Ticket {
                 "each address needs a host and a port, as in /dns/HOST/tcp/4000 or /ip4/IP/udp/4000/quic-v1",
             ));
         }
-        Ok(Ticket { ring: rand::random(), secret: rand::random(), settings, addresses })
+        Ok(Ticket {
+            ring: rand::random(),
+            secret: rand::random(),
+            settings,
+            addresses,
+            extensions: Vec::new(),
+        })
     }
 
     /// The ring's settings.
@@ -78,12 +74,45 @@ impl Ticket {
     /// Shows `to` that `from` has the ticket. It is of no use between any other two peers, and the
     /// transport has authenticated both.
     pub(crate) fn proof(&self, from: PeerId, to: PeerId) -> blake3::Hash {
-        keyed(
-            "chordial 1 admission",
-            &codec::encode(&(self.ring, self.secret, self.settings)),
-            from,
-            to,
+        // Extensions are left out, so that a ticket which has gained one still opens its ring.
+        let wire::Ticket { ring, secret, settings, .. } = self.to_wire().0;
+        keyed("chordial 1 admission", &encode(&(ring, secret, settings)), from, to)
+    }
+
+    pub(super) fn to_wire(&self) -> (wire::Ticket, &[Extension]) {
+        let Settings {
+            replicas, positions, successors, routing, repair_delay, forget_after, ..
+        } = self.settings;
+        let is_textbook = routing == Routing::Textbook;
+        let settings = wire::Settings {
+            replicas,
+            positions,
+            successors,
+            is_textbook,
+            repair_delay,
+            forget_after,
+        };
+        let addresses = self.addresses.clone();
+        (
+            wire::Ticket { ring: self.ring, secret: self.secret, settings, addresses },
+            &self.extensions,
         )
+    }
+
+    pub(super) fn from_wire(ticket: wire::Ticket, extensions: Vec<Extension>) -> Ticket {
+        let wire::Ticket { ring, secret, settings, addresses } = ticket;
+        let wire::Settings {
+            replicas,
+            positions,
+            successors,
+            is_textbook,
+            repair_delay,
+            forget_after,
+        } = settings;
+        let base = if is_textbook { Settings::textbook() } else { Settings::default() };
+        let settings =
+            Settings { replicas, positions, successors, repair_delay, forget_after, ..base };
+        Ticket { ring, secret, settings, addresses, extensions }
     }
 }
 
@@ -100,7 +129,11 @@ fn checksum(body: &[u8]) -> [u8; CHECKSUM_BYTES] {
 
 impl fmt::Display for Ticket {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut bytes = codec::encode(self);
+        let (ticket, extensions) = self.to_wire();
+        let mut bytes = encode(&ticket);
+        for extension in extensions {
+            encode_into(extension, &mut bytes);
+        }
         bytes.extend(checksum(&bytes));
         write!(f, "{PREFIX}{}", BASE32_NOPAD_NOCASE.encode(&bytes).to_ascii_lowercase())
     }
@@ -119,16 +152,23 @@ impl FromStr for Ticket {
     fn from_str(text: &str) -> Result<Ticket, BadTicket> {
         let is_noise = |c: char| c.is_whitespace() || matches!(c, '\u{feff}' | '"' | '\'');
         let text: String = text.chars().filter(|&c| !is_noise(c)).take(MAX_TEXT).collect();
-        let digits = text.strip_prefix(PREFIX).ok_or(BadTicket::NotATicket)?;
+        let Some(digits) = text.strip_prefix(PREFIX) else {
+            let is_later = |rest: &str| {
+                rest.starts_with(|digit| matches!(digit, '2'..='9')) && rest.len() > 64
+            };
+            let is_later = text.strip_prefix("chordial").is_some_and(is_later);
+            return Err(if is_later { BadTicket::Later } else { BadTicket::NotATicket });
+        };
         let bytes =
             BASE32_NOPAD_NOCASE.decode(digits.as_bytes()).map_err(|_| BadTicket::Damaged)?;
         let (body, _) = bytes
             .split_last_chunk()
             .filter(|(body, sum)| checksum(body) == **sum)
             .ok_or(BadTicket::Damaged)?;
-        codec::decode(body)
+        decode_extended(body)
             .ok()
-            .filter(|ticket: &Ticket| ticket.settings.validate().is_ok())
+            .map(|(ticket, extensions)| Ticket::from_wire(ticket, extensions))
+            .filter(|ticket| ticket.settings.validate().is_ok())
             .ok_or(BadTicket::Damaged)
     }
 }
@@ -159,6 +199,18 @@ mod tests {
                 .all(|end| text[..end].parse::<Ticket>() == Err(BadTicket::Damaged))
         );
         assert_eq!("hello".parse::<Ticket>(), Err(BadTicket::NotATicket));
+    }
+
+    #[test]
+    fn a_ticket_with_a_later_releases_field_opens_the_same_ring_and_keeps_the_field() {
+        let plain = ticket();
+        let extensions = vec![Extension { tag: 9, bytes: b"a new setting".into() }];
+        let text = Ticket { extensions, ..plain.clone() }.to_string();
+        let later: Ticket = text.parse().unwrap();
+        let (from, to) = (PeerId::random(), PeerId::random());
+        assert!(later.is_same_ring(&plain) && later.proof(from, to) == plain.proof(from, to));
+        assert_eq!(later.to_string(), text);
+        assert_eq!(text.replacen('1', "2", 1).parse::<Ticket>(), Err(BadTicket::Later));
     }
 
     /// Tickets that people hold must keep working, and so must admission between releases.

@@ -1,14 +1,34 @@
 //! The way of every call into the core, and of its result back.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
-use chordial_core::{Answer, Failure, Id, Op, Outcome, Query, Time};
+use chordial_core::{Answer, Failure, Id, Op, Outcome, Query};
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
+use super::window::Window;
 use crate::{
-    Error, Member, Node, Result,
-    engine::{Ended, Engine, Waiter},
+    Error, Member, Result,
+    driver::{Driver, Ended, Submission},
+    timings,
 };
+
+/// What a handle makes its calls with. The node stops when the last one that keeps it is dropped.
+#[derive(Clone)]
+pub(crate) struct Caller {
+    driver: Arc<Driver>,
+    window: Arc<Window>,
+    _keeps: Option<Arc<StopOnDrop>>,
+    timeout: Duration,
+    via: Option<Member>,
+}
+
+struct StopOnDrop(Arc<Driver>);
+
+impl Drop for StopOnDrop {
+    fn drop(&mut self) {
+        self.0.stop();
+    }
+}
 
 /// A request that the core has taken.
 pub(super) struct Submitted {
@@ -16,35 +36,49 @@ pub(super) struct Submitted {
     ended: oneshot::Receiver<Ended>,
 }
 
-impl Node {
-    /// Hands a request to the core. It fails if the node has ended, or is about to.
-    pub(super) fn submit(
-        &self,
-        engine: &mut Engine,
-        now: Time,
-        target: Id,
-        op: Op,
-        permit: OwnedSemaphorePermit,
-    ) -> Result<Submitted> {
-        // A steady load would otherwise keep it waiting, until it exits in the middle of a write.
-        if engine.has_ended() || engine.core.is_closing() {
-            return Err(Error::Stopped);
+impl Caller {
+    pub fn new(driver: Arc<Driver>) -> Caller {
+        Caller {
+            _keeps: Some(Arc::new(StopOnDrop(driver.clone()))),
+            driver,
+            window: Arc::new(Window::new()),
+            timeout: timings::CALL,
+            via: None,
         }
-        let has_effect = op.has_effect();
-        let (caller, ended) = oneshot::channel();
-        let id = engine.core.request(now, target, op, self.timeout);
-        tracing::debug_span!("request", %id).in_scope(|| tracing::debug!(key = ?target, "started"));
-        engine.waiters.by_id.insert(id, Waiter::Request(caller, permit));
-        Ok(Submitted { has_effect, ended })
     }
 
-    pub(super) async fn request(&self, target: Id, op: Op) -> Result<Outcome> {
-        let permit = self.window().admit(1, op.size(), self.timeout).await?;
+    /// One that does not keep the node running.
+    pub fn detached(&self) -> Caller {
+        Caller { _keeps: None, ..self.clone() }
+    }
+
+    pub fn with_timeout(&self, timeout: Duration) -> Caller {
+        Caller { timeout, ..self.clone() }
+    }
+
+    pub fn through(&self, peer: Member) -> Caller {
+        Caller { via: Some(peer), ..self.clone() }
+    }
+
+    pub fn driver(&self) -> &Arc<Driver> {
+        &self.driver
+    }
+
+    pub fn timeout(&self) -> Duration {
+        self.timeout
+    }
+
+    /// The peer at which its requests start, if that is not this node.
+    pub fn via(&self) -> Option<&Member> {
+        self.via.as_ref()
+    }
+
+    pub async fn request(&self, target: Id, op: Op) -> Result<Outcome> {
+        let permit = self.admit(1, op.size()).await?;
         if let Some(via) = &self.via {
             return Box::pin(self.request_via(via, target, op)).await;
         }
-        let submitted =
-            self.shared().with(|engine, now| self.submit(engine, now, target, op, permit))?;
+        let submitted = self.driver.submit(|to| self.submit(to, target, op, permit))?;
         self.conclude(submitted).await
     }
 
@@ -58,6 +92,26 @@ impl Node {
         }
     }
 
+    /// Waits until there is room for `requests` that send `bytes` in all.
+    pub(super) fn admit(
+        &self,
+        requests: usize,
+        bytes: usize,
+    ) -> impl Future<Output = Result<OwnedSemaphorePermit>> {
+        self.window.admit(requests, bytes, self.timeout)
+    }
+
+    pub(super) fn submit(
+        &self,
+        to: &mut Submission,
+        target: Id,
+        op: Op,
+        permit: OwnedSemaphorePermit,
+    ) -> Result<Submitted> {
+        let has_effect = op.has_effect();
+        Ok(Submitted { has_effect, ended: to.request(target, op, self.timeout, permit)? })
+    }
+
     pub(super) async fn conclude(&self, request: Submitted) -> Result<Outcome> {
         match request.ended.await {
             Ok(ended) => ended.map_err(|failure| self.explain(failure)),
@@ -69,14 +123,9 @@ impl Node {
 
     pub(super) fn explain(&self, failure: Failure) -> Error {
         match failure {
-            Failure::NoRing => self.shared().with(|engine, _| {
-                if engine.links.dialable().next().is_some() {
-                    Error::NotFounded
-                } else {
-                    engine.no_ring()
-                }
-            }),
-            Failure::Blocked(missing) => Error::Blocked { missing: self.members(missing) },
+            Failure::NoRing if self.driver.is_linked_to_a_peer() => Error::NotFounded,
+            Failure::NoRing => self.driver.no_ring(),
+            Failure::Blocked(missing) => Error::Blocked { missing: self.driver.members(missing) },
             Failure::NoView => Error::RangeLost,
             Failure::Full => Error::Full,
             Failure::NoHandler => Error::NoHandler,
@@ -85,19 +134,15 @@ impl Node {
         }
     }
 
-    pub(crate) async fn ask(&self, member: &Member, query: Query) -> Result<Answer> {
-        let (caller, answered) = oneshot::channel();
-        // A request that is run for us may take all of our timeout before it is answered.
-        let timeout = self.timeout.saturating_add(Duration::from_secs(2));
-        self.shared().with(|engine, now| {
-            if !engine.has_ended() {
-                let id = engine.core.query(now, member.peer, query, timeout);
-                engine.waiters.by_id.insert(id, Waiter::Query(caller));
-            }
-        });
-        answered
-            .await
-            .map_err(|_| Error::Stopped)?
-            .ok_or_else(|| Error::Unreachable(member.clone()))
+    pub async fn ask(&self, member: &Member, query: Query) -> Result<Answer> {
+        let timeout = self.timeout.saturating_add(timings::QUERY_GRACE);
+        let answer = self.driver.query(member.peer, query, timeout)?.await;
+        answer.map_err(|_| Error::Stopped)?.ok_or_else(|| Error::Unreachable(member.clone()))
     }
+}
+
+/// An owner answered one kind of request with the outcome of another, so we know nothing.
+pub(super) fn mismatched(outcome: &Outcome) -> Error {
+    tracing::warn!(kind = ?std::mem::discriminant(outcome), "an answer of the wrong kind");
+    Error::OutcomeUnknown
 }

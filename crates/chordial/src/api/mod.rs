@@ -1,43 +1,12 @@
-//! What applications do with a [`Node`](crate::Node), one file for each kind of thing.
+//! The parts behind a [`Node`](crate::Node)'s calls, one file for each kind of call.
 
-mod batch;
-mod listing;
-mod read;
-mod request;
-mod routed;
-mod trace;
-mod watch;
+pub(crate) mod batch;
+pub(crate) mod caller;
+pub(crate) mod entry;
+pub(crate) mod limits;
+pub(crate) mod listing;
+pub(crate) mod routed;
+pub(crate) mod trace;
+pub(crate) mod watch;
 mod window;
-mod write;
-
-use chordial_core::{Id, MAX_KEY, MAX_VALUE, Outcome};
-
-pub use self::{
-    read::Entry,
-    routed::{Call, Calls, Ownership, OwnershipEvents},
-    trace::{Hop, Location, Trace},
-    watch::{Change, Watch},
-    write::{Write, Written},
-};
-pub(crate) use self::{watch::WatchQueue, window::Window};
-use crate::{Error, Result};
-
-fn id_of(key: &[u8]) -> Result<Id> {
-    if key.len() > MAX_KEY {
-        return Err(Error::KeyTooLarge { size: key.len(), limit: MAX_KEY });
-    }
-    Ok(Id::of(key))
-}
-
-fn check_value(value: &[u8]) -> Result<()> {
-    if value.len() > MAX_VALUE {
-        return Err(Error::ValueTooLarge { size: value.len(), limit: MAX_VALUE });
-    }
-    Ok(())
-}
-
-/// An owner answered one kind of request with the outcome of another, so we know nothing.
-fn mismatched(outcome: &Outcome) -> Error {
-    tracing::warn!(kind = ?std::mem::discriminant(outcome), "an answer of the wrong kind");
-    Error::OutcomeUnknown
-}
+pub(crate) mod write;

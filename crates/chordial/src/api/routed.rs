@@ -1,23 +1,34 @@
 //! Sharding an application by key: requests that go to a key's owner, and news of what we own.
 
-use std::collections::VecDeque;
+use std::{
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll},
+};
 
 use bytes::Bytes;
 use chordial_core::{Failure, Op, Outcome};
+use futures::{Stream, StreamExt, stream};
 use tokio::sync::{mpsc, watch};
 
-use super::{check_value, id_of, mismatched};
-use crate::{Epoch, Node, Range, Result, engine::Owned};
+use super::{
+    caller::{Caller, mismatched},
+    limits::{check_value, id_of},
+};
+use crate::{
+    Epoch, Range, Result,
+    driver::{Driver, Owned},
+};
 
 /// Past this many unread calls, their senders are told to try again.
 const MAX_UNREAD_CALLS: usize = 256;
 
-/// A request that [`Node::call`] routed to this peer, as the owner of its key.
+/// A request that [`Node::call`](crate::Node::call) routed to this peer, as the owner of its key.
 ///
 /// If it is dropped unanswered, its sender gets
 /// [`Error::OutcomeUnknown`](crate::Error::OutcomeUnknown).
 pub struct Call {
-    node: Node,
+    driver: Arc<Driver>,
     call: chordial_core::Call,
     answer: Result<Bytes, Failure>,
 }
@@ -50,26 +61,36 @@ impl Call {
 
 impl Drop for Call {
     fn drop(&mut self) {
-        self.node
-            .shared()
-            .with(|engine, now| engine.core.answer_call(now, &self.call, self.answer.clone()));
+        self.driver.answer_call(&self.call, self.answer.clone());
     }
 }
 
 /// The calls that reach this peer.
 pub struct Calls {
-    node: Node,
+    driver: Arc<Driver>,
     unread: mpsc::Receiver<chordial_core::Call>,
 }
 
 impl Calls {
-    /// The next call, or nothing once the node has ended.
+    pub(crate) fn new(driver: Arc<Driver>) -> Calls {
+        let (sender, unread) = mpsc::channel(MAX_UNREAD_CALLS);
+        driver.take_calls(sender);
+        Calls { driver, unread }
+    }
+
+    /// The next call, or `None` once the node has ended. This is the same as the `Stream`'s `next`.
     pub async fn next(&mut self) -> Option<Call> {
-        Some(Call {
-            call: self.unread.recv().await?,
-            node: self.node.clone(),
-            answer: Err(Failure::Unknown),
-        })
+        StreamExt::next(self).await
+    }
+}
+
+impl Stream for Calls {
+    type Item = Call;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Call>> {
+        let call = std::task::ready!(self.unread.poll_recv(cx));
+        let driver = self.driver.clone();
+        Poll::Ready(call.map(|call| Call { driver, call, answer: Err(Failure::Unknown) }))
     }
 }
 
@@ -86,26 +107,33 @@ pub enum Ownership {
 }
 
 /// What this peer owns, then each change. A slow reader gets the sum of the changes it missed.
-pub struct OwnershipEvents {
-    owned: watch::Receiver<Owned>,
-    told: Owned,
-    unread: VecDeque<Ownership>,
-}
+pub struct OwnershipEvents(Pin<Box<dyn Stream<Item = Ownership> + Send + Sync>>);
 
 impl OwnershipEvents {
-    /// The next change, or nothing once the node has ended.
+    pub(crate) fn new(mut owned: watch::Receiver<Owned>) -> OwnershipEvents {
+        owned.mark_changed();
+        let changes = stream::unfold((owned, Owned::new()), |(mut owned, told)| async move {
+            owned.changed().await.ok()?;
+            let now = owned.borrow_and_update().clone();
+            let lost = only_in(&told, &now).map(|(range, _)| Ownership::Lost(range));
+            let gained = only_in(&now, &told).map(|(range, epoch)| Ownership::Gained(range, epoch));
+            let events: Vec<Ownership> = lost.chain(gained).collect();
+            Some((stream::iter(events), (owned, now)))
+        });
+        OwnershipEvents(Box::pin(changes.flatten().fuse()))
+    }
+
+    /// The next change, or `None` once the node has ended. This is the same as the `Stream`'s `next`.
     pub async fn next(&mut self) -> Option<Ownership> {
-        while self.unread.is_empty() {
-            self.owned.changed().await.ok()?;
-            let owned = self.owned.borrow_and_update().clone();
-            self.unread
-                .extend(only_in(&self.told, &owned).map(|(range, _)| Ownership::Lost(range)));
-            self.unread.extend(
-                only_in(&owned, &self.told).map(|(range, epoch)| Ownership::Gained(range, epoch)),
-            );
-            self.told = owned;
-        }
-        self.unread.pop_front()
+        self.0.next().await
+    }
+}
+
+impl Stream for OwnershipEvents {
+    type Item = Ownership;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Ownership>> {
+        self.0.as_mut().poll_next(cx)
     }
 }
 
@@ -121,34 +149,13 @@ fn only_in<'a>(these: &'a Owned, those: &'a Owned) -> impl Iterator<Item = (Rang
     })
 }
 
-impl Node {
-    /// Sends `payload` to the peer that owns `key`, and returns what its application answers.
-    /// It is handed to an application at most once.
-    pub async fn call(&self, key: impl AsRef<[u8]>, payload: impl Into<Bytes>) -> Result<Bytes> {
-        let key = key.as_ref();
-        let payload = payload.into();
-        check_value(&payload)?;
-        match self
-            .request(id_of(key)?, Op::Call(Box::new((Bytes::copy_from_slice(key), payload))))
-            .await?
-        {
-            Outcome::Answer(answer) => Ok(answer),
-            other => Err(mismatched(&other)),
-        }
-    }
-
-    /// Takes the calls for the keys that this peer owns, in place of any earlier taker.
-    pub fn calls(&self) -> Calls {
-        let (sender, unread) = mpsc::channel(MAX_UNREAD_CALLS);
-        self.shared()
-            .with(|engine, _| engine.waiters.calls = Some(sender).filter(|_| !engine.has_ended()));
-        Calls { node: self.detached(), unread }
-    }
-
-    /// Follows the ranges that this peer owns.
-    pub fn ownership(&self) -> OwnershipEvents {
-        let mut owned = self.shared().with(|engine, _| engine.waiters.owned.subscribe());
-        owned.mark_changed();
-        OwnershipEvents { owned, told: Owned::new(), unread: VecDeque::new() }
+pub(crate) async fn call(caller: &Caller, key: &[u8], payload: Bytes) -> Result<Bytes> {
+    check_value(&payload)?;
+    match caller
+        .request(id_of(key)?, Op::Call(Box::new((Bytes::copy_from_slice(key), payload))))
+        .await?
+    {
+        Outcome::Answer(answer) => Ok(answer),
+        other => Err(mismatched(&other)),
     }
 }

@@ -2,33 +2,29 @@
 
 use std::{fmt, time::Duration};
 
-use chordial_core::{Leg, Op, Outcome, View, turns};
+use chordial_core::{Leg, Op, Outcome, SentBy, TableEntry, View, turns};
 use itertools::Itertools;
 use serde::Serialize;
-use tokio::sync::oneshot;
 
-use super::{id_of, mismatched};
-use crate::{By, Epoch, Error, Id, Member, Node, Range, Result, engine::Waiter, json};
-
-/// A trace of a blocked range is still worth having, so it does not wait long for the replicas.
-const REPLICAS_TIMEOUT: Duration = Duration::from_secs(1);
+use super::caller::{Caller, mismatched};
+use crate::{Epoch, Error, Id, Member, Range, Result, serialize, timings};
 
 /// Who holds a key.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Location {
     /// The key's place on the ring.
-    #[serde(serialize_with = "json::display")]
+    #[serde(serialize_with = "serialize::display")]
     pub key_id: Id,
     /// The replica that orders its writes.
     pub owner: Member,
     /// All its replicas, the owner first.
     pub replicas: Vec<Member>,
     /// The range that it is in.
-    #[serde(serialize_with = "json::range")]
+    #[serde(serialize_with = "serialize::range")]
     pub range: Range,
     /// That range's epoch.
-    #[serde(serialize_with = "json::display")]
+    #[serde(serialize_with = "serialize::display")]
     pub epoch: Epoch,
 }
 
@@ -39,7 +35,7 @@ pub struct Trace {
     /// The id under which peers log a cold lookup.
     pub request: Option<String>,
     /// The key's place on the ring.
-    #[serde(serialize_with = "json::display")]
+    #[serde(serialize_with = "serialize::display")]
     pub key_id: Id,
     /// Where the lookup started.
     pub start: Member,
@@ -60,26 +56,81 @@ pub struct Hop {
     /// That peer's name.
     pub name: String,
     /// The position that it aimed at.
-    #[serde(serialize_with = "json::display")]
+    #[serde(serialize_with = "serialize::display")]
     pub position: Id,
     /// The entry that chose it.
-    #[serde(serialize_with = "json::display")]
+    #[serde(serialize_with = "serialize::display")]
     pub by: By,
     /// The distance from there to the key, as a fraction of the ring.
     pub left: f64,
     /// There and back, with any timeouts and without the later hops.
-    #[serde(rename = "ms", serialize_with = "json::millis")]
+    #[serde(rename = "ms", serialize_with = "serialize::millis")]
     pub time: Duration,
     /// The peers that were tried first and did not take the lookup.
     pub timeouts: Vec<Member>,
 }
 
-impl Node {
-    /// The key's current owner and replicas, on the owner's own word.
-    pub async fn lookup(&self, key: impl AsRef<[u8]>) -> Result<Location> {
-        let key_id = id_of(key.as_ref())?;
+/// What chose a hop.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum By {
+    /// This entry of a successor list, counted from 1.
+    Successor(usize),
+    /// This entry of a predecessor list, counted from 1.
+    Predecessor(usize),
+    /// The finger that aims this fraction of the ring away; negative is counterclockwise.
+    Finger(f64),
+    /// Another position of a peer that is known through a list or a finger.
+    FreeFinger,
+    /// A cached view.
+    Cache,
+    /// The view that the last peer sent in place of an answer.
+    Redirect,
+}
+
+impl By {
+    fn entry(entry: TableEntry) -> By {
+        match entry {
+            TableEntry::Successor(rank) => By::Successor(rank),
+            TableEntry::Predecessor(rank) => By::Predecessor(rank),
+            TableEntry::Finger(turns) => By::Finger(turns),
+            TableEntry::FreeFinger => By::FreeFinger,
+        }
+    }
+
+    /// `None` if it took a whole lookup.
+    fn sender(by: SentBy) -> Option<By> {
+        match by {
+            SentBy::Lookup => None,
+            SentBy::Cache => Some(By::Cache),
+            SentBy::Redirect => Some(By::Redirect),
+        }
+    }
+}
+
+impl fmt::Display for By {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            By::Successor(rank) => write!(f, "successor {rank}"),
+            By::Predecessor(rank) => write!(f, "predecessor {rank}"),
+            By::Finger(turns) => {
+                let sign = if turns < 0.0 { '-' } else { '+' };
+                write!(f, "finger {sign}1/{:.0}", 1.0 / turns.abs())
+            }
+            By::FreeFinger => f.write_str("free finger"),
+            By::Cache => f.write_str("cache"),
+            By::Redirect => f.write_str("redirect"),
+        }
+    }
+}
+
+/// Makes lookups for their own sake.
+pub(crate) struct Tracer<'a>(pub &'a Caller);
+
+impl Tracer<'_> {
+    pub async fn lookup(&self, key_id: Id) -> Result<Location> {
         let (view, _) = self.locate(key_id).await?;
-        let replicas = self.members(view.replicas.clone());
+        let replicas = self.0.driver().members(view.replicas.clone());
         Ok(Location {
             key_id,
             owner: replicas[0].clone(),
@@ -89,28 +140,21 @@ impl Node {
         })
     }
 
-    /// Looks the key up without the cache, and records each hop.
-    pub async fn trace(&self, key: impl AsRef<[u8]>) -> Result<Trace> {
-        let key_id = id_of(key.as_ref())?;
-        let permit = self.window().admit(1, 0, self.timeout).await?;
-        let (caller, found) = oneshot::channel();
-        let request = self.shared().with(|engine, now| {
-            let id = engine.core.look_up(now, key_id, self.via.as_ref().map(|via| via.peer), true);
-            if !engine.has_ended() {
-                engine.waiters.by_id.insert(id, Waiter::Lookup(caller));
-            }
-            id
-        });
-        let unanswered = || self.via.clone().map_or(Error::TimedOut, Error::Unreachable);
-        let found = tokio::time::timeout(self.timeout, found).await.map_err(|_| Error::TimedOut)?;
+    pub async fn trace(&self, key_id: Id) -> Result<Trace> {
+        let (caller, permit) = (self.0, self.0.admit(1, 0).await?);
+        let (request, found) = caller.driver().trace(key_id, caller.via().map(|via| via.peer))?;
+        let unanswered = || caller.via().cloned().map_or(Error::TimedOut, Error::Unreachable);
+        let found =
+            tokio::time::timeout(caller.timeout(), found).await.map_err(|_| Error::TimedOut)?;
         let found = found.map_err(|_| Error::Stopped)?.ok_or_else(unanswered)?;
         drop(permit);
 
         let hop = |hop: &chordial_core::Hop| {
-            self.hop(key_id, hop.to.peer, hop.to.id, hop.by, hop.time, &hop.timed_out)
+            self.hop(key_id, hop.to.peer, hop.to.id, By::entry(hop.by), hop.time, &hop.timed_out)
         };
         let mut hops: Vec<Hop> = found.path.iter().map(hop).collect();
-        let located = self.with_timeout(REPLICAS_TIMEOUT).locate(key_id).await.ok();
+        let located =
+            Tracer(&caller.with_timeout(timings::TRACE_REPLICAS)).locate(key_id).await.ok();
         // While a range is on its way to a joiner, the joiner sends requests on to its holder.
         if let Some((view, route)) =
             located.as_ref().filter(|(view, _)| view.owner() != found.owner.peer)
@@ -118,37 +162,37 @@ impl Node {
             let time = route.last().map_or(Duration::ZERO, |leg| leg.time);
             hops.push(self.hop(key_id, view.owner(), view.range.last(), By::Redirect, time, &[]));
         }
-        let replicas =
-            self.members(located.into_iter().flat_map(|(view, _)| view.replicas.clone()));
+        let replicas = self
+            .0
+            .driver()
+            .members(located.into_iter().flat_map(|(view, _)| view.replicas.clone()));
         let [start, reached] =
-            self.members([found.start, found.owner.peer]).try_into().expect("two peers");
+            self.0.driver().members([found.start, found.owner.peer]).try_into().expect("two peers");
         let owner = replicas.first().cloned().unwrap_or(reached);
         Ok(Trace { request: Some(request.to_string()), key_id, start, hops, owner, replicas })
     }
 
-    /// Records how a request gets to the key's owner once its view is cached, which is the usual
-    /// case. In a textbook ring there is no cache, so this is [`Node::trace`].
-    pub async fn trace_warm(&self, key: impl AsRef<[u8]>) -> Result<Trace> {
-        let key_id = id_of(key.as_ref())?;
+    pub async fn trace_warm(&self, key_id: Id) -> Result<Trace> {
         self.locate(key_id).await?;
         let (view, route) = self.locate(key_id).await?;
-        let start = self.via.clone().unwrap_or_else(|| self.member());
-        let hop =
-            |leg: &Leg| Some(self.hop(key_id, leg.to, view.range.last(), leg.by?, leg.time, &[]));
+        let start = self.0.via().cloned().unwrap_or_else(|| self.0.driver().me());
+        let hop = |leg: &Leg| {
+            Some(self.hop(key_id, leg.to, view.range.last(), By::sender(leg.by)?, leg.time, &[]))
+        };
         let Some(hops) = route
             .iter()
-            .skip_while(|leg| leg.to == start.peer && leg.by.is_some())
+            .skip_while(|leg| leg.to == start.peer && leg.by != SentBy::Lookup)
             .map(hop)
             .collect()
         else {
-            return self.trace(key).await;
+            return self.trace(key_id).await;
         };
-        let replicas = self.members(view.replicas.clone());
+        let replicas = self.0.driver().members(view.replicas.clone());
         Ok(Trace { request: None, key_id, start, hops, owner: replicas[0].clone(), replicas })
     }
 
     async fn locate(&self, id: Id) -> Result<(View, Vec<Leg>)> {
-        match self.request(id, Op::Locate).await? {
+        match self.0.request(id, Op::Locate).await? {
             Outcome::Located { view, route } => Ok((view, route)),
             other => Err(mismatched(&other)),
         }
@@ -163,7 +207,7 @@ impl Node {
         time: Duration,
         timed_out: &[chordial_core::Peer],
     ) -> Hop {
-        let mut timeouts = self.members(timed_out.iter().copied().chain([to]));
+        let mut timeouts = self.0.driver().members(timed_out.iter().copied().chain([to]));
         let peer = timeouts.pop().expect("the last is the hop's own");
         Hop {
             name: peer.name.clone(),

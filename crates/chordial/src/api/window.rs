@@ -10,14 +10,14 @@ use std::{
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 
-use crate::{Error, Result};
+use crate::{Error, Result, timings::STANDING_QUEUE};
 
 /// Each request in flight takes one permit, and one more for each `PERMIT_BYTES` that it sends.
 const PERMITS: usize = 4096;
 const PERMIT_BYTES: usize = 8 << 10;
-/// A burst may queue deep. A queue that stands only adds delay, so once a request has waited this
-/// long the queue is kept short, until it has emptied.
-const STANDING: Duration = Duration::from_secs(1);
+
+/// A burst may queue deep. A queue that stands only adds delay, so it is then kept short, until it
+/// has emptied.
 const DEEP_QUEUE: usize = 65_536;
 const SHORT_QUEUE: usize = 8192;
 
@@ -57,7 +57,7 @@ impl Window {
         let turn = self.in_flight.clone().acquire_many_owned(permits);
         // Boxed, so that the futures of the many calls that never queue stay small.
         let admitted = Box::pin(tokio::time::timeout(patience, turn)).await;
-        if start.elapsed() > STANDING {
+        if start.elapsed() > STANDING_QUEUE {
             self.standing.store(true, Relaxed);
         }
         Ok(admitted.map_err(|_| Error::Busy)?.expect("it is never closed"))
@@ -82,7 +82,7 @@ mod tests {
         let places = || std::iter::from_fn(|| window.place_in_queue()).collect::<Vec<_>>().len();
         let all = window.admit(PERMITS, 0, Duration::ZERO).await.unwrap();
         assert_eq!(places(), DEEP_QUEUE);
-        assert!(matches!(window.admit(1, 0, 2 * STANDING).await, Err(Error::Busy)));
+        assert!(matches!(window.admit(1, 0, 2 * STANDING_QUEUE).await, Err(Error::Busy)));
         assert_eq!(places(), SHORT_QUEUE);
         drop(all);
         drop(window.admit(1, 0, Duration::ZERO).await.unwrap());

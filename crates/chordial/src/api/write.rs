@@ -6,17 +6,19 @@ use chordial_core::{Id, Op, Outcome, Record, Stored};
 use futures::future::BoxFuture;
 use serde::Serialize;
 
-use super::{check_value, id_of, mismatched};
-use crate::{Condition, Entry, Error, Node, Result, Version};
-
-const LONGEST_PAUSE: Duration = Duration::from_millis(50);
+use super::{
+    caller::{Caller, mismatched},
+    entry,
+    limits::{check_value, id_of},
+};
+use crate::{Condition, Entry, Error, Result, Version, timings};
 
 /// A write that every replica has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Written {
     /// Its version.
-    #[serde(serialize_with = "crate::json::display")]
+    #[serde(serialize_with = "crate::serialize::display")]
     pub version: Version,
     /// How many replicas that is.
     pub copies: usize,
@@ -36,13 +38,30 @@ pub struct Written {
 /// ```
 #[must_use = "a write does nothing until it is awaited"]
 pub struct Write<'a> {
-    node: &'a Node,
+    caller: &'a Caller,
     change: Result<(Id, Option<Record>)>,
     ttl: Option<Duration>,
     condition: Condition,
 }
 
-impl Write<'_> {
+impl<'a> Write<'a> {
+    fn new(caller: &'a Caller, change: Result<(Id, Option<Record>)>) -> Write<'a> {
+        Write { caller, change, ttl: None, condition: Condition::Always }
+    }
+
+    pub(crate) fn put(caller: &'a Caller, key: &[u8], value: &[u8]) -> Write<'a> {
+        Write::new(caller, record(key, value))
+    }
+
+    pub(crate) fn put_json(caller: &'a Caller, key: &[u8], value: &impl Serialize) -> Write<'a> {
+        let json = serde_json::to_vec(value).map_err(Error::from);
+        Write::new(caller, json.and_then(|json| record(key, &json)))
+    }
+
+    pub(crate) fn delete(caller: &'a Caller, key: &[u8]) -> Write<'a> {
+        Write::new(caller, id_of(key).map(|id| (id, None)))
+    }
+
     /// Deletes the key once it has lived this long, unless it is written again.
     pub fn ttl(self, ttl: impl Into<Option<Duration>>) -> Self {
         Write { ttl: ttl.into(), ..self }
@@ -63,7 +82,7 @@ impl Write<'_> {
         Write { condition, ..self }
     }
 
-    pub(super) fn into_op(self) -> Result<(Id, Op)> {
+    pub(crate) fn into_op(self) -> Result<(Id, Op)> {
         let (id, record) = self.change?;
         if self.ttl == Some(Duration::ZERO) {
             return Err(Error::Usage(
@@ -81,13 +100,13 @@ impl<'a> IntoFuture for Write<'a> {
 
     fn into_future(self) -> Self::IntoFuture {
         Box::pin(async move {
-            let (node, (id, op)) = (self.node, self.into_op()?);
-            written(node.request(id, op).await?)
+            let (caller, (id, op)) = (self.caller, self.into_op()?);
+            written(caller.request(id, op).await?)
         })
     }
 }
 
-pub(super) fn written(outcome: Outcome) -> Result<Written> {
+pub(crate) fn written(outcome: Outcome) -> Result<Written> {
     match outcome {
         Outcome::Written { version, copies } => Ok(Written { version, copies }),
         Outcome::Unmet { current } => Err(Error::ConditionNotMet { current }),
@@ -101,66 +120,27 @@ fn record(key: &[u8], value: &[u8]) -> Result<(Id, Option<Record>)> {
     Ok((id, Some(Record::new(key, value))))
 }
 
-impl Node {
-    fn write(&self, change: Result<(Id, Option<Record>)>) -> Write<'_> {
-        Write { node: self, change, ttl: None, condition: Condition::Always }
-    }
-
-    /// Sets the key's value. It succeeds once every replica has it, on disk where there is one.
-    pub fn put(&self, key: impl AsRef<[u8]>, value: impl AsRef<[u8]>) -> Write<'_> {
-        self.write(record(key.as_ref(), value.as_ref()))
-    }
-
-    /// Sets the key's value to `value` as JSON.
-    pub fn put_json(&self, key: impl AsRef<[u8]>, value: &impl Serialize) -> Write<'_> {
-        self.write(
-            serde_json::to_vec(value)
-                .map_err(Error::from)
-                .and_then(|value| record(key.as_ref(), &value)),
-        )
-    }
-
-    /// Removes the key's value, if it has one.
-    pub fn delete(&self, key: impl AsRef<[u8]>) -> Write<'_> {
-        self.write(id_of(key.as_ref()).map(|id| (id, None)))
-    }
-
-    /// Replaces the key's value with what `change` makes of it, and returns that. If another write
-    /// comes in between, `change` is called again. The new value has no TTL.
-    ///
-    /// ```
-    /// # #[tokio::main] async fn main() -> chordial::Result<()> {
-    /// # let node = chordial::Node::builder().start().await?;
-    /// let raise = |old: Option<&chordial::Entry>| {
-    ///     (old.map_or(0, |entry| entry.json().unwrap_or(0)) + 1).to_string()
-    /// };
-    /// node.update("visits", raise).await?;
-    /// assert_eq!(node.update("visits", raise).await?, "2");
-    /// # Ok(()) }
-    /// ```
-    pub async fn update<V: AsRef<[u8]>>(
-        &self,
-        key: impl AsRef<[u8]>,
-        mut change: impl FnMut(Option<&Entry>) -> V,
-    ) -> Result<V> {
-        let key = key.as_ref();
-        let start = Instant::now();
-        loop {
-            let attempt = Instant::now();
-            let old = self.get(key).await?;
-            let new = change(old.as_ref());
-            let unchanged = old.map_or(Condition::Absent, |old| Condition::Version(old.version));
-            match self.put(key, &new).condition(unchanged).await {
-                Err(Error::ConditionNotMet { .. }) if start.elapsed() >= self.timeout => {
-                    return Err(Error::TimedOut);
-                }
-                // Rivals that all try again at once would mostly lose again.
-                Err(Error::ConditionNotMet { .. }) => {
-                    let pause = (4 * attempt.elapsed()).min(LONGEST_PAUSE);
-                    tokio::time::sleep(pause.mul_f64(rand::random())).await;
-                }
-                result => return result.map(|_| new),
+pub(crate) async fn update<V: AsRef<[u8]>>(
+    caller: &Caller,
+    key: &[u8],
+    mut change: impl FnMut(Option<&Entry>) -> V,
+) -> Result<V> {
+    let start = Instant::now();
+    loop {
+        let attempt = Instant::now();
+        let old = entry::from_outcome(caller.request(id_of(key)?, Op::Get).await?)?;
+        let new = change(old.as_ref());
+        let unchanged = old.map_or(Condition::Absent, |old| Condition::Version(old.version));
+        match Write::put(caller, key, new.as_ref()).condition(unchanged).await {
+            Err(Error::ConditionNotMet { .. }) if start.elapsed() >= caller.timeout() => {
+                return Err(Error::TimedOut);
             }
+            // Rivals that all try again at once would mostly lose again.
+            Err(Error::ConditionNotMet { .. }) => {
+                let pause = (4 * attempt.elapsed()).min(timings::UPDATE_PAUSE);
+                tokio::time::sleep(pause.mul_f64(rand::random())).await;
+            }
+            result => return result.map(|_| new),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Starts a node: opens its folder, makes its core, listens, and takes it into its ring.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use chordial_core::{Config, Core, Ending, Positions, Query, StartError};
 use libp2p::{Multiaddr, PeerId, identity::Keypair, multiaddr::Protocol};
@@ -8,13 +8,14 @@ use tokio::task::JoinSet;
 
 use super::{Builder, open::Opened};
 use crate::{
-    Behaviour, Error, Member, Node, Result, Ticket, clock,
-    engine::{Engine, Role, Shared, Status},
-    net::{OwnSwarm, default_addresses},
+    Behaviour, Error, Member, Node, Result, Ticket,
+    api::caller::Caller,
+    clock,
+    driver::{Driver, OwnSwarm, Role, Start, Status},
+    ring::Operator,
+    timings,
+    transport::ports::default_addresses,
 };
-
-const SLOW_JOIN: Duration = Duration::from_secs(3);
-const LINK_POLL: Duration = Duration::from_millis(25);
 
 impl Builder {
     /// Starts the node, and returns once it has its place in the ring.
@@ -31,10 +32,10 @@ impl Builder {
         let keypair = opened.identity.keypair()?;
         let stored = opened.identity.listen.clone();
         let (node, behaviour) = self.assemble(&mut opened, keypair.public().to_peer_id())?;
-        let shared = node.shared().clone();
+        let driver = node.caller().driver().clone();
         let mut swarm = OwnSwarm::new(keypair, behaviour)?;
         let mut bound = Vec::new();
-        for address in self.addresses(&shared.ticket, &stored) {
+        for address in self.addresses(&opened.identity.ticket, &stored) {
             // Where any port will do, last time's comes first, so that old tickets keep working.
             let earlier = stored.iter().find(|stored| without_port(stored) == address);
             let again = match earlier {
@@ -46,11 +47,8 @@ impl Builder {
                 None => swarm.listen(&address).await?,
             });
         }
-        shared.with(|engine, _| {
-            engine.identity.listen = bound;
-            engine.save_identity();
-        });
-        Ok(self.run(node, opened, JoinSet::from_iter([swarm.run(shared)])))
+        driver.set_listeners(bound);
+        Ok(self.run(node, opened, JoinSet::from_iter([swarm.run(driver)])))
     }
 
     /// Makes the node for a swarm of your own, which has `keypair` and does its own listening.
@@ -69,6 +67,7 @@ impl Builder {
 
         let mut config = Config::new(me.peer, identity.ticket.settings(), rand::random());
         config.generation = clock::generation();
+        config.obeys_faults = self.obeys_faults;
         #[cfg(feature = "disk")]
         if let Some(folder) = &opened.folder {
             config.disk = Some((folder.reader(), std::mem::take(&mut opened.rows)));
@@ -91,9 +90,8 @@ impl Builder {
             Role::Newcomer
         };
         let contacts = std::mem::take(&mut opened.contacts);
-        let shared = Shared::new(Engine::new(core, identity, me, contacts, role, now));
-        let node = Node::new(shared.clone(), self.client, self.folder.is_some());
-        Ok((node, Behaviour::new(shared, self.announce.clone())))
+        let driver = Driver::new(Start { core, identity, me, contacts, role });
+        Ok((Node::new(Caller::new(driver.clone())), Behaviour::new(driver, self.announce.clone())))
     }
 
     fn addresses(&self, ticket: &Ticket, stored: &[Multiaddr]) -> Vec<Multiaddr> {
@@ -110,63 +108,52 @@ impl Builder {
 
     /// Nothing is written before this, so a start that fails leaves a new folder unused.
     fn run(self, node: Node, opened: Opened, mut tasks: JoinSet<()>) -> Node {
-        let shared = node.shared().clone();
-        let inner = node.detached();
+        let driver = node.caller().driver();
         #[cfg(feature = "disk")]
         if let Some(folder) = opened.folder {
-            tasks.spawn(folder.spawn(shared.clone()));
+            tasks.spawn(driver.clone().use_folder(folder));
         }
-        tasks.spawn(shared.clone().keep_time());
+        tasks.spawn(driver.clone().keep_time());
+        let caller = node.caller().detached();
         tasks.spawn(async move {
-            let entered =
-                tokio::time::timeout(self.join_timeout, self.enter(&inner, opened.inheritance))
-                    .await;
-            shared.with(|engine, _| match entered {
-                Ok(Ok(())) => {}
-                Ok(Err(error)) => engine.end(Err(error)),
-                Err(_) => engine.end(Err(engine.no_ring())),
-            });
+            let entering = self.enter(&caller, opened.inheritance);
+            let entered = tokio::time::timeout(self.join_timeout, entering).await;
+            if let Err(error) = entered.unwrap_or_else(|_| Err(caller.driver().no_ring())) {
+                caller.driver().end(Err(error));
+            }
         });
-        node.supervise(tasks);
+        driver.clone().supervise(tasks);
         node
     }
 
     /// Takes a node from listening to having its place.
-    async fn enter(&self, node: &Node, inheritance: Option<(Positions, f64)>) -> Result<()> {
-        let shared = node.shared();
-        if !self.client && !shared.with(|engine, _| engine.core.has_place()) {
-            node.reached(Status::Connected).await?;
+    async fn enter(&self, caller: &Caller, inheritance: Option<(Positions, f64)>) -> Result<()> {
+        let driver = caller.driver();
+        if !self.client && !driver.has_place() {
+            driver.reached(Status::Connected).await?;
             let (positions, weight) = match (inheritance, &self.replace) {
                 (Some(inheritance), _) => inheritance,
                 (None, Some(peer)) => {
                     // The ticket may have led to this node itself first.
-                    while shared.with(|engine, _| {
-                        engine.links.dialable().next().is_none() && !engine.has_ended()
-                    }) {
-                        tokio::time::sleep(LINK_POLL).await;
+                    while !driver.is_linked_to_a_peer() && !driver.has_ended() {
+                        tokio::time::sleep(timings::POLL).await;
                     }
-                    node.ring().await?.inheritance(&node.member(), peer)?
+                    Operator(caller).ring().await?.inheritance(&driver.me(), peer)?
                 }
                 (None, None) => (Positions::Chosen, 1.0),
             };
-            node.reached(Status::Dialable).await?;
-            shared.with(|engine, now| {
-                engine.core.join(now, self.weight.unwrap_or(weight), positions);
-            });
+            driver.reached(Status::Dialable).await?;
+            driver.join(self.weight.unwrap_or(weight), positions);
         }
-        if let Ok(joined) = tokio::time::timeout(SLOW_JOIN, node.reached(Status::Joined)).await {
-            joined?;
-        } else {
-            if !shared.with(|engine, _| engine.core.has_met_the_ring()) {
-                tracing::warn!(
-                    "no member of the ring has answered yet; if the ring is new, found it with `chordial init`"
-                );
-            }
-            node.reached(Status::Joined).await?;
+        let is_slow =
+            tokio::time::timeout(timings::SLOW_JOIN, driver.reached(Status::Joined)).await.is_err();
+        if is_slow && !driver.has_met_the_ring() {
+            tracing::warn!("no member of the ring has answered yet");
         }
+        driver.reached(Status::Joined).await?;
         if self.weight.is_some() && !self.client {
             // A stored or inherited set of positions may have been made for another weight.
-            node.ask(&node.member(), Query::Reposition(self.weight, 0)).await?;
+            caller.ask(&driver.me(), Query::Reposition(self.weight, 0)).await?;
         }
         Ok(())
     }

@@ -7,11 +7,9 @@ use std::{path::PathBuf, time::Duration};
 
 use libp2p::Multiaddr;
 
-use crate::{Error, Result, Settings, Ticket};
+use crate::{Node, Settings, Ticket, timings};
 
-const MAX_WEIGHT: f64 = 64.0;
-
-/// Sets up a [`Node`](crate::Node). With no ticket and no stored ring, it founds a new one.
+/// Sets up a [`Node`]. With no ticket and no stored ring, it founds a new one.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Builder {
@@ -19,6 +17,7 @@ pub struct Builder {
     settings: Settings,
     client: bool,
     may_found: bool,
+    obeys_faults: bool,
     folder: Option<PathBuf>,
     listen: Vec<Multiaddr>,
     announce: Vec<Multiaddr>,
@@ -39,6 +38,7 @@ impl Default for Builder {
             settings: Settings::default(),
             client: false,
             may_found: true,
+            obeys_faults: false,
             folder: None,
             listen: Vec::new(),
             announce: Vec::new(),
@@ -48,8 +48,15 @@ impl Default for Builder {
             replace: None,
             capacity: u64::MAX,
             cache: 32 << 20,
-            join_timeout: Duration::from_secs(120),
+            join_timeout: timings::JOIN,
         }
+    }
+}
+
+impl Node {
+    /// Sets up a node.
+    pub fn builder() -> Builder {
+        Builder::default()
     }
 }
 
@@ -64,9 +71,9 @@ impl Builder {
         Builder { client: true, ..self.join(ticket) }
     }
 
-    /// Fails with [`Error::NoMembership`] where the node would otherwise found a ring just because
-    /// it has neither a ticket nor a stored one. A server that has lost its data folder then
-    /// cannot pass for its old ring, empty.
+    /// Fails with [`NoMembership`](crate::Error::NoMembership) where the node would otherwise found a
+    /// ring just because it has neither a ticket nor a stored one. A server that has lost its data
+    /// folder then cannot pass for its old ring, empty.
     #[cfg_attr(feature = "disk", doc = "[`Builder::init`] still makes a founder.")]
     pub fn never_found(self) -> Builder {
         Builder { may_found: false, ..self }
@@ -122,27 +129,24 @@ impl Builder {
 
     /// Takes over the positions of the peer with this name or id, which then leaves if it is alive.
     ///
-    /// On a folder that is [out of date](Error::Outdated), name its own peer: the node starts as a
+    /// On a folder that is [out of date](crate::Error::Outdated), name its own peer: the node starts as a
     /// new one, and keeps the records as old copies.
     pub fn replace(self, peer: impl Into<String>) -> Builder {
         Builder { replace: Some(peer.into()), ..self }
     }
 
-    /// Refuses puts with [`Error::Full`] once this peer stores `bytes` of keys and values.
+    /// Refuses puts with [`Full`](crate::Error::Full) once this peer stores `bytes` of keys and values.
     pub fn capacity(self, bytes: u64) -> Builder {
         Builder { capacity: bytes, ..self }
+    }
+
+    /// For tests: lets anyone with the ticket [cut this peer off](Node::cut_off) from others.
+    pub fn obey_faults(self) -> Builder {
+        Builder { obeys_faults: true, ..self }
     }
 
     /// How long to wait for the ring before giving up. The default is two minutes.
     pub fn join_timeout(self, timeout: Duration) -> Builder {
         Builder { join_timeout: timeout, ..self }
-    }
-}
-
-pub(crate) fn check_weight(weight: f64) -> Result<()> {
-    if weight > 0.0 && weight <= MAX_WEIGHT {
-        Ok(())
-    } else {
-        Err(Error::Usage("a weight must be above 0 and at most 64"))
     }
 }

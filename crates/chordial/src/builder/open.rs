@@ -3,13 +3,15 @@
 use chordial_core::{Ending, Peer, Positions, Profile, Rows, Slot};
 use libp2p::PeerId;
 
-use super::{Builder, check_weight};
+use super::Builder;
 #[cfg(feature = "disk")]
-use crate::folder::Folder;
+use crate::storage::Folder;
 use crate::{
     Error, Result, Ticket,
-    identity::{IDENTITY_ROW, Identity},
+    access::identity::Identity,
+    api::limits::check_weight,
     member::{Contact, MAX_NAME},
+    wire::{self, IDENTITY_ROW},
 };
 
 /// The most stored addresses through which an outdated folder looks for its ring.
@@ -36,11 +38,12 @@ impl Builder {
         let path =
             self.folder.as_ref().ok_or(Error::Usage("founding ahead needs a data folder"))?;
         let identity = Identity::new(Ticket::new(self.settings, Vec::new())?, None);
-        let (folder, rows) = Folder::open(path, self.cache, self.capacity)?;
+        let (mut folder, rows) = Folder::open(path, self.cache, self.capacity)?;
         if !rows.0.is_empty() {
             return Err(self.wrong_folder("belongs to a ring already; choose a new folder"));
         }
-        folder.save(Slot::Transport(IDENTITY_ROW), &identity)
+        let rows = [(Slot::Transport(IDENTITY_ROW), Some(identity.to_row()))].into();
+        folder.write(chordial_core::Batch { rows, ..Default::default() })
     }
 
     /// `attached` is the identity of a swarm that is not the node's own.
@@ -60,15 +63,14 @@ impl Builder {
 
         let others =
             |slot| matches!(slot, Slot::Transport(row) if row != IDENTITY_ROW).then_some(());
-        let contacts: Vec<((), Contact)> = rows.select(others).map_err(Error::damaged)?;
-        let contacts: Vec<Contact> = contacts.into_iter().map(|(_, contact)| contact).collect();
-        let stored: Option<Identity> =
-            rows.get(Slot::Transport(IDENTITY_ROW)).map_err(Error::damaged)?;
+        let contacts: Vec<((), wire::Contact)> = rows.select(others).map_err(Error::damaged)?;
+        let contacts: Vec<Contact> =
+            contacts.into_iter().map(|(_, contact)| contact.into()).collect();
+        let stored = rows.0.get(&Slot::Transport(IDENTITY_ROW));
+        let stored = stored.map(|row| Identity::from_row(row)).transpose()?;
         let founds = stored.as_ref().map_or(self.ticket.is_none(), |stored| stored.starts == 0);
         if founds && self.replace.is_some() {
-            return Err(Error::Usage(
-                "replacing a peer needs the ticket of its ring; give `--join`",
-            ));
+            return Err(Error::ReplacingWithoutTicket);
         }
         let mut identity = match (stored, &self.ticket) {
             (Some(stored), _) => self.resume(stored)?,
@@ -162,7 +164,7 @@ impl Builder {
             .any(|name| name == replace);
         // It may have founded a ring of its own, whose views would then block the real one.
         if is_own && !rows.0.keys().any(|slot| matches!(slot, Slot::Witnessed(_))) {
-            return Err(self.wrong_folder("is from before its ring had other peers; remove it, and join with `--join` and `--replace`"));
+            return Err(self.wrong_folder("is from before its ring had other peers; remove it, and join with the ticket in this peer's place"));
         }
         Ok(is_own.then_some(peer))
     }

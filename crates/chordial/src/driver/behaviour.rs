@@ -18,11 +18,14 @@ use libp2p::{
     },
 };
 
-use super::{Dial, handler::Handler, ports::is_closed_loopback_port};
+use super::{
+    connection::Handler,
+    lock::{Driver, EndOnDrop},
+};
 use crate::{
     Member,
-    engine::{EndOnDrop, Shared},
     member::is_loopback,
+    transport::{links::Dial, ports::is_closed_loopback_port},
 };
 
 /// Chordial as a [`NetworkBehaviour`], for a swarm of your own. [`Builder::attach`] makes one.
@@ -33,7 +36,7 @@ use crate::{
 /// [`Builder::attach`]: crate::Builder::attach
 /// [`Node`]: crate::Node
 pub struct Behaviour {
-    shared: Arc<Shared>,
+    driver: Arc<Driver>,
     _ends_the_node: EndOnDrop,
     dials: HashMap<ConnectionId, Dial>,
     listening: Vec<Multiaddr>,
@@ -44,10 +47,10 @@ pub struct Behaviour {
 }
 
 impl Behaviour {
-    pub(crate) fn new(shared: Arc<Shared>, announced: Vec<Multiaddr>) -> Behaviour {
+    pub(crate) fn new(driver: Arc<Driver>, announced: Vec<Multiaddr>) -> Behaviour {
         Behaviour {
-            _ends_the_node: EndOnDrop(shared.clone()),
-            shared,
+            _ends_the_node: EndOnDrop(driver.clone()),
+            driver,
             dials: HashMap::new(),
             listening: Vec::new(),
             confirmed: Vec::new(),
@@ -58,7 +61,7 @@ impl Behaviour {
     fn publish_addresses(&self) {
         let own = if self.announced.is_empty() { &self.listening } else { &self.announced };
         let addresses = own.iter().chain(&self.confirmed).unique().cloned().collect();
-        self.shared.with(|engine, now| engine.set_addresses(now, addresses));
+        self.driver.with(|state, now| state.set_addresses(now, addresses));
     }
 }
 
@@ -87,7 +90,7 @@ impl NetworkBehaviour for Behaviour {
         _: &Multiaddr,
         address: &Multiaddr,
     ) -> Result<Handler, ConnectionDenied> {
-        Ok(Handler::new(self.shared.clone(), remote, is_loopback(address), None))
+        Ok(Handler::new(self.driver.clone(), remote, is_loopback(address), None))
     }
 
     fn handle_established_outbound_connection(
@@ -99,7 +102,7 @@ impl NetworkBehaviour for Behaviour {
         _: PortUse,
     ) -> Result<Handler, ConnectionDenied> {
         Ok(Handler::new(
-            self.shared.clone(),
+            self.driver.clone(),
             remote,
             is_loopback(address),
             self.dials.remove(&connection),
@@ -117,19 +120,19 @@ impl NetworkBehaviour for Behaviour {
                         }
                         _ => None,
                     };
-                    self.shared.with(|engine, now| {
+                    self.driver.with(|state, now| {
                         match (failure.error, &dial) {
                             // A swarm takes its own listen addresses out of a dial.
                             (
                                 DialError::LocalPeerId { .. } | DialError::NoAddresses,
                                 Dial::Seed(address),
                             ) => {
-                                engine.on_dialled_self(address);
+                                state.on_dialled_self(address);
                             }
-                            _ => engine.on_dial_failed(now, dial, None),
+                            _ => state.on_dial_failed(now, dial, None),
                         }
                         if let Some(peer) = ended {
-                            engine.on_ended(now, peer);
+                            state.on_ended(now, peer);
                         }
                     });
                 }
@@ -157,7 +160,7 @@ impl NetworkBehaviour for Behaviour {
     }
 
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<ToSwarm<Infallible, Infallible>> {
-        let Some(dial) = self.shared.with(|engine, _| engine.links.poll_dial(cx.waker())) else {
+        let Some(dial) = self.driver.with(|state, _| state.links.poll_dial(cx.waker())) else {
             return Poll::Pending;
         };
         // From the listening port, two peers that dial each other at once would collide.

@@ -11,12 +11,10 @@ use tokio::sync::watch;
 use crate::{
     Error, Member, Refusal, Result,
     member::is_loopback,
-    net::{Dial, Frame, Links},
+    timings,
+    transport::links::{Dial, Links},
+    wire::Frame,
 };
-
-const FIRST_RETRY: Duration = Duration::from_millis(100);
-const SLOWEST_RETRY: Duration = Duration::from_secs(2);
-const ASK_AGAIN: Duration = Duration::from_secs(7);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Status {
@@ -37,9 +35,11 @@ pub(crate) enum Role {
     Peer,
 }
 
-pub(super) struct Entrance {
+pub(super) struct Bootstrap {
     pub role: Role,
-    pub status: watch::Sender<Status>,
+    status: Status,
+    /// The same, for those who wait on it.
+    published: watch::Sender<Status>,
     /// The ticket's addresses, those of them that we are dialling, and those that gave a link.
     seeds: Vec<Multiaddr>,
     dialling: Vec<Multiaddr>,
@@ -52,45 +52,61 @@ pub(super) struct Entrance {
     told_of_wait: bool,
 }
 
-impl Entrance {
-    pub fn new(role: Role, seeds: Vec<Multiaddr>) -> Entrance {
-        Entrance {
+impl Bootstrap {
+    pub fn new(role: Role, seeds: Vec<Multiaddr>) -> Bootstrap {
+        Bootstrap {
             role,
-            status: watch::Sender::new(Status::Starting),
+            status: Status::Starting,
+            published: watch::Sender::new(Status::Starting),
             seeds,
             dialling: Vec::new(),
             reached: Vec::new(),
             refusal: None,
             next_dial: Time::ZERO,
-            period: FIRST_RETRY,
+            period: timings::REDIAL_FIRST,
             asked_for_dial: None,
             told_of_wait: false,
         }
     }
 
+    pub fn status(&self) -> Status {
+        self.status
+    }
+
+    pub fn subscribe(&self) -> watch::Receiver<Status> {
+        self.published.subscribe()
+    }
+
+    pub fn deadline(&self) -> Time {
+        self.next_dial
+    }
+
     pub fn reach(&mut self, status: Status) {
-        if *self.status.borrow() < status {
-            self.status.send_replace(status);
+        if self.status < status {
+            self.status = status;
+            self.published.send_replace(status);
         }
     }
 
     pub fn on_timeout(&mut self, links: &mut Links, me: &Member, now: Time) {
+        if now < self.next_dial {
+            return;
+        }
         let isolated = links.dialable().next().is_none();
         if isolated {
             self.reached.clear();
         }
-        if isolated || *self.status.borrow() < Status::Joined {
+        if isolated || self.status < Status::Joined {
             self.dial_seeds(links, me, now);
             self.ask_for_dial(links, me, now);
+        } else {
+            self.next_dial = now + timings::ISOLATION_CHECK;
         }
     }
 
     fn dial_seeds(&mut self, links: &mut Links, me: &Member, now: Time) {
-        if now < self.next_dial {
-            return;
-        }
         self.next_dial = now + self.period;
-        self.period = (self.period * 2).min(SLOWEST_RETRY);
+        self.period = (self.period * 2).min(timings::REDIAL_SLOWEST);
         for seed in &self.seeds {
             let leads_to_us = self.is_another_hosts_loopback(seed) && me.addresses.contains(seed);
             if !leads_to_us && !self.dialling.contains(seed) && !self.reached.contains(seed) {
@@ -106,7 +122,7 @@ impl Entrance {
     }
 
     pub fn ask_for_dial(&mut self, links: &Links, me: &Member, now: Time) {
-        let due = self.asked_for_dial.is_none_or(|asked| now - asked > ASK_AGAIN);
+        let due = self.asked_for_dial.is_none_or(|asked| now - asked > timings::DIAL_BACK);
         if due
             && self.role == Role::Newcomer
             && me.is_dialable()
@@ -148,7 +164,7 @@ impl Entrance {
         if let Some(refusal) = refusal {
             self.refusal = Some((seed, refusal));
         }
-        if !self.dialling.is_empty() || *self.status.borrow() > Status::Starting {
+        if !self.dialling.is_empty() || self.status > Status::Starting {
             return Ok(());
         }
         match (self.role, self.refusal.take()) {

@@ -7,6 +7,7 @@ use std::{
     task::{Context, Poll},
 };
 
+use chordial_core::wire::Versions;
 use futures::{FutureExt, future::BoxFuture};
 use libp2p::{
     PeerId, Stream, StreamProtocol,
@@ -19,12 +20,17 @@ use libp2p::{
     },
 };
 
-use super::{
-    Dial, Frame, Link, PROTOCOL,
-    admission::{self, Greeting, NoLink},
-    frame::{Reader, Writer},
+use super::lock::Driver;
+use crate::{
+    Contact, Member, Refusal,
+    access::admission::{self, NoLink},
+    timings,
+    transport::{
+        frame::{Reader, Writer},
+        links::{Dial, Link},
+    },
+    wire::{Frame, Greeting, PROTOCOL},
 };
-use crate::{Member, Refusal, engine::Shared};
 
 /// Reads of one stream before the other streams and connections get their turn.
 const READS_PER_TURN: usize = 8;
@@ -52,66 +58,70 @@ struct Linked {
     link: Arc<Link>,
     stream: Stream,
     reader: Reader,
+    bulk_reader: Reader,
     writer: Writer,
     bulk_out: BulkOut,
     frames: Vec<Frame>,
 }
 
-/// The [`ConnectionHandler`] of [`Behaviour`](super::Behaviour).
+/// The [`ConnectionHandler`] of [`Behaviour`](crate::Behaviour).
 pub struct Handler {
-    shared: Arc<Shared>,
+    driver: Arc<Driver>,
     remote: PeerId,
     loopback: bool,
     /// What we dialled for, until it is known how that went.
     dial: Option<Dial>,
     phase: Phase,
     /// It can overtake the end of admission, and is not read before that.
-    bulk_in: Option<(Stream, Reader)>,
+    bulk_in: Option<Stream>,
 }
 
 impl Handler {
     pub(super) fn new(
-        shared: Arc<Shared>,
+        driver: Arc<Driver>,
         remote: PeerId,
         loopback: bool,
         dial: Option<Dial>,
     ) -> Handler {
         let phase = if dial.is_some() { Phase::Dialled } else { Phase::Idle };
-        Handler { shared, remote, loopback, dial, phase, bulk_in: None }
+        Handler { driver, remote, loopback, dial, phase, bulk_in: None }
     }
 
     fn admit(&mut self, mut stream: Stream) {
-        let shared = self.shared.clone();
+        let driver = self.driver.clone();
         let remote = self.remote;
         let dialled = self.dial.is_some();
         let handshake = async move {
-            let own = shared.with(|engine, _| Greeting {
-                contact: (*engine.me).clone(),
-                lives: engine.core.lives().cloned(),
+            let own = driver.read(|state| Greeting {
+                versions: Versions::OURS,
+                contact: state.me.to_wire(),
+                lives: state.core.lives().cloned(),
             });
             let greeting = if dialled {
-                admission::dial(&mut stream, &shared.ticket, &own, remote).await?
+                admission::dial(&mut stream, &driver.ticket, &own, remote).await?
             } else {
-                admission::listen(&mut stream, &shared.ticket, &own, remote).await?
+                admission::listen(&mut stream, &driver.ticket, &own, remote).await?
             };
             Ok((stream, greeting))
         };
-        let timed = tokio::time::timeout(admission::TIMEOUT, handshake);
+        let timed = tokio::time::timeout(timings::ADMISSION, handshake);
         self.phase = Phase::Admitting(timed.map(|result| result.map_err(io::Error::from)?).boxed());
     }
 
-    fn on_admitted(&mut self, stream: Stream, Greeting { contact, lives }: Greeting) {
-        let member = Member(Arc::new(contact.heard_over(self.loopback)));
+    fn on_admitted(&mut self, stream: Stream, greeting: Greeting) {
+        let Greeting { versions, contact, lives } = greeting;
+        let member = Member(Arc::new(Contact::from(contact).heard_over(self.loopback)));
         let link = Link::new(member, lives, self.loopback);
-        self.shared.with(|engine, now| engine.on_link_up(now, link.clone(), self.dial.take()));
-        let (reader, writer, frames) = Default::default();
+        self.driver.with(|state, now| state.on_link_up(now, link.clone(), self.dial.take()));
+
         self.phase = Phase::Linked(Box::new(Linked {
             link,
             stream,
-            reader,
-            writer,
+            reader: Reader::new(versions),
+            bulk_reader: Reader::new(versions),
+            writer: Writer::default(),
             bulk_out: BulkOut::Unneeded,
-            frames,
+            frames: Vec::new(),
         }));
     }
 
@@ -120,10 +130,10 @@ impl Handler {
         tracing::debug!(remote = %self.remote, %cause, "no link");
         self.bulk_in = None;
         if let Phase::Linked(linked) = std::mem::replace(&mut self.phase, Phase::Ended) {
-            self.shared.with(|engine, now| engine.on_link_down(now, &linked.link));
+            self.driver.with(|state, now| state.on_link_down(now, &linked.link));
         } else if let Some(dial) = self.dial.take() {
             let refusal = if let NoLink::Refused(refusal) = cause { Some(refusal) } else { None };
-            self.shared.with(|engine, now| engine.on_dial_failed(now, dial, refusal));
+            self.driver.with(|state, now| state.on_dial_failed(now, dial, refusal));
         }
     }
 }
@@ -133,19 +143,19 @@ impl Linked {
     fn poll(
         &mut self,
         cx: &mut Context,
-        shared: &Shared,
-        bulk_in: &mut Option<(Stream, Reader)>,
+        driver: &Driver,
+        bulk_in: &mut Option<Stream>,
     ) -> io::Result<bool> {
         let mut result = read_some(&mut self.stream, &mut self.reader, cx, &mut self.frames);
-        if let Some((stream, reader)) = bulk_in {
-            result = result.and(read_some(stream, reader, cx, &mut self.frames));
+        if let Some(stream) = bulk_in {
+            result = result.and(read_some(stream, &mut self.bulk_reader, cx, &mut self.frames));
         }
         if !self.frames.is_empty() {
             // What the core answers is written just below, so it need not wake us.
             self.link.waker.take();
-            shared.with(|engine, now| {
+            driver.with(|state, now| {
                 for frame in self.frames.drain(..) {
-                    engine.on_frame(now, &self.link, frame);
+                    state.on_frame(now, &self.link, frame);
                 }
             });
             self.frames.shrink_to(4);
@@ -194,7 +204,7 @@ impl ConnectionHandler for Handler {
     type OutboundOpenInfo = ();
 
     fn listen_protocol(&self) -> SubstreamProtocol<Upgrade> {
-        SubstreamProtocol::new(ReadyUpgrade::new(PROTOCOL), ()).with_timeout(admission::TIMEOUT)
+        SubstreamProtocol::new(ReadyUpgrade::new(PROTOCOL), ()).with_timeout(timings::ADMISSION)
     }
 
     fn connection_keep_alive(&self) -> bool {
@@ -215,7 +225,7 @@ impl ConnectionHandler for Handler {
                     }
                     continue;
                 }
-                Phase::Linked(linked) => match linked.poll(cx, &self.shared, &mut self.bulk_in) {
+                Phase::Linked(linked) => match linked.poll(cx, &self.driver, &mut self.bulk_in) {
                     Ok(true) => linked.bulk_out = BulkOut::Requested,
                     Ok(false) => return Poll::Pending,
                     Err(error) => {
@@ -243,7 +253,7 @@ impl ConnectionHandler for Handler {
             }) => match self.phase {
                 Phase::Idle => self.admit(stream),
                 Phase::Admitting(_) | Phase::Linked(_) => {
-                    _ = self.bulk_in.get_or_insert((stream, Reader::default()));
+                    _ = self.bulk_in.get_or_insert(stream);
                 }
                 Phase::Dialled | Phase::Opening | Phase::Ended => {}
             },

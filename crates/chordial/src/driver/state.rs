@@ -1,26 +1,25 @@
-//! Joins the core to the network and to its callers.
-
-mod entrance;
-mod shared;
-mod waiters;
+//! What is under a node's lock, and what each event of a link or an output of the core does to it.
 
 use std::sync::{Arc, atomic::Ordering};
 
-use chordial_core::{Core, Message, Output, Peer, Stamp, Time};
+use chordial_core::{Core, Message, Output, Peer, Stamp, Time, wire::encode};
 use itertools::Itertools;
 use libp2p::Multiaddr;
 
-use self::{entrance::Entrance, waiters::Waiters};
-pub(crate) use self::{
-    entrance::{Role, Status},
-    shared::{EndOnDrop, Shared},
-    waiters::{Ended, Owned, Waiter},
+use super::{
+    bootstrap::{Bootstrap, Role, Status},
+    waiters::{Owned, Waiters},
 };
 use crate::{
     Error, Member, Refusal, Result, Ticket,
-    identity::{IDENTITY_ROW, Identity},
-    member::Contact,
-    net::{Dial, Directory, Frame, INTRODUCTIONS_LAST, Link, Links},
+    access::identity::Identity,
+    member::{Contact, Serial},
+    timings,
+    transport::{
+        directory::Directory,
+        links::{Dial, Link, Links},
+    },
+    wire::{Frame, IDENTITY_ROW},
 };
 
 /// How many other peers' addresses a ticket carries.
@@ -28,7 +27,7 @@ const PEERS_IN_TICKET: usize = 3;
 const REPLACED: &str =
     "another peer has replaced this one; to join again, start with a new data folder";
 
-pub(crate) struct Engine {
+pub(super) struct State {
     pub core: Core,
     pub me: Member,
     pub identity: Identity,
@@ -39,15 +38,12 @@ pub(crate) struct Engine {
     pub failure: Option<Error>,
     /// We were told to stop, so being the last peer does not keep us.
     pub stopping: bool,
-    entrance: Entrance,
-    /// The same as the status being [`Status::Ended`], without its lock.
-    ended: bool,
+    pub bootstrap: Bootstrap,
+
     next_sweep: Time,
-    /// When the timer task will next run.
-    armed: Time,
 }
 
-impl Engine {
+impl State {
     pub fn new(
         core: Core,
         identity: Identity,
@@ -55,58 +51,49 @@ impl Engine {
         contacts: Vec<Contact>,
         role: Role,
         now: Time,
-    ) -> Engine {
+    ) -> State {
         let mut directory = Directory::default();
         for contact in contacts.into_iter().chain([me.clone()]) {
             directory.learn(contact, now);
         }
-        let mut engine = Engine {
+        let mut state = State {
             core,
             me: Member(Arc::new(me)),
-            entrance: Entrance::new(role, identity.ticket.addresses().to_vec()),
+            bootstrap: Bootstrap::new(role, identity.ticket.addresses().to_vec()),
             identity,
             directory,
             links: Links::default(),
             waiters: Waiters::default(),
             failure: None,
             stopping: false,
-            ended: false,
-            next_sweep: now + INTRODUCTIONS_LAST,
-            armed: Time::ZERO,
+
+            next_sweep: now + timings::SWEEP,
         };
-        engine.save_identity();
-        engine
+        state.save_identity();
+        state
     }
 
     pub fn save_identity(&mut self) {
-        self.core.save_for_transport(IDENTITY_ROW, Some(&self.identity));
+        self.core.save_for_transport(IDENTITY_ROW, Some(self.identity.to_row()));
     }
 
     pub fn has_ended(&self) -> bool {
-        self.ended
+        self.bootstrap.status() == Status::Ended
     }
 
     pub fn is_joined(&self) -> bool {
-        *self.entrance.status.borrow() == Status::Joined
+        self.bootstrap.status() == Status::Joined
     }
 
     /// Ends the node at once. Whoever waits on it finds their channel closed.
     pub fn end(&mut self, outcome: Result<()>) {
-        if !std::mem::replace(&mut self.ended, true) {
+        if !self.has_ended() {
             self.failure = outcome.err();
             self.waiters.owned.send_modify(Owned::clear);
             self.waiters = Waiters::default();
             self.links.close_all();
-            self.entrance.reach(Status::Ended);
+            self.bootstrap.reach(Status::Ended);
         }
-    }
-
-    pub fn no_ring(&self) -> Error {
-        self.entrance.no_ring()
-    }
-
-    pub fn has_tried_the_ticket(&self) -> bool {
-        self.entrance.has_tried_all()
     }
 
     /// A ticket with our own addresses and those of a few peers that we are linked to.
@@ -120,9 +107,10 @@ impl Engine {
     }
 
     pub fn set_addresses(&mut self, now: Time, addresses: Vec<Multiaddr>) {
-        if self.entrance.role != Role::Client && addresses != self.me.addresses {
-            let serial = (self.me.serial.0, self.me.serial.1 + 1);
+        if self.bootstrap.role != Role::Client && addresses != self.me.addresses {
+            let serial = Serial { changes: self.me.serial.changes + 1, ..self.me.serial };
             self.publish(now, Contact { addresses, serial, ..(*self.me).clone() });
+            self.bootstrap.ask_for_dial(&self.links, &self.me, now);
         }
     }
 
@@ -130,27 +118,25 @@ impl Engine {
         self.directory.learn(me.clone(), now);
         self.me = Member(Arc::new(me));
         for link in self.links.members().filter_map(|member| self.links.current(member.peer)) {
-            link.send(&Frame::Contact(Box::new((*self.me).clone())));
+            link.send(&self.me.introduction());
         }
     }
 
     fn learn(&mut self, now: Time, contact: Contact) {
         if contact.peer == self.me.peer && contact.eclipses(&self.me) {
-            self.identity.starts = contact.serial.0.saturating_add(1);
+            self.identity.starts = contact.serial.starts.saturating_add(1);
             self.save_identity();
-            self.publish(now, Contact { serial: (self.identity.starts, 0), ..(*self.me).clone() });
+            let serial = Serial { starts: self.identity.starts, changes: 0 };
+            self.publish(now, Contact { serial, ..(*self.me).clone() });
         }
         let peer = contact.peer;
-        let dialable = contact.is_dialable();
-        if peer != self.me.peer
-            && contact.is_plausible()
-            && self.directory.learn(contact, now)
-            && dialable
-        {
-            self.core.save_for_transport(
-                peer.incarnation(),
-                self.directory.get(peer).map(|member| &**member),
-            );
+        if peer == self.me.peer || !contact.is_plausible() {
+            return;
+        }
+        let row = contact.is_dialable().then(|| encode(&contact.to_wire()));
+        let is_news = self.directory.learn(contact, now);
+        if is_news && row.is_some() {
+            self.core.save_for_transport(peer.incarnation(), row);
         }
     }
 
@@ -164,12 +150,12 @@ impl Engine {
             return;
         }
         if let Some(known) = self.directory.get(peer).filter(|known| known.eclipses(&link.member)) {
-            link.send(&Frame::Contact(Box::new((**known).clone())));
+            link.send(&known.introduction());
         }
 
         self.learn(now, (*link.member).clone());
         // Our addresses may have changed while the handshake ran.
-        link.send(&Frame::Contact(Box::new((*self.me).clone())));
+        link.send(&self.me.introduction());
         if self.links.add(link) {
             self.core.on_link_lost(now, peer);
         }
@@ -179,15 +165,15 @@ impl Engine {
         self.core.on_link(now, peer);
         match dial {
             Some(Dial::Seed(address)) => {
-                self.entrance.on_reached(address);
-                self.entrance.ask_for_dial(&self.links, &self.me, now);
+                self.bootstrap.on_reached(address);
+                self.bootstrap.ask_for_dial(&self.links, &self.me, now);
                 self.core.on_contact(now, peer);
             }
             // The same identity is back without its data, which makes it another peer.
             Some(Dial::Member(dialled)) if dialled.peer != peer => {
                 self.on_dial_failed(now, Dial::Member(dialled), None);
             }
-            None if self.directory.member(peer).is_dialable() && self.entrance.on_dialled() => {
+            None if self.directory.member(peer).is_dialable() && self.bootstrap.on_dialled() => {
                 self.core.on_contact(now, peer);
             }
             _ => {}
@@ -235,7 +221,7 @@ impl Engine {
                 }
             }
             Dial::Seed(address) => {
-                if let Err(error) = self.entrance.on_failed(address, refusal) {
+                if let Err(error) = self.bootstrap.on_failed(address, refusal) {
                     self.end(Err(error));
                 }
             }
@@ -244,7 +230,7 @@ impl Engine {
 
     /// An address in the ticket has led back to us.
     pub fn on_dialled_self(&mut self, address: &Multiaddr) {
-        self.entrance.on_dialled_self(address);
+        self.bootstrap.on_dialled_self(address);
     }
 
     fn give_up_on(&mut self, now: Time, peer: Peer) {
@@ -255,7 +241,7 @@ impl Engine {
 
     pub fn on_frame(&mut self, now: Time, link: &Arc<Link>, frame: Frame) {
         match frame {
-            _ if self.ended => {}
+            _ if self.has_ended() => {}
             // The verdict of a folder that is itself out of date counts for nothing.
             Frame::TurnedAway(_) if link.is_turned_away() => link.close(),
             Frame::TurnedAway(stamp) => {
@@ -272,10 +258,12 @@ impl Engine {
                 log_request(&message, &link.member);
                 self.core.on_message(now, from, message);
             }
-            Frame::Contact(contact) => self.learn(now, contact.heard_over(link.loopback)),
+            Frame::Contact(contact) => {
+                self.learn(now, Contact::from(*contact).heard_over(link.loopback));
+            }
             Frame::DialMe if link.dialled_back.swap(true, Ordering::Relaxed) => {}
             Frame::DialMe => self.links.dial(Dial::Back(self.directory.member(link.member.peer))),
-            Frame::Undialable if self.entrance.role == Role::Newcomer => {
+            Frame::Undialable if self.bootstrap.role == Role::Newcomer => {
                 self.end(Err(Error::Undialable { addresses: self.me.addresses.clone() }));
             }
             Frame::Undialable => {}
@@ -283,23 +271,31 @@ impl Engine {
         }
     }
 
-    fn on_timeout(&mut self, now: Time) {
+    pub fn deadline(&self) -> Time {
+        self.core
+            .deadline()
+            .min(self.links.deadline())
+            .min(self.bootstrap.deadline())
+            .min(self.next_sweep)
+    }
+
+    pub fn on_timeout(&mut self, now: Time) {
         for peer in self.links.neglected(now) {
             self.core.excuse(now, peer);
         }
         self.core.on_timeout(now);
-        for peer in self.links.overdue(now) {
-            self.give_up_on(now, peer);
+        for (peer, undelivered) in self.links.take_overdue(now) {
+            self.core.on_unreachable(now, peer, undelivered);
         }
-        self.entrance.on_timeout(&mut self.links, &self.me, now);
+        self.bootstrap.on_timeout(&mut self.links, &self.me, now);
         if now >= self.next_sweep {
             self.sweep(now);
         }
     }
 
     /// Lets go of the contacts, links and clients that are no longer in use.
-    fn sweep(&mut self, now: Time) {
-        self.next_sweep = now + INTRODUCTIONS_LAST;
+    pub fn sweep(&mut self, now: Time) {
+        self.next_sweep = now + timings::SWEEP;
         // Nothing else would notice a client that has vanished without closing its connection.
         for client in self.links.members().filter(|member| !member.is_dialable()) {
             self.core.probe(now, client.peer);
@@ -307,7 +303,7 @@ impl Engine {
         let mut needed = self.core.known_peers();
         needed.extend(self.links.members().chain([&self.me]).map(|member| member.peer));
         for unused in self.directory.sweep(&needed, now) {
-            self.core.save_for_transport(unused.incarnation(), None::<&()>);
+            self.core.save_for_transport(unused.incarnation(), None);
         }
         self.links.forget_introductions();
         // A client keeps its links, since nobody could call it back.
@@ -325,12 +321,12 @@ impl Engine {
     }
 
     /// Carries out the core's outputs.
-    fn flush(&mut self, now: Time) {
+    pub fn flush(&mut self, now: Time) {
         while let Some(output) = self.core.poll_output() {
             match output {
                 Output::Send(to, message) => self.send(now, to, message),
                 Output::Done(id, ended) => self.waiters.on_done(id, ended),
-                Output::Found(id, found) => self.waiters.on_found(id, found),
+                Output::LookedUp(id, result) => self.waiters.on_looked_up(id, result),
                 Output::Answered(id, answer) => self.waiters.on_answered(id, answer),
                 Output::Changed(id, update) => self.waiters.on_changed(id, update),
                 Output::Gained(range, epoch) => self.waiters.on_ownership(range, Some(epoch)),
@@ -341,7 +337,7 @@ impl Engine {
                     }
                 }
                 Output::Suspected(peer) => self.on_suspected(peer),
-                Output::Joined => self.entrance.reach(Status::Joined),
+                Output::Joined => self.bootstrap.reach(Status::Joined),
                 Output::LastPeer if self.stopping => self.end(Ok(())),
                 Output::LastPeer => {
                     for leaver in self.waiters.leavers.drain(..) {
@@ -386,6 +382,3 @@ fn log_request(message: &Message, from: &Member) {
         }
     }
 }
-
-#[cfg(test)]
-mod tests;

@@ -20,12 +20,12 @@ async fn idle_links_are_let_go_and_made_again_without_a_failed_write() {
             (0..50).map(|key| ring.node(1).put([key], "v").into_future()),
         );
         let sweeps = async {
-            node.shared().with(|engine, now| {
+            node.caller().driver().with(|state, now| {
                 for _ in 0..6 {
-                    engine.sweep(now);
+                    state.sweep(now);
                 }
-                assert_eq!(engine.links.dialable().count(), 0);
-                assert!(engine.links.has_identity(client.member().id));
+                assert_eq!(state.links.dialable().count(), 0);
+                assert!(state.links.has_identity(client.member().id));
             });
         };
         let (puts, ()) = tokio::join!(puts, sweeps);
@@ -42,17 +42,17 @@ async fn a_link_that_is_full_of_requests_still_takes_what_keeps_the_ring_going()
     let stored = Some(Stored { record: Record::new(b"k", &[0; 16 << 10]), ttl: None });
     let put = Op::Write(Write { stored, condition: Condition::Always });
 
-    // Nothing is written to the link while the engine is locked.
-    client.shared().with(|engine, now| {
+    // Nothing is written to the link while the state is locked.
+    client.caller().driver().with(|state, now| {
         for _ in 0..3000 {
-            engine.core.request(now, Id::of(b"k"), put.clone(), TIMEOUT);
+            state.core.request(now, Id::of(b"k"), put.clone(), TIMEOUT);
         }
-        engine.flush(now);
-        let full = engine.links.current(to).unwrap().queued();
+        state.flush(now);
+        let full = state.links.current(to).unwrap().queued();
         assert!((16 << 20..17 << 20).contains(&full), "{full}");
-        engine.core.query(now, to, Query::LimitTransfers(None), TIMEOUT);
-        engine.flush(now);
-        assert!(engine.links.current(to).unwrap().queued() > full);
+        state.core.query(now, to, Query::LimitTransfers(None), TIMEOUT);
+        state.flush(now);
+        assert!(state.links.current(to).unwrap().queued() > full);
     });
 }
 
@@ -61,13 +61,13 @@ async fn a_peer_is_not_blamed_while_our_own_link_to_it_gets_no_turn() {
     let peer = Node::builder().start().await.unwrap();
     let client = Node::builder().client(peer.ticket()).start().await.unwrap();
     let to = peer.member().peer;
-    client.shared().with(|engine, start| {
-        engine.core.probe(start, to);
+    client.caller().driver().with(|state, start| {
+        state.core.probe(start, to);
         for tenths in 0..50 {
             let now = start + Duration::from_millis(100) * tenths;
-            engine.on_timeout(now);
-            engine.flush(now);
+            state.on_timeout(now);
+            state.flush(now);
         }
-        assert!(engine.links.current(to).is_some());
+        assert!(state.links.current(to).is_some());
     });
 }

@@ -1,11 +1,11 @@
 //! The callers that wait for something from the core.
 
-use chordial_core::{Answer, Epoch, Failure, Found, Id, Outcome, Range, RequestId, Update};
+use chordial_core::{Answer, Epoch, Failure, Id, LookupResult, Outcome, Range, RequestId, Update};
 use foldhash::HashMap;
 use rangemap::RangeInclusiveMap;
 use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot, watch};
 
-use crate::api::WatchQueue;
+use super::updates::UpdateWriter;
 
 pub(crate) type Ended = Result<Outcome, Failure>;
 
@@ -13,38 +13,43 @@ pub(crate) type Ended = Result<Outcome, Failure>;
 pub(crate) type Owned = RangeInclusiveMap<Id, Epoch>;
 
 /// A request keeps its permit until it ends, even if its caller has gone.
-pub(crate) enum Waiter {
+pub(super) enum Waiter {
     Request(
         oneshot::Sender<Ended>,
         #[expect(dead_code, reason = "held for its drop")] OwnedSemaphorePermit,
     ),
-    Lookup(oneshot::Sender<Option<Box<Found>>>),
+    Lookup(oneshot::Sender<Option<Box<LookupResult>>>),
     Query(oneshot::Sender<Option<Answer>>),
+    Watch(UpdateWriter),
 }
 
 #[derive(Default)]
-pub(crate) struct Waiters {
-    pub by_id: HashMap<RequestId, Waiter>,
-    pub watches: HashMap<RequestId, WatchQueue>,
+pub(super) struct Waiters {
+    by_id: HashMap<RequestId, Waiter>,
+
     pub calls: Option<mpsc::Sender<chordial_core::Call>>,
     pub owned: watch::Sender<Owned>,
     pub leavers: Vec<oneshot::Sender<()>>,
 }
 
 impl Waiters {
+    pub fn add(&mut self, id: RequestId, waiter: Waiter) {
+        self.by_id.insert(id, waiter);
+    }
+
+    pub fn remove(&mut self, id: RequestId) {
+        self.by_id.remove(&id);
+    }
+
     pub fn on_done(&mut self, id: RequestId, ended: Ended) {
         match (self.by_id.remove(&id), ended) {
             (Some(Waiter::Request(caller, _)), ended) => _ = caller.send(ended),
-            (_, Err(failure)) => {
-                if let Some(watch) = self.watches.remove(&id) {
-                    watch.fail(failure);
-                }
-            }
+            (Some(Waiter::Watch(watch)), Err(failure)) => watch.fail(failure),
             _ => {}
         }
     }
 
-    pub fn on_found(&mut self, id: RequestId, found: Option<Box<Found>>) {
+    pub fn on_looked_up(&mut self, id: RequestId, found: Option<Box<LookupResult>>) {
         if let Some(Waiter::Lookup(caller)) = self.by_id.remove(&id) {
             let _ = caller.send(found);
         }
@@ -57,7 +62,7 @@ impl Waiters {
     }
 
     pub fn on_changed(&mut self, id: RequestId, update: Update) {
-        if let Some(watch) = self.watches.get(&id) {
+        if let Some(Waiter::Watch(watch)) = self.by_id.get(&id) {
             watch.push(update);
         }
     }

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use chordial_core::{Position, report::Detail};
+use chordial_core::{Position, report::Report};
 use itertools::Itertools;
 use serde::Serialize;
 
-use crate::{Epoch, Id, Member, Node, Range, Result, Text, json};
+use super::snapshot::Ring;
+use crate::{Epoch, Id, Member, Range, Text, driver::Driver, serialize};
 
 /// One peer's tables.
 #[derive(Clone, Debug, Serialize)]
@@ -29,7 +30,7 @@ pub struct Inspection {
 #[non_exhaustive]
 pub struct PositionTables {
     /// The position.
-    #[serde(serialize_with = "json::display")]
+    #[serde(serialize_with = "serialize::display")]
     pub position: Id,
     /// Nearest first.
     pub predecessors: Vec<Entry>,
@@ -46,7 +47,7 @@ pub struct Entry {
     /// The peer.
     pub peer: Member,
     /// The position.
-    #[serde(serialize_with = "json::display")]
+    #[serde(serialize_with = "serialize::display")]
     pub position: Id,
 }
 
@@ -57,7 +58,7 @@ pub struct FingerEntry {
     /// How far it aims, as a fraction of the ring; negative is counterclockwise.
     pub reach: f64,
     /// The point that it aims at.
-    #[serde(serialize_with = "json::display")]
+    #[serde(serialize_with = "serialize::display")]
     pub target: Id,
     /// That point's successor.
     #[serde(flatten)]
@@ -69,10 +70,10 @@ pub struct FingerEntry {
 #[non_exhaustive]
 pub struct RangeRole {
     /// The ids.
-    #[serde(serialize_with = "json::range")]
+    #[serde(serialize_with = "serialize::range")]
     pub range: Range,
     /// The latest epoch that it knows.
-    #[serde(serialize_with = "json::display")]
+    #[serde(serialize_with = "serialize::display")]
     pub epoch: Epoch,
     /// `owner`, `replica`, `voter`, or `bystander` while it is receiving or dropping the range.
     pub role: &'static str,
@@ -91,7 +92,7 @@ pub struct HotKey {
     /// The key as [`Text`], unless it has no value.
     pub key: Option<String>,
     /// Its place on the ring.
-    #[serde(serialize_with = "json::display")]
+    #[serde(serialize_with = "serialize::display")]
     pub key_id: Id,
     /// Requests a second over the last half minute or so, at least.
     pub rate: f64,
@@ -99,16 +100,14 @@ pub struct HotKey {
     pub peers: Vec<Member>,
 }
 
-impl Node {
-    /// The routing tables and ranges of `peer`.
-    pub async fn inspect(&self, peer: &Member) -> Result<Inspection> {
-        let report = self.report(peer, Detail::Full).await?;
+impl Inspection {
+    pub(super) fn new(driver: &Driver, peer: &Member, report: &Report) -> Inspection {
         let entry = |position: &Position| Entry {
-            peer: self.members([position.peer]).remove(0),
+            peer: driver.members([position.peer]).remove(0),
             position: position.id,
         };
-        let tables = report.routing.neighbourhoods.iter().map(|home| {
-            let fingers = report.routing.fingers.iter().filter(|finger| finger.from == home.id);
+        let tables = report.routing.neighbourhoods.iter().map(|lists| {
+            let fingers = report.routing.fingers.iter().filter(|finger| finger.from == lists.id);
             let fingers =
                 fingers.sorted_by(|a, b| a.turns.total_cmp(&b.turns)).filter_map(|finger| {
                     Some(FingerEntry {
@@ -118,9 +117,9 @@ impl Node {
                     })
                 });
             PositionTables {
-                position: home.id,
-                predecessors: home.predecessors.iter().map(entry).collect(),
-                successors: home.successors.iter().chain(&home.beyond).map(entry).collect(),
+                position: lists.id,
+                predecessors: lists.predecessors.iter().map(entry).collect(),
+                successors: lists.successors.iter().chain(&lists.beyond).map(entry).collect(),
                 fingers: fingers.collect(),
             }
         });
@@ -133,23 +132,23 @@ impl Node {
                 None if held.view.voters.contains(&peer.peer) => "voter",
                 None => "bystander",
             },
-            replicas: self.members(held.view.replicas.clone()),
-            voters: self.members(held.view.voters.clone()),
+            replicas: driver.members(held.view.replicas.clone()),
+            voters: driver.members(held.view.voters.clone()),
             keys: held.summary.map_or(0, |summary| summary.keys),
         });
         let name = peer.name.clone();
         let known_peers = report.routing.known_peers;
-        Ok(Inspection {
+        Inspection {
             peer: peer.clone(),
             name,
             known_peers,
             positions: tables.collect(),
             ranges: roles.collect(),
-        })
+        }
     }
 }
 
-impl super::Ring {
+impl Ring {
     /// The ring's most requested keys, hottest first.
     pub fn hottest(&self) -> Vec<HotKey> {
         let mut keys: BTreeMap<Id, HotKey> = BTreeMap::new();

@@ -2,18 +2,16 @@
 
 use std::fmt;
 
-use chordial_core::{
-    Presence,
-    report::{Detail, Report, Serving},
-};
+use chordial_core::{Presence, report::Report};
 use serde::Serialize;
 
-use super::Ring;
-use crate::{Id, Member, Node, Range, json};
+use super::snapshot::Ring;
+use crate::{Id, Member, Range, serialize};
 
 /// How a peer stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum State {
     /// It serves.
     Up,
@@ -69,7 +67,7 @@ pub struct PeerStatus {
     /// The copies that it is sending now.
     pub transfers: Vec<Transfer>,
     /// Its positions.
-    #[serde(serialize_with = "json::each")]
+    #[serde(serialize_with = "serialize::each")]
     pub positions: Vec<Id>,
 }
 
@@ -90,7 +88,7 @@ pub struct Transfer {
 #[non_exhaustive]
 pub struct Arc {
     /// The ids.
-    #[serde(serialize_with = "json::range")]
+    #[serde(serialize_with = "serialize::range")]
     pub range: Range,
     /// The owner first.
     pub replicas: Vec<Member>,
@@ -164,61 +162,5 @@ impl Ring {
     /// What the fullest peer is to store, as a multiple of its share by weight.
     pub fn peak_to_mean(&self) -> f64 {
         self.survey.loads().into_values().fold(1.0, f64::max)
-    }
-}
-
-/// One node's own counters, which cost no message to read.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Metrics {
-    /// The copies that it stores.
-    pub keys: u64,
-    /// The bytes of their keys and values.
-    pub bytes: u64,
-    /// The bytes that its data folder takes.
-    pub disk: u64,
-    /// The requests that it has served.
-    pub requests: u64,
-    /// How many lookups have ended here after no hop, one hop, and so on.
-    pub lookups_by_hops: Vec<u64>,
-    /// The bytes that it has copied to other peers.
-    pub transferred: u64,
-    /// The copies that it is sending now.
-    pub transfers: usize,
-    /// The ranges that it owns.
-    pub owned_ranges: usize,
-    /// Those of them with fewer replicas than they should have.
-    pub under_replicated_ranges: usize,
-    /// The ranges that it votes for and sees blocked.
-    pub blocked_ranges: usize,
-    /// The peers and clients that it is linked to.
-    pub links: usize,
-}
-
-impl Node {
-    /// This node's own counters.
-    pub fn metrics(&self) -> Metrics {
-        let (report, links) = self
-            .shared()
-            .with(|engine, _| (engine.core.report(Detail::Ranges), engine.links.members().count()));
-        let owned = || report.data.ranges.iter().filter(|range| range.serving != Serving::No);
-        let replicas = self.shared().ticket.settings().replicas;
-        let is_short = |view: &chordial_core::View| {
-            view.replicas.len()
-                < replicas.min(view.peers().collect::<std::collections::BTreeSet<_>>().len())
-        };
-        Metrics {
-            keys: report.stored.keys,
-            bytes: report.stored.bytes,
-            disk: report.disk_use,
-            requests: report.data.requests,
-            lookups_by_hops: report.routing.lookups_by_hops.to_vec(),
-            transferred: report.data.transferred,
-            transfers: owned().map(|range| range.transfers.len()).sum(),
-            owned_ranges: owned().count(),
-            under_replicated_ranges: owned().filter(|range| is_short(&range.view)).count(),
-            blocked_ranges: report.data.ranges.iter().filter(|range| range.blocked).count(),
-            links,
-        }
     }
 }

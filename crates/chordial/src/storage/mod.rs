@@ -14,20 +14,16 @@ mod store;
 use std::{
     fs::File,
     path::{Path, PathBuf},
-    sync::Arc,
-    time::{Duration, Instant},
 };
 
-use chordial_core::{Batch, Disk, Rows, Slot, Summary, codec};
-use serde::Serialize;
+use chordial_core::{Batch, Disk, Rows, Summary};
 
+pub(crate) use self::room::Verdict;
 use self::{
-    room::{Room, Usage, Verdict},
+    room::{Room, Usage},
     store::Store,
 };
-use crate::{Result, Ticket, engine::Shared};
-
-const UPKEEP_PERIOD: Duration = Duration::from_secs(1);
+use crate::{Error, Result, Ticket};
 
 pub(crate) struct Folder {
     path: PathBuf,
@@ -38,6 +34,13 @@ pub(crate) struct Folder {
     /// How many batches had been written when the folder's size was last measured.
     measured_at: Option<u64>,
     _lock: File,
+}
+
+/// The bytes that are free on the disk, and those in the store's files.
+#[derive(Clone, Copy)]
+pub(crate) struct Space {
+    free: u64,
+    files: u64,
 }
 
 impl Folder {
@@ -60,70 +63,37 @@ impl Folder {
         self.store.reader()
     }
 
-    /// Stores one row, in a folder on which no node runs.
-    pub fn save(mut self, slot: Slot, row: &impl Serialize) -> Result<()> {
-        let batch = Batch { rows: [(slot, Some(codec::encode(row)))].into(), ..Batch::default() };
+    /// Writes all of a batch or none, and syncs it.
+    pub fn write(&mut self, batch: Batch) -> Result<()> {
         self.store.write(batch).map_err(|error| store::failure(&self.path, error))
     }
 
-    /// Serves the node on a thread of its own, and returns what waits for that to end.
-    pub fn spawn(mut self, shared: Arc<Shared>) -> impl Future<Output = ()> {
-        let (done, finished) = tokio::sync::oneshot::channel();
-        // Not in tokio's blocking pool: a runtime that shuts down would wait for it for ever.
-        std::thread::spawn(move || {
-            if let Err(error) = self.serve(&shared) {
-                shared.with(|engine, _| engine.end(Err(store::failure(&self.path, error))));
-            }
-            drop(self);
-            done.send(())
-        });
-        async { finished.await.expect("the disk thread panicked") }
+    pub fn space(&self) -> Result<Space> {
+        let disk = rustix::fs::statvfs(&self.path)
+            .map_err(|error| Error::Folder { folder: self.path.clone(), source: error.into() })?;
+        Ok(Space { free: disk.f_bavail.saturating_mul(disk.f_frsize), files: self.store.size() })
     }
 
-    /// Writes the core's batches until the node ends. Each sync covers all that came in during
-    /// the last.
-    fn serve(&mut self, shared: &Shared) -> fjall::Result<()> {
-        let mut next_upkeep = Instant::now();
-        while let Some(batch) = shared.next_batch(UPKEEP_PERIOD) {
-            self.write(shared, batch)?;
-            if next_upkeep <= Instant::now() {
-                next_upkeep = Instant::now() + UPKEEP_PERIOD;
-                self.keep_up(shared);
-            }
+    /// What to do about room, given what is `stored`.
+    pub fn judge(&mut self, Space { free, files }: Space, stored: Summary) -> Verdict {
+        match self.room.judge(Usage { free, files, live: stored.bytes, keys: stored.keys }) {
+            Verdict::Limit(limit) => Verdict::Limit(limit.min(self.capacity)),
+            Verdict::Compact => Verdict::Compact,
         }
-        Ok(())
     }
 
-    /// Also looks at the room that is left, since a fast disk fills between two upkeeps.
-    fn write(&mut self, shared: &Shared, batch: Option<Batch>) -> fjall::Result<()> {
-        let written = batch.map(|batch| self.store.write(batch)).transpose()?.is_some();
-        let space = rustix::fs::statvfs(&self.path).map_err(std::io::Error::from)?;
-        let free = space.f_bavail.saturating_mul(space.f_frsize);
-        let files = self.store.size();
-        let verdict = shared.with(|engine, now| {
-            let Summary { bytes: live, keys, .. } = engine.core.stored();
-            let verdict = self.room.judge(Usage { free, files, live, keys });
-            if let Verdict::Limit(limit) = verdict {
-                engine.core.set_capacity(limit.min(self.capacity));
-            }
-            if written {
-                engine.core.on_synced(now);
-            }
-            verdict
-        });
-        if verdict == Verdict::Compact {
-            tracing::info!("compacting the store to make room on the disk");
-            self.store.compact()?;
-        }
-        Ok(())
+    pub fn compact(&mut self) -> Result<()> {
+        tracing::info!("compacting the store to make room on the disk");
+        self.store.compact().map_err(|error| store::failure(&self.path, error))
     }
 
-    fn keep_up(&mut self, shared: &Shared) {
-        if self.measured_at.replace(self.store.batches) != Some(self.store.batches) {
-            let used = files::disk_use(&self.path);
-            shared.with(|engine, _| engine.core.set_disk_use(used));
-        }
-        let ticket = shared.with(|engine, _| engine.ticket());
+    /// The bytes that the folder takes, if it has been written to since the last time.
+    pub fn measure_if_changed(&mut self) -> Option<u64> {
+        let last = self.measured_at.replace(self.store.batches);
+        (last != self.measured_at).then(|| files::disk_use(&self.path))
+    }
+
+    pub fn save_ticket(&mut self, ticket: Ticket) {
         if self.saved_ticket.as_ref() != Some(&ticket) {
             match files::write_ticket(&self.path, &ticket) {
                 Ok(()) => self.saved_ticket = Some(ticket),

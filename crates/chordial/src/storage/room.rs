@@ -22,7 +22,7 @@ pub(super) struct Usage {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Verdict {
+pub(crate) enum Verdict {
     /// Take puts while the live bytes are below this.
     Limit(u64),
     Compact,

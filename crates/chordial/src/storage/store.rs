@@ -5,24 +5,22 @@ use std::{
     io::{self, ErrorKind},
     os::unix::fs::FileExt,
     path::Path,
-    time::Duration,
 };
 
-use chordial_core::{Batch, Disk, DiskError, Id, Range, Record, Rows, Scan, codec};
+use chordial_core::{Batch, Disk, DiskError, Id, Range, Record, Rows, Scan, wire};
 use fjall::{
     CompressionType, Database, Keyspace, KeyspaceCreateOptions, KvSeparationOptions, PersistMode,
     config::CompressionPolicy,
 };
 
 use super::files::private_file;
-use crate::{Error, Result};
+use crate::{Error, Result, timings};
 
 const ROW: u8 = 0;
 const RECORD: u8 = 1;
 const BATCH_COUNT: [u8; 1] = [2];
 /// fjall's default depends on its features, which any crate in the application can turn on.
 const COMPRESSION: CompressionType = CompressionType::None;
-const FLUSH_POLL: Duration = Duration::from_millis(10);
 
 pub(super) struct Store {
     database: Database,
@@ -58,7 +56,7 @@ impl Store {
         let mut rows = Rows::default();
         for row in keyspace.prefix([ROW]) {
             let (key, value) = row.into_inner().map_err(unusable)?;
-            rows.0.insert(codec::decode(&key[1..]).map_err(Error::damaged)?, value.to_vec());
+            rows.load(&key[1..], &value);
         }
 
         let failed = |source| Error::Folder { folder: folder.to_owned(), source };
@@ -89,7 +87,7 @@ impl Store {
             set(&record_key(id), record.as_ref().map(Record::as_ref));
         }
         for (slot, row) in &rows {
-            set(&codec::encode(&(ROW, slot)), row.as_deref());
+            set(&wire::encode(&(ROW, slot)), row.as_deref());
         }
         self.batches += 1;
         set(&BATCH_COUNT, Some(&self.batches.to_le_bytes()));
@@ -120,7 +118,7 @@ impl Store {
         // fjall's own wait lasts for ever if its worker has failed. `persist` reports that.
         while self.keyspace.sealed_memtable_count() > 0 {
             self.database.persist(PersistMode::Buffer)?;
-            std::thread::sleep(FLUSH_POLL);
+            std::thread::sleep(timings::FLUSH_POLL);
         }
         Ok(())
     }
@@ -191,7 +189,7 @@ impl Disk for Reader {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::mpsc;
+    use std::{sync::mpsc, time::Duration};
 
     use rustix::io::Errno;
 

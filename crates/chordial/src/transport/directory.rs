@@ -1,16 +1,17 @@
 //! Who is behind each of the core's peers. A link introduces a peer before it first mentions it.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc};
 
 use chordial_core::{Peer, Time};
 use foldhash::HashMap;
 use libp2p::PeerId;
 
-use crate::{Member, member::Contact};
+use crate::{
+    Member,
+    member::{Contact, Serial},
+    timings,
+};
 
-/// Links introduce everyone afresh this often. A contact that the core has no use for is kept for
-/// twice as long, so a link never relies on one that was dropped.
-pub(crate) const INTRODUCTIONS_LAST: Duration = Duration::from_secs(120);
 const MAX_CONTACTS: usize = 1 << 17;
 
 #[derive(Default)]
@@ -36,7 +37,7 @@ impl Directory {
                 zone: None,
                 addresses: Vec::new(),
                 peer,
-                serial: (0, 0),
+                serial: Serial::default(),
             }))
         })
     }
@@ -64,7 +65,7 @@ impl Directory {
     /// Drops the contacts that are neither `needed` nor recent, and returns their peers.
     pub fn sweep(&mut self, needed: &BTreeSet<Peer>, now: Time) -> Vec<Peer> {
         let unused = |peer: &Peer, (_, heard): &mut (Member, Time)| {
-            !needed.contains(peer) && now - *heard > 2 * INTRODUCTIONS_LAST
+            !needed.contains(peer) && now - *heard > 2 * timings::SWEEP
         };
         self.contacts.extract_if(unused).map(|(peer, _)| peer).collect()
     }

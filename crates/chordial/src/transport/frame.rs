@@ -6,11 +6,10 @@ use std::{
     task::{Context, Poll, Waker, ready},
 };
 
-use chordial_core::{Message, Stamp, codec};
+use chordial_core::wire::{MAX_ENCODED, Versions, encode_into};
 use futures::{AsyncRead, AsyncWrite};
-use serde::{Deserialize, Serialize};
 
-use crate::member::Contact;
+use crate::wire::Frame;
 
 /// A peer has a link to most others and most links are quiet, so buffers start this small and
 /// shrink again when a burst is over.
@@ -18,37 +17,28 @@ const SMALL: usize = 512;
 const ROOMY: usize = 64 << 10;
 const HEADER: usize = 4;
 
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) enum Frame {
-    Message(Message),
-    /// How to reach a peer that the next message mentions, or the sender itself.
-    Contact(Box<Contact>),
-    /// A joiner asks whether it can be dialled. The new link says yes.
-    DialMe,
-    Undialable,
-    /// The sender will put nothing more on this link. It goes on reading for a while.
-    Retire,
-    /// The sender has seen the receiver's data folder at this stamp, which the folder lacks.
-    TurnedAway(Stamp),
-}
-
 impl Frame {
     pub fn append_to(&self, buffer: &mut Vec<u8>) {
         let start = buffer.len();
         buffer.extend([0; HEADER]);
-        codec::encode_into(self, buffer);
+        encode_into(self, buffer);
         let length = (buffer.len() - start - HEADER) as u32;
         buffer[start..start + HEADER].copy_from_slice(&length.to_le_bytes());
     }
 }
 
-#[derive(Default)]
-pub(super) struct Reader {
+pub(crate) struct Reader {
+    /// Those that the other end speaks.
+    versions: Versions,
     buffer: Vec<u8>,
     filled: usize,
 }
 
 impl Reader {
+    pub fn new(versions: Versions) -> Reader {
+        Reader { versions, buffer: Vec::new(), filled: 0 }
+    }
+
     /// Reads once, and adds the frames that are now whole to `frames`.
     pub fn poll_read(
         &mut self,
@@ -70,11 +60,11 @@ impl Reader {
         let mut rest = &self.buffer[..self.filled];
         while let Some((header, body)) = rest.split_first_chunk::<HEADER>() {
             let length = u32::from_le_bytes(*header) as usize;
-            if length > codec::MAX_ENCODED {
+            if length > MAX_ENCODED {
                 return Poll::Ready(Err(io::Error::other(format!("a frame of {length} bytes"))));
             }
             let Some((frame, after)) = body.split_at_checked(length) else { break };
-            frames.push(codec::decode(frame).map_err(io::Error::other)?);
+            frames.extend(self.versions.read(frame).map_err(io::Error::other)?);
             rest = after;
         }
         let used = self.filled - rest.len();
@@ -93,7 +83,7 @@ impl Reader {
 }
 
 #[derive(Default)]
-pub(super) struct Writer {
+pub(crate) struct Writer {
     buffer: Vec<u8>,
     written: usize,
     unflushed: bool,
@@ -148,7 +138,7 @@ fn read_all(reader: &mut Reader, bytes: &[u8], step: usize) -> io::Result<Vec<Fr
 #[doc(hidden)]
 pub fn reframe(bytes: &[u8], step: usize) -> io::Result<Vec<u8>> {
     let mut written = Vec::new();
-    for frame in read_all(&mut Reader::default(), bytes, step)? {
+    for frame in read_all(&mut Reader::new(Versions::OURS), bytes, step)? {
         frame.append_to(&mut written);
     }
     Ok(written)
@@ -171,10 +161,21 @@ mod tests {
     }
 
     #[test]
+    fn a_later_releases_new_frames_and_fields_are_skipped() {
+        let later = Versions { latest: Versions::OURS.latest + 1, ..Versions::OURS };
+        let (new_frame, with_a_new_field) = ([2, 0, 0, 0, 99, 7], [4, 0, 0, 0, 2, 9, 1, 7]);
+        let bytes = [&new_frame[..], &with_a_new_field].concat();
+        assert!(matches!(
+            read_all(&mut Reader::new(later), &bytes, 3).unwrap()[..],
+            [Frame::DialMe]
+        ));
+    }
+
+    #[test]
     fn a_malformed_frame_is_an_error_and_a_claimed_length_costs_nothing() {
         assert!(reframe(&[1, 0, 0, 0, 99], 5).unwrap_err().to_string().contains("malformed"));
         assert!(reframe(&[0xff; 8], 8).unwrap_err().to_string().contains("a frame of"));
-        let mut reader = Reader::default();
+        let mut reader = Reader::new(Versions::OURS);
         read_all(&mut reader, &[0, 0, 0, 1, 7], 5).unwrap();
         assert_eq!(reader.buffer.len(), SMALL);
     }

@@ -7,7 +7,6 @@ use std::{
         atomic::{AtomicBool, Ordering},
     },
     task::Waker,
-    time::Duration,
 };
 
 use chordial_core::{Lives, Message, Peer, Stamp, Time};
@@ -16,8 +15,8 @@ use futures::task::AtomicWaker;
 use libp2p::{Multiaddr, PeerId};
 use parking_lot::Mutex;
 
-use super::{Directory, Frame};
-use crate::Member;
+use super::directory::Directory;
+use crate::{Member, member::Serial, timings, wire::Frame};
 
 /// The most bytes that may wait on one stream, or for one link to come up.
 const MAX_QUEUED_BYTES: usize = 32 << 20;
@@ -26,10 +25,7 @@ const MAX_QUEUED_BYTES: usize = 32 << 20;
 const MAX_SHEDDABLE_BYTES: usize = 16 << 20;
 /// What a message that waits for its link counts for, beside its user data.
 const WAITING_OVERHEAD: usize = 1 << 10;
-/// How long messages wait for a peer that we cannot dial, and that may be about to dial us.
-const WAIT_FOR_CALL: Duration = Duration::from_secs(3);
-/// A runtime that keeps up runs a woken task within this time.
-const LONGEST_TURN: Duration = Duration::from_millis(200);
+
 /// A link on which we have sent nothing for this many sweeps, ten minutes, is retired.
 const IDLE_SWEEPS: u8 = 5;
 
@@ -40,7 +36,7 @@ fn has_room(queued: usize, message: &Message) -> bool {
 
 /// What a connection's task is to send.
 #[derive(Default)]
-pub(super) struct Outbox {
+pub(crate) struct Outbox {
     pub small: Vec<u8>,
     pub bulk: Vec<u8>,
     pub closed: bool,
@@ -48,7 +44,7 @@ pub(super) struct Outbox {
     pub unattended_since: Option<Time>,
 }
 
-/// The engine's end of one admitted connection.
+/// The driver's end of one admitted connection.
 pub(crate) struct Link {
     pub member: Member,
     /// The lives of its data folder, if it has one.
@@ -59,12 +55,12 @@ pub(crate) struct Link {
     pub loopback: bool,
     /// Whether we have dialled it back, which we do once.
     pub dialled_back: AtomicBool,
-    pub(super) outbox: Mutex<Outbox>,
-    pub(super) waker: AtomicWaker,
+    pub(crate) outbox: Mutex<Outbox>,
+    pub(crate) waker: AtomicWaker,
 }
 
 impl Link {
-    pub(super) fn new(member: Member, lives: Option<Lives>, loopback: bool) -> Arc<Link> {
+    pub(crate) fn new(member: Member, lives: Option<Lives>, loopback: bool) -> Arc<Link> {
         Arc::new(Link {
             member,
             lives,
@@ -100,7 +96,7 @@ struct Linked {
     /// We send on the last. There are two when both peers dialled at once.
     links: Vec<Arc<Link>>,
     /// The serial that we have introduced of each peer, on the small and on the bulk stream.
-    introduced: HashMap<(Peer, bool), (u32, u32)>,
+    introduced: HashMap<(Peer, bool), Serial>,
     idle_sweeps: u8,
 }
 
@@ -129,8 +125,10 @@ pub(crate) struct Links {
     waiting: HashMap<Peer, Waiting>,
     dials: VecDeque<Dial>,
     behaviour: Option<Waker>,
-    /// Tasks with something to do, to wake once the engine is unlocked.
-    pub wakers: Vec<Waker>,
+    /// Tasks with something to do, to wake once the driver is unlocked.
+    wakers: Vec<Waker>,
+    /// No message is overdue before this.
+    next_overdue: Option<Time>,
 }
 
 impl Links {
@@ -184,7 +182,7 @@ impl Links {
             if let Some(member) = directory.get(peer).filter(|_| peer != to)
                 && introduced.insert((peer, bulk), member.serial) != Some(member.serial)
             {
-                Frame::Contact(Box::new((**member).clone())).append_to(buffer);
+                member.introduction().append_to(buffer);
             }
         });
         Frame::Message(message).append_to(buffer);
@@ -202,10 +200,11 @@ impl Links {
     ) -> Option<Message> {
         if !self.waiting.contains_key(&to) {
             let dialable = directory.get(to).filter(|member| member.is_dialable());
-            let until = dialable.is_none().then(|| now + WAIT_FOR_CALL);
+            let until = dialable.is_none().then(|| now + timings::WAIT_FOR_CALL);
             if let Some(member) = dialable {
                 self.dial(Dial::Member(member.clone()));
             }
+            self.next_overdue = self.next_overdue.or(until);
             self.waiting.insert(to, Waiting { messages: Vec::new(), bytes: 0, until });
         }
         let waiting = self.waiting.get_mut(&to).expect("just made");
@@ -222,7 +221,9 @@ impl Links {
         let peer = link.member.peer;
         let mut links = self.up.remove(&peer).map(|linked| linked.links).unwrap_or_default();
         let mut restarted = false;
-        for stale in links.extract_if(.., |old| old.member.serial.0 < link.member.serial.0) {
+        for stale in
+            links.extract_if(.., |old| old.member.serial.starts < link.member.serial.starts)
+        {
             stale.close();
             restarted = true;
         }
@@ -310,19 +311,34 @@ impl Links {
     /// The peers whose link's task is not getting its turn, because our runtime is overloaded.
     pub fn neglected(&self, now: Time) -> impl Iterator<Item = Peer> {
         let is_neglected = move |link: &&Arc<Link>| {
-            link.outbox.lock().unattended_since.is_some_and(|since| now - since > LONGEST_TURN)
+            link.outbox
+                .lock()
+                .unattended_since
+                .is_some_and(|since| now - since > timings::LONGEST_TURN)
         };
         let current = self.up.values().filter_map(|linked| linked.links.last());
         current.filter(is_neglected).map(|link| link.member.peer)
     }
 
-    /// The peers that we cannot dial and that have not dialled us in time.
-    pub fn overdue(&self, now: Time) -> Vec<Peer> {
+    /// Takes the messages for peers that we cannot dial, and that have not dialled us in time.
+    pub fn take_overdue(&mut self, now: Time) -> Vec<(Peer, Vec<Message>)> {
+        let is_overdue =
+            |_: &Peer, waiting: &mut Waiting| waiting.until.is_some_and(|until| until <= now);
         let overdue = self
             .waiting
-            .iter()
-            .filter(|(_, waiting)| waiting.until.is_some_and(|until| until <= now));
-        overdue.map(|(&peer, _)| peer).collect()
+            .extract_if(is_overdue)
+            .map(|(peer, waiting)| (peer, waiting.messages))
+            .collect();
+        self.next_overdue = self.waiting.values().filter_map(|waiting| waiting.until).min();
+        overdue
+    }
+
+    pub fn deadline(&self) -> Time {
+        self.next_overdue.unwrap_or(Time::NEVER)
+    }
+
+    pub fn take_wakers(&mut self) -> Vec<Waker> {
+        std::mem::take(&mut self.wakers)
     }
 
     pub fn forget_introductions(&mut self) {

@@ -30,9 +30,9 @@ const MAX_LOOKUPS: usize = 128;
 const MAX_ADDRESSES: usize = 8;
 
 /// A transport that makes authenticated connections.
-pub(super) type Connections = Boxed<(PeerId, StreamMuxerBox)>;
+pub(crate) type Connections = Boxed<(PeerId, StreamMuxerBox)>;
 
-pub(super) struct Resolving {
+pub(crate) struct Resolving {
     inner: Arc<Mutex<Connections>>,
     lookups: Arc<Semaphore>,
 }

@@ -27,7 +27,7 @@ pub(crate) fn default_addresses(seeds: &[Multiaddr]) -> Vec<Multiaddr> {
     ips.iter().map(|&ip| Multiaddr::from(ip).with(Protocol::Tcp(0))).collect()
 }
 
-pub(super) fn ip(address: &Multiaddr) -> Option<IpAddr> {
+pub(crate) fn ip(address: &Multiaddr) -> Option<IpAddr> {
     match address.iter().next()? {
         Protocol::Ip4(ip) => Some(ip.into()),
         Protocol::Ip6(ip) => Some(ip.into()),
@@ -35,18 +35,18 @@ pub(super) fn ip(address: &Multiaddr) -> Option<IpAddr> {
     }
 }
 
-pub(super) fn udp_socket(address: &Multiaddr) -> Option<SocketAddr> {
+pub(crate) fn udp_socket(address: &Multiaddr) -> Option<SocketAddr> {
     let Protocol::Udp(port) = address.iter().nth(1)? else { return None };
     Some((ip(address)?, port).into())
 }
 
-pub(super) fn is_udp_port_free(address: SocketAddr) -> bool {
+pub(crate) fn is_udp_port_free(address: SocketAddr) -> bool {
     socket(address, Type::DGRAM).and_then(|socket| socket.bind(&address.into())).is_ok()
 }
 
 /// Whether `address` is a TCP port of our own loopback on which nothing listens. The kernel answers
 /// that at once, and not for a process that is merely slow or stopped.
-pub(super) fn is_closed_loopback_port(address: &Multiaddr) -> bool {
+pub(crate) fn is_closed_loopback_port(address: &Multiaddr) -> bool {
     let (Some(ip), Some(Protocol::Tcp(port))) = (ip(address), address.iter().nth(1)) else {
         return false;
     };
@@ -57,7 +57,7 @@ pub(super) fn is_closed_loopback_port(address: &Multiaddr) -> bool {
 
 /// libp2p binds with `SO_REUSEPORT`, under which two nodes would share a port without a word.
 /// A bind without it first shows that the port is free, or picks one that is.
-pub(super) fn claim_tcp_port(address: &Multiaddr) -> io::Result<Multiaddr> {
+pub(crate) fn claim_tcp_port(address: &Multiaddr) -> io::Result<Multiaddr> {
     let (Some(ip), Some(Protocol::Tcp(port))) = (ip(address), address.iter().nth(1)) else {
         return Ok(address.clone());
     };

@@ -9,12 +9,12 @@ use libp2p::{PeerId, swarm::ConnectionId};
 use tokio::time::Instant;
 
 /// Time to agree on the protocol, and then for admission.
-const PROBATION: Duration = super::admission::TIMEOUT.saturating_mul(2);
+const PROBATION: Duration = crate::timings::ADMISSION.saturating_mul(2);
 const MAX_STRANGERS: usize = 512;
 
 /// The latest inbound connections, oldest first.
 #[derive(Default)]
-pub(super) struct Strangers(VecDeque<(Instant, PeerId, ConnectionId)>);
+pub(crate) struct Strangers(VecDeque<(Instant, PeerId, ConnectionId)>);
 
 impl Strangers {
     pub fn add(&mut self, remote: PeerId, connection: ConnectionId) {

@@ -144,7 +144,7 @@ async fn the_small_side_of_a_split_refuses_and_names_the_missing() {
         }
     };
     assert!(
-        refusal.contains("p0") && refusal.contains("p1") && refusal.contains("chordial forget"),
+        refusal.contains("p0") && refusal.contains("p1") && refusal.contains("forgotten"),
         "{refusal}"
     );
     assert!(ring.node(2).get_stale("k").await.unwrap().is_some());

@@ -92,7 +92,8 @@ async fn a_damaged_or_cut_file_is_noticed_and_never_served() {
         assert_eq!(damaged.count(), 1);
         let error = start(folder.path()).await.unwrap_err();
         assert!(
-            matches!(error, Error::Damaged(_)) && error.to_string().contains("--replace"),
+            matches!(error, Error::Damaged(_))
+                && error.to_string().contains("move the data folder away"),
             "{error}"
         );
     }

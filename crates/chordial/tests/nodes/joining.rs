@@ -1,4 +1,5 @@
 use chordial::{Refusal, Settings, Ticket};
+use data_encoding::BASE32_NOPAD_NOCASE;
 
 use super::*;
 
@@ -38,9 +39,14 @@ async fn another_rings_ticket_and_a_wrong_secret_get_their_own_errors() {
     let joined = Node::builder().join(foreign).start().await;
     assert!(matches!(joined, Err(Error::Refused { reason: Refusal::OtherRing, .. })));
 
-    let mut fields = serde_json::to_value(node.ticket()).unwrap();
-    fields["secret"][0] = (fields["secret"][0].as_u64().unwrap() ^ 1).into();
-    let forged: Ticket = serde_json::from_value(fields).unwrap();
+    // The secret comes after the eight bytes of the ring's id, and a checksum comes last.
+    let digits = node.ticket().to_string().split_off("chordial1".len());
+    let mut bytes = BASE32_NOPAD_NOCASE.decode(digits.as_bytes()).unwrap();
+    bytes.truncate(bytes.len() - 4);
+    bytes[8] ^= 1;
+    bytes.extend(&blake3::hash(&bytes).as_bytes()[..4]);
+    let forged: Ticket =
+        format!("chordial1{}", BASE32_NOPAD_NOCASE.encode(&bytes)).parse().unwrap();
     let joined = Node::builder().client(forged).start().await;
     assert!(matches!(joined, Err(Error::Refused { reason: Refusal::WrongSecret, .. })));
     assert_eq!((node.ring().await.unwrap().peers().len(), node.metrics().links), (1, 0));
@@ -51,7 +57,9 @@ async fn a_joiner_that_cannot_be_dialled_is_told_why() {
     let node = Node::builder().start().await.unwrap();
     let error =
         Node::builder().join(node.ticket()).announce(unused_address()).start().await.unwrap_err();
-    assert!(matches!(error, Error::Undialable { .. }) && error.to_string().contains("--announce"));
+    assert!(
+        matches!(error, Error::Undialable { .. }) && error.to_string().contains("announce one")
+    );
 }
 
 #[tokio::test]
@@ -134,4 +142,13 @@ async fn a_peer_that_stops_under_its_own_load_leaves_no_write_in_doubt() {
     let (ended, stopped) = tokio::join!(futures::future::join_all((0..32).map(write)), node.stop());
     stopped.unwrap();
     assert!(ended.iter().all(|error| matches!(error, Error::Stopped)), "{ended:?}");
+}
+
+#[tokio::test]
+async fn only_a_node_under_test_obeys_an_order_to_fail() {
+    let node = Node::builder().start().await.unwrap();
+    let client = Node::builder().client(node.ticket()).start().await.unwrap();
+    let error = client.cut_off(&node.member(), &[client.member()]).await.unwrap_err();
+    assert!(matches!(error, Error::NotUnderTest(_)), "{error}");
+    client.put("still", "served").await.unwrap();
 }

@@ -13,9 +13,9 @@ use serde_json::json;
 
 use super::lines::{self, Item};
 use crate::{
-    args::Global,
-    connect,
     exit::Partly,
+    files,
+    global::Global,
     output::{self, Out},
 };
 
@@ -59,7 +59,7 @@ pub async fn run(path: &Path, global: &Global, out: Out) -> Result<()> {
 
 fn items(mut file: &File) -> Result<impl Iterator<Item = Result<Item>>> {
     file.rewind()?;
-    Ok(lines::items(BufReader::with_capacity(1 << 16, connect::decoded(file))))
+    Ok(lines::items(BufReader::with_capacity(1 << 16, files::decoded(file))))
 }
 
 /// A pipe can be read only once, so it is copied to a file first.

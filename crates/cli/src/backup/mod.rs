@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::Subcommand;
 
-use crate::{args::Global, output::Out};
+use crate::{global::Global, output::Out};
 
 #[derive(Subcommand)]
 pub enum Command {

@@ -1,40 +1,37 @@
 //! Running a peer.
 
+mod card;
 mod http;
 mod options;
 
-use std::{
-    io::{self, Read},
-    net::SocketAddr,
-};
+use std::{net::SocketAddr, time::Duration};
 
 use anyhow::{Context, Result};
 use chordial::Node;
-use chordial_testnet::{Card, read_or_create_token};
 use serde_json::json;
 use tokio::net::TcpListener;
 
-pub use self::options::{NodeArgs, multiaddr, parsed};
-use self::{http::Http, options::HttpAddress};
+pub use self::options::NodeArgs;
+use self::{
+    card::{Card, Stage},
+    http::Http,
+    options::HttpAddress,
+};
 use crate::{
-    admin::Rate,
-    args::Global,
+    advice,
+    global::Global,
     logs,
     output::{self, Out},
-    secrets::token_path,
     signals::Signals,
+    token::{read_or_create_token, token_path},
+    values::Rate,
 };
 
+/// A node that has not joined by then may be waiting for a ring that nobody has founded.
+const SLOW_JOIN: Duration = Duration::from_secs(3);
+
 pub async fn run(args: NodeArgs, global: &Global, out: Out) -> Result<()> {
-    let card_file = args.card.as_deref().map(Card::claim).transpose()?;
-    if card_file.is_some() {
-        // Until the testnet lets go of us with a byte, its end is ours too.
-        std::thread::spawn(|| {
-            if io::stdin().read_exact(&mut [0]).is_err() {
-                std::process::exit(1);
-            }
-        });
-    }
+    let card = args.card.as_deref().map(Card::claim).transpose()?;
     let (args, settings) = args.with_config(global.join.clone())?;
     let _log = logs::start_lossy("warn,chordial=info", args.log_json);
     let mut signals = Signals::catch()?;
@@ -65,37 +62,24 @@ pub async fn run(args: NodeArgs, global: &Global, out: Out) -> Result<()> {
         gateway = Http::serve(&node, &token, listener);
     }
 
-    let report = |joined, left| {
-        let me = node.member();
-        let ticket = node.ticket().to_string();
-        let card = Card {
-            pid: std::process::id(),
-            id: me.id.to_string(),
-            addresses: me.addresses.clone(),
-            http,
-            ticket,
-            joined,
-            left,
-        };
-        card_file.iter().try_for_each(|file| card.write_to(file))
-    };
+    let report = |stage| card.iter().try_for_each(|card| card.report(&node, http, stage));
     let serve = async {
-        report(false, false)?;
+        report(Stage::Listening)?;
         tracing::info!(
             "{} ({}) listens at {}",
             node.member(),
             node.member().id,
             output::list(&node.member().addresses)
         );
-        node.joined().await?;
+        joined(&node).await?;
         if let Some(Rate(rate)) = args.throttle {
             node.limit_transfers(&node.member(), rate).await?;
         }
-        report(true, false)?;
+        report(Stage::Joined)?;
         tracing::info!("joined the ring");
         announce(&node, &args, http, out)?;
         node.ended().await?;
-        Ok::<_, anyhow::Error>(report(true, true)?)
+        Ok::<_, anyhow::Error>(report(Stage::Left)?)
     };
     let ended = tokio::select! {
         ended = serve => Some(ended.inspect(|()| tracing::info!("left the ring"))),
@@ -113,6 +97,20 @@ pub async fn run(args: NodeArgs, global: &Global, out: Out) -> Result<()> {
         () = signals.insist() => {}
     }
     ended
+}
+
+async fn joined(node: &Node) -> chordial::Result<()> {
+    let advise = async {
+        tokio::time::sleep(SLOW_JOIN).await;
+        if node.ring().await.is_ok_and(|ring| !ring.is_founded()) {
+            tracing::warn!("{}", advice::FOUND);
+        }
+        std::future::pending().await
+    };
+    tokio::select! {
+        joined = node.joined() => joined,
+        never = advise => never,
+    }
 }
 
 /// Standard output often ends up in a log, so the ticket goes there only if it is nowhere else.

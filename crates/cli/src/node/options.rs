@@ -1,7 +1,6 @@
 //! A peer's options, from flags, the environment and a config file.
 
 use std::{
-    fmt::Display,
     net::SocketAddr,
     path::{Path, PathBuf},
     str::FromStr,
@@ -15,9 +14,13 @@ use chordial::{
     libp2p::{Multiaddr, multiaddr::Protocol},
 };
 use clap::Args;
-use serde::{Deserialize, Deserializer, de};
+use serde::Deserialize;
 
-use crate::{admin::Rate, args::RingSettings, connect};
+use crate::{
+    files,
+    settings::RingSettings,
+    values::{Rate, multiaddr, parsed},
+};
 
 /// A flag beats its environment variable, which beats the config file.
 #[derive(Args, Default, Deserialize)]
@@ -74,7 +77,8 @@ pub struct NodeArgs {
     #[arg(long, env = "CHORDIAL_CONFIG", value_name = "FILE")]
     #[serde(skip)]
     config: Option<PathBuf>,
-    /// For a testnet: report to this file, and exit if standard input closes before a byte comes
+    /// For a testnet: report to this file, obey its faults, and exit if standard input closes
+    /// before a byte comes
     #[arg(long, hide = true)]
     #[serde(skip)]
     pub(super) card: Option<PathBuf>,
@@ -95,21 +99,6 @@ impl FromStr for HttpAddress {
         let address = port.map(|port| ([127, 0, 0, 1], port).into()).or_else(|_| text.parse());
         address.map(HttpAddress).map_err(|_| "expected a port, or IP:PORT")
     }
-}
-
-pub fn multiaddr(text: &str) -> Result<Multiaddr, String> {
-    text.parse().map_err(|error| format!("{error}; write one like /ip4/127.0.0.1/tcp/4000"))
-}
-
-/// Reads a config value as its flag would be read.
-pub fn parsed<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(
-    deserializer: D,
-) -> Result<Option<T>, D::Error> {
-    let text = match toml::Value::deserialize(deserializer)? {
-        toml::Value::String(text) => text,
-        other => other.to_string(),
-    };
-    text.trim().parse().map(Some).map_err(de::Error::custom)
 }
 
 impl NodeArgs {
@@ -142,7 +131,7 @@ impl NodeArgs {
 
     pub(super) fn folder(&self) -> Result<Option<PathBuf>> {
         (!self.memory)
-            .then(|| self.data.clone().map_or_else(|| connect::home("node"), Ok))
+            .then(|| self.data.clone().map_or_else(|| files::home("node"), Ok))
             .transpose()
     }
 
@@ -163,11 +152,14 @@ impl NodeArgs {
         let mut builder = Node::builder().settings(settings).join_timeout(Duration::MAX);
         builder = with(
             builder,
-            self.join.as_deref().map(connect::parse_ticket).transpose()?,
+            self.join.as_deref().map(files::parse_ticket).transpose()?,
             Builder::join,
         );
         if self.has_a_fixed_address() {
             builder = builder.never_found();
+        }
+        if self.card.is_some() {
+            builder = builder.obey_faults();
         }
         builder = with(builder, self.folder()?, Builder::data);
         builder = with(builder, self.listen.clone(), Builder::listen);
@@ -182,7 +174,7 @@ impl NodeArgs {
 }
 
 fn read_config(path: &Path) -> Result<NodeArgs> {
-    let text = connect::read_small_file(path)?;
+    let text = files::read_small_file(path)?;
     // The library's own message quotes the line, which may be the one with the ticket.
     toml::from_str(&text).map_err(|error: toml::de::Error| {
         let line = error.span().map_or(1, |span| text[..span.start].matches('\n').count() + 1);

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use chordial_sim::balance;
 use serde_json::{Value, json};
 
-use super::{Common, results::Plot};
+use super::{common::Common, results::Plot};
 use crate::output::{self, Out};
 
 pub fn run(common: &Common, keys: Option<u32>, churn: bool, out: Out) -> Result<()> {

@@ -5,7 +5,7 @@ use chordial_sim::chaos::{self, Scenario, Tally};
 use rayon::prelude::*;
 use serde_json::json;
 
-use super::{Common, results::Plot};
+use super::{common::Common, results::Plot};
 use crate::{
     exit::No,
     output::{self, Out},

@@ -2,36 +2,15 @@
 
 mod balance;
 mod chaos;
+mod common;
 mod results;
 mod routing;
 
-use std::path::PathBuf;
-
 use anyhow::Result;
-use chordial::Settings;
-use clap::{Args, Subcommand};
+use clap::Subcommand;
 
-use self::{results::Results, routing::Lookups};
-use crate::{args::RingSettings, output::Out};
-
-#[derive(Args)]
-pub struct Common {
-    /// The sizes of ring to run, such as 64,1024
-    #[arg(long, value_delimiter = ',', value_name = "N")]
-    #[arg(value_parser = clap::value_parser!(u32).range(1..=100_000))]
-    peers: Vec<u32>,
-    /// The same seed gives the same run
-    #[arg(long, default_value_t = 1)]
-    seed: u64,
-    /// Print CSV
-    #[arg(long, conflicts_with = "json")]
-    csv: bool,
-    /// Also draw the results
-    #[arg(long, value_name = "FILE.svg")]
-    plot: Option<PathBuf>,
-    #[command(flatten)]
-    ring: RingSettings,
-}
+use self::{common::Common, routing::Lookups};
+use crate::output::Out;
 
 #[derive(Subcommand)]
 pub enum Experiment {
@@ -81,26 +60,6 @@ pub enum Experiment {
         #[command(flatten)]
         common: Common,
     },
-}
-
-impl Common {
-    fn sizes(&self, default: usize) -> Vec<usize> {
-        if self.peers.is_empty() {
-            vec![default]
-        } else {
-            self.peers.iter().map(|&peers| peers as usize).collect()
-        }
-    }
-
-    fn settings(&self) -> Result<Settings> {
-        let settings = self.ring.over(Settings::default());
-        settings.validate().map_err(chordial::Error::from)?;
-        Ok(settings)
-    }
-
-    fn results(&self, out: Out) -> Results {
-        Results::new(out, self.csv, self.plot.clone())
-    }
 }
 
 pub fn run(experiment: Experiment, out: Out) -> Result<()> {

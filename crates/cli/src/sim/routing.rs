@@ -13,7 +13,7 @@ use itertools::Itertools;
 use rayon::prelude::*;
 use serde_json::{Value, json};
 
-use super::{Common, results::Plot};
+use super::{common::Common, results::Plot};
 use crate::output::{self, Out};
 
 #[derive(Args)]

@@ -1,0 +1,159 @@
+//! What handles ask of a running node.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use chordial_core::{
+    Answer, Call, Failure, Id, LookupResult, Op, Peer, Query, Range, RequestId, Stored, Time,
+    report::{Detail, Report},
+};
+use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot, watch};
+
+use super::{
+    lock::Driver,
+    state::State,
+    updates::{self, UpdateReader},
+    waiters::{Ended, Owned, Waiter},
+};
+use crate::{Error, Member, Result, Settings, Ticket};
+
+/// Takes requests, for as long as the lock is held.
+pub(crate) struct Submission<'a> {
+    state: &'a mut State,
+    now: Time,
+}
+
+impl Submission<'_> {
+    /// Hands a request to the core. It fails if the node has ended, or is about to.
+    pub fn request(
+        &mut self,
+        target: Id,
+        op: Op,
+        timeout: Duration,
+        permit: OwnedSemaphorePermit,
+    ) -> Result<oneshot::Receiver<Ended>> {
+        let state = &mut *self.state;
+        // A steady load would otherwise keep it waiting, until it exits in the middle of a write.
+        if state.has_ended() || state.core.is_closing() {
+            return Err(Error::Stopped);
+        }
+        let (caller, ended) = oneshot::channel();
+        let id = state.core.request(self.now, target, op, timeout);
+        tracing::debug_span!("request", %id).in_scope(|| tracing::debug!(key = ?target, "started"));
+        state.waiters.add(id, Waiter::Request(caller, permit));
+        Ok(ended)
+    }
+}
+
+impl Driver {
+    /// Requests that are submitted together, and go to one owner, leave in one write.
+    pub fn submit<T>(&self, requests: impl FnOnce(&mut Submission) -> T) -> T {
+        self.with(|state, now| requests(&mut Submission { state, now }))
+    }
+
+    pub fn query(
+        &self,
+        peer: Peer,
+        query: Query,
+        timeout: Duration,
+    ) -> Result<oneshot::Receiver<Option<Answer>>> {
+        self.while_running(|state, now| {
+            let (caller, answered) = oneshot::channel();
+            let id = state.core.query(now, peer, query, timeout);
+            state.waiters.add(id, Waiter::Query(caller));
+            answered
+        })
+    }
+
+    /// Starts a traced lookup, here or at `via`.
+    pub fn trace(
+        &self,
+        target: Id,
+        via: Option<Peer>,
+    ) -> Result<(RequestId, oneshot::Receiver<Option<Box<LookupResult>>>)> {
+        self.while_running(|state, now| {
+            let (caller, looked_up) = oneshot::channel();
+            let id = state.core.look_up(now, target, via, true);
+            state.waiters.add(id, Waiter::Lookup(caller));
+            (id, looked_up)
+        })
+    }
+
+    pub fn watch(&self, target: Id) -> Result<(RequestId, UpdateReader)> {
+        self.while_running(|state, now| {
+            let (writer, reader) = updates::channel();
+            let id = state.core.watch(now, target);
+            state.waiters.add(id, Waiter::Watch(writer));
+            (id, reader)
+        })
+    }
+
+    pub fn unwatch(&self, watch: RequestId) {
+        self.with(|state, _| {
+            state.core.unwatch(watch);
+            state.waiters.remove(watch);
+        });
+    }
+
+    /// Sends the calls that reach this peer to `taker`, in place of any earlier one.
+    pub fn take_calls(&self, taker: mpsc::Sender<Call>) {
+        let _ = self.while_running(|state, _| state.waiters.calls = Some(taker));
+    }
+
+    pub fn answer_call(&self, call: &Call, answer: Result<Bytes, Failure>) {
+        self.with(|state, now| state.core.answer_call(now, call, answer));
+    }
+
+    fn while_running<T>(&self, input: impl FnOnce(&mut State, Time) -> T) -> Result<T> {
+        self.with(
+            |state, now| {
+                if state.has_ended() { Err(Error::Stopped) } else { Ok(input(state, now)) }
+            },
+        )
+    }
+
+    pub fn owned(&self) -> watch::Receiver<Owned> {
+        self.read(|state| state.waiters.owned.subscribe())
+    }
+
+    /// The first keys in `range` of which this peer has a copy, and the part that they cover.
+    pub fn local_page(&self, range: Range) -> (Vec<Stored>, Range) {
+        // A read that fails ends the node.
+        self.with(|state, _| state.core.local_page(range))
+    }
+
+    pub fn report(&self, detail: Detail) -> Report {
+        self.with(|state, _| state.core.report(detail))
+    }
+
+    pub fn me(&self) -> Member {
+        self.read(|state| state.me.clone())
+    }
+
+    pub fn members(&self, peers: impl IntoIterator<Item = Peer>) -> Vec<Member> {
+        self.read(|state| peers.into_iter().map(|peer| state.directory.member(peer)).collect())
+    }
+
+    /// The peers and clients that we have a link to.
+    pub fn linked(&self) -> Vec<Member> {
+        self.read(|state| state.links.members().cloned().collect())
+    }
+
+    pub fn is_linked_to_a_peer(&self) -> bool {
+        self.read(|state| state.links.dialable().next().is_some())
+    }
+
+    /// With our own addresses and those of a few peers.
+    pub fn ticket(&self) -> Ticket {
+        self.read(State::ticket)
+    }
+
+    pub fn settings(&self) -> Settings {
+        self.ticket.settings()
+    }
+
+    /// The error for a ring that does not answer.
+    pub fn no_ring(&self) -> Error {
+        self.read(|state| state.bootstrap.no_ring())
+    }
+}

@@ -1,0 +1,177 @@
+//! What an application does with keys.
+
+use bytes::Bytes;
+use chordial_core::Op;
+use futures::{Stream, TryStreamExt};
+use serde::{Serialize, de::DeserializeOwned};
+
+use super::Node;
+use crate::{
+    Calls, Entry, Location, OwnershipEvents, Range, Result, Trace, Watch, Write, Written,
+    api::{batch, entry, limits::id_of, listing, routed, trace::Tracer, write},
+};
+
+impl Node {
+    /// The key's latest value, or `None` if it has none. It is never stale: when the ring cannot
+    /// be sure, this fails.
+    pub async fn get(&self, key: impl AsRef<[u8]>) -> Result<Option<Entry>> {
+        entry::from_outcome(self.caller.request(id_of(key.as_ref())?, Op::Get).await?)
+    }
+
+    /// Whichever copy of the key can be reached, even while its range is blocked. It may be out
+    /// of date, or show a write that was never acknowledged.
+    pub async fn get_stale(&self, key: impl AsRef<[u8]>) -> Result<Option<Entry>> {
+        entry::from_outcome(self.caller.request(id_of(key.as_ref())?, Op::GetStale).await?)
+    }
+
+    /// The key's value as written by [`Node::put_json`].
+    pub async fn get_json<T: DeserializeOwned>(&self, key: impl AsRef<[u8]>) -> Result<Option<T>> {
+        self.get(key).await?.map(|entry| entry.json()).transpose()
+    }
+
+    /// Sets the key's value. It succeeds once every replica has it, on disk where there is one.
+    pub fn put(&self, key: impl AsRef<[u8]>, value: impl AsRef<[u8]>) -> Write<'_> {
+        Write::put(&self.caller, key.as_ref(), value.as_ref())
+    }
+
+    /// Sets the key's value to `value` as JSON.
+    pub fn put_json(&self, key: impl AsRef<[u8]>, value: &impl Serialize) -> Write<'_> {
+        Write::put_json(&self.caller, key.as_ref(), value)
+    }
+
+    /// Removes the key's value, if it has one.
+    pub fn delete(&self, key: impl AsRef<[u8]>) -> Write<'_> {
+        Write::delete(&self.caller, key.as_ref())
+    }
+
+    /// Replaces the key's value with what `change` makes of it, and returns that. If another write
+    /// comes in between, `change` is called again. The new value has no TTL.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> chordial::Result<()> {
+    /// # let node = chordial::Node::builder().start().await?;
+    /// let raise = |old: Option<&chordial::Entry>| {
+    ///     (old.map_or(0, |entry| entry.json().unwrap_or(0)) + 1).to_string()
+    /// };
+    /// node.update("visits", raise).await?;
+    /// assert_eq!(node.update("visits", raise).await?, "2");
+    /// # Ok(()) }
+    /// ```
+    pub async fn update<V: AsRef<[u8]>>(
+        &self,
+        key: impl AsRef<[u8]>,
+        change: impl FnMut(Option<&Entry>) -> V,
+    ) -> Result<V> {
+        write::update(&self.caller, key.as_ref(), change).await
+    }
+
+    /// The result of [`Node::get`] for each key, in order. The keys are not read at one instant.
+    pub async fn get_many(
+        &self,
+        keys: impl IntoIterator<Item = impl AsRef<[u8]>>,
+    ) -> Vec<Result<Option<Entry>>> {
+        let ops = keys.into_iter().map(|key| Ok((id_of(key.as_ref())?, Op::Get))).collect();
+        batch::run(&self.caller, ops, entry::from_outcome).await
+    }
+
+    /// The result of [`Node::put`] for each pair, in order. Each succeeds or fails by itself, and
+    /// of two pairs with one key either may win.
+    pub async fn put_many(
+        &self,
+        pairs: impl IntoIterator<Item = (impl AsRef<[u8]>, impl AsRef<[u8]>)>,
+    ) -> Vec<Result<Written>> {
+        self.write_many(pairs.into_iter().map(|(key, value)| self.put(key, value))).await
+    }
+
+    /// Like [`Node::put_many`], for any puts and deletes with their options.
+    pub async fn write_many(
+        &self,
+        writes: impl IntoIterator<Item = Write<'_>>,
+    ) -> Vec<Result<Written>> {
+        let ops = writes.into_iter().map(Write::into_op).collect();
+        batch::run(&self.caller, ops, write::written).await
+    }
+
+    /// Every key that starts with `prefix`, with its value, in no particular order.
+    ///
+    /// A listing is no snapshot. Each entry was current when it was read, and a key that is there
+    /// throughout comes exactly once.
+    ///
+    /// ```
+    /// # use futures::TryStreamExt;
+    /// # #[tokio::main] async fn main() -> chordial::Result<()> {
+    /// # let node = chordial::Node::builder().start().await?;
+    /// node.put_many([("user/1", "a"), ("user/2", "b"), ("other", "c")]).await;
+    /// let users: Vec<_> = node.entries("user/").try_collect().await?;
+    /// assert_eq!(users.len(), 2);
+    /// # Ok(()) }
+    /// ```
+    pub fn entries<P: AsRef<[u8]>>(
+        &self,
+        prefix: P,
+    ) -> impl Stream<Item = Result<Entry>> + Send + Unpin + use<P> {
+        listing::entries(&self.caller, Bytes::copy_from_slice(prefix.as_ref()), true)
+    }
+
+    /// Like [`Node::entries`], without fetching the values.
+    pub fn keys<P: AsRef<[u8]>>(
+        &self,
+        prefix: P,
+    ) -> impl Stream<Item = Result<Bytes>> + Send + Unpin + use<P> {
+        let prefix = Bytes::copy_from_slice(prefix.as_ref());
+        listing::entries(&self.caller, prefix, false).map_ok(|entry| entry.key)
+    }
+
+    /// Starts to watch `key`. Every write made after this returns will be seen, or reported missed.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> chordial::Result<()> {
+    /// # let node = chordial::Node::builder().start().await?;
+    /// let mut mood = node.watch("mood").await?;
+    /// node.put("mood", "sunny").await?;
+    /// assert_eq!(mood.next().await.unwrap().entry, None);
+    /// assert_eq!(mood.next().await.unwrap().entry.unwrap().value, "sunny");
+    /// # Ok(()) }
+    /// ```
+    pub async fn watch(&self, key: impl AsRef<[u8]>) -> Result<Watch> {
+        Watch::start(self.caller.clone(), id_of(key.as_ref())?).await
+    }
+
+    /// Sends `payload` to the peer that owns `key`, and returns what its application answers.
+    /// It is handed to an application at most once.
+    pub async fn call(&self, key: impl AsRef<[u8]>, payload: impl Into<Bytes>) -> Result<Bytes> {
+        routed::call(&self.caller, key.as_ref(), payload.into()).await
+    }
+
+    /// Takes the calls for the keys that this peer owns, in place of any earlier taker.
+    pub fn calls(&self) -> Calls {
+        Calls::new(self.caller.driver().clone())
+    }
+
+    /// Follows the ranges that this peer owns.
+    pub fn ownership(&self) -> OwnershipEvents {
+        OwnershipEvents::new(self.caller.driver().owned())
+    }
+
+    /// The keys in `range` of which this peer has a copy, such as those of a range that it has
+    /// just [gained](crate::Ownership::Gained). It asks no other peer.
+    pub fn local_keys(&self, range: Range) -> impl Iterator<Item = Bytes> {
+        listing::local_keys(self.caller.driver(), range)
+    }
+
+    /// The key's current owner and replicas, on the owner's own word.
+    pub async fn lookup(&self, key: impl AsRef<[u8]>) -> Result<Location> {
+        Tracer(&self.caller).lookup(id_of(key.as_ref())?).await
+    }
+
+    /// Looks the key up without the cache, and records each hop.
+    pub async fn trace(&self, key: impl AsRef<[u8]>) -> Result<Trace> {
+        Tracer(&self.caller).trace(id_of(key.as_ref())?).await
+    }
+
+    /// Records how a request gets to the key's owner once its view is cached, which is the usual
+    /// case. In a textbook ring there is no cache, so this is [`Node::trace`].
+    pub async fn trace_warm(&self, key: impl AsRef<[u8]>) -> Result<Trace> {
+        Tracer(&self.caller).trace_warm(id_of(key.as_ref())?).await
+    }
+}

@@ -1,0 +1,159 @@
+//! A ring at one moment, and what is wrong with it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use chordial_core::{
+    Peer, Positions,
+    survey::{Fault, Survey},
+};
+use itertools::Itertools;
+
+use crate::{Error, Member, Result, Settings};
+
+/// A ring as its peers described it just now.
+#[derive(Clone, Debug)]
+pub struct Ring {
+    pub(super) survey: Survey,
+    pub(super) members: BTreeMap<Peer, Member>,
+}
+
+impl Ring {
+    /// The ring's settings.
+    pub fn settings(&self) -> Settings {
+        self.survey.settings
+    }
+
+    /// Whether the live peers form one correct ring, every range has its full number of copies
+    /// and of live voters, and no transfer runs.
+    pub fn is_settled(&self) -> bool {
+        self.survey.faults().next().is_none()
+    }
+
+    /// Why the ring is not settled, one line for each kind of cause.
+    pub fn problems(&self) -> Vec<String> {
+        if !self.is_founded() {
+            return vec![
+                "no peer has a place yet; if the ring is new, it is yet to be founded".into(),
+            ];
+        }
+        let (mut ranges, mut peers) =
+            (BTreeMap::<String, usize>::new(), BTreeMap::<&str, BTreeSet<Peer>>::new());
+        let mut of_a_range = |problem: &str| *ranges.entry(problem.into()).or_default() += 1;
+        let mut of_a_peer = |problem, peer| _ = peers.entry(problem).or_default().insert(peer);
+        for fault in self.survey.faults() {
+            match fault {
+                Fault::NoView(_) => {
+                    of_a_range("every holder is missing; wait for them, or forget them");
+                }
+                Fault::Blocked(_, missing) => {
+                    of_a_range("blocked");
+                    for peer in missing {
+                        of_a_peer(
+                            "block ranges by being missing; bring them back, or forget them",
+                            peer,
+                        );
+                    }
+                }
+                Fault::TooFewCopies(_, copies) => {
+                    of_a_range(&format!("only {copies} of the copies can be reached"));
+                }
+                Fault::Moving(_) => of_a_range("moving to other peers, or short of a voter"),
+                Fault::Leftover(_, peer) => {
+                    of_a_peer("old copies or views are yet to be dropped", peer);
+                }
+                Fault::InMotion(peer) => of_a_peer("joining, moving, stopping or leaving", peer),
+                Fault::Lists(at) => of_a_peer("successor lists are not right yet", at.peer),
+            }
+        }
+        if !self.is_settled() && !self.survey.cut_off().is_empty() {
+            peers.insert(
+                "not reachable from all other peers; the network may be split",
+                self.survey.cut_off(),
+            );
+        }
+        let ranges = ranges
+            .into_iter()
+            .map(|(problem, count)| format!("{count} of {} ranges: {problem}", self.range_count()));
+        let names = |peers: BTreeSet<Peer>| {
+            peers.iter().map(|peer| self.members[peer].to_string()).sorted().join(", ")
+        };
+        ranges
+            .chain(peers.into_iter().map(|(problem, peers)| format!("{}: {problem}", names(peers))))
+            .collect()
+    }
+
+    /// Whether some range serves nothing until missing peers return or are forgotten.
+    pub fn is_blocked(&self) -> bool {
+        self.is_founded()
+            && self
+                .survey
+                .faults()
+                .any(|fault| matches!(fault, Fault::Blocked(..) | Fault::NoView(_)))
+    }
+
+    /// Whether any peer has a place in it.
+    pub fn is_founded(&self) -> bool {
+        !self.survey.ring.is_empty() || !self.survey.views.is_empty()
+    }
+
+    /// How many ranges the ring is cut into.
+    pub fn range_count(&self) -> usize {
+        self.survey.views.len() + self.survey.viewless.len()
+    }
+
+    /// The peers that do not answer, and have neither left nor been forgotten.
+    pub fn missing(&self) -> Vec<Member> {
+        self.survey.missing().iter().map(|peer| self.members[peer].clone()).collect()
+    }
+
+    /// The peer with this name, or with this text in its id.
+    pub fn find(&self, name: &str) -> Result<Member> {
+        let missing = self.survey.missing();
+        let mut found = self.members.values().filter(|member| member.name == name).collect_vec();
+        if found.is_empty() {
+            found.extend(
+                self.members.values().filter(|member| member.id.to_string().contains(name)),
+            );
+        }
+        // Names get reused, so a peer that is in the ring goes before one that is only remembered.
+        let standing = |member: &&Member| {
+            (self.survey.reports.contains_key(&member.peer), missing.contains(&member.peer))
+        };
+        match found.into_iter().max_set_by_key(standing).as_slice() {
+            [] => Err(Error::NoSuchPeer(name.to_owned())),
+            &[member] => Ok(member.clone()),
+            several => Err(Error::AmbiguousPeer {
+                name: name.to_owned(),
+                candidates: several.iter().copied().cloned().collect(),
+            }),
+        }
+    }
+
+    /// The peers that `forget` means by `name`: the missing ones of that name, even if one that
+    /// answers has it too. If there is none, the peer that [`Ring::find`] gives.
+    pub fn find_missing(&self, name: &str) -> Result<Vec<Member>> {
+        let mut missing = self.missing();
+        missing.retain(|member| member.name == name);
+        if missing.is_empty() { Ok(vec![self.find(name)?]) } else { Ok(missing) }
+    }
+
+    /// How many ranges would be blocked, or left with one copy, if `peer` stopped now.
+    pub fn ranges_needing(&self, peer: &Member) -> usize {
+        self.survey.needing(peer.peer).count()
+    }
+
+    /// The positions and the weight of the peer that `heir` is to replace.
+    pub(crate) fn inheritance(mut self, heir: &Member, name: &str) -> Result<(Positions, f64)> {
+        // It may well have the same name.
+        self.members.remove(&heir.peer);
+        let peer = self.find(name)?.peer;
+        let own = self.survey.reports.get(&peer).and_then(|report| report.routing.profile.as_ref());
+        let mut lost = self.survey.reports.values().flat_map(|report| &report.routing.lost);
+        let remembered =
+            || lost.find_map(|lost| lost.profile.as_ref().filter(|_| lost.peer == peer));
+        let profile = own.or_else(remembered).ok_or(Error::Usage(
+            "no peer remembers that peer's positions; join without replacing it",
+        ))?;
+        Ok((Positions::Replacing(peer, profile.positions.clone()), profile.weight))
+    }
+}

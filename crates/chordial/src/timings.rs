@@ -1,0 +1,68 @@
+//! Every period and timeout outside the core, which has [its own](chordial_core::Timings).
+
+use std::time::Duration;
+
+const fn ms(millis: u64) -> Duration {
+    Duration::from_millis(millis)
+}
+
+// Calls.
+
+/// When a call gives up, unless its handle says otherwise.
+pub const CALL: Duration = ms(10_000);
+/// What a query may take on top of that, since it can run a whole call at another peer.
+pub const QUERY_GRACE: Duration = ms(2000);
+/// A request that has queued for this long shows that the queue stands.
+pub const STANDING_QUEUE: Duration = ms(1000);
+/// The longest pause between two tries of an update.
+pub const UPDATE_PAUSE: Duration = ms(50);
+/// A trace of a blocked range is still worth having, so it waits only this long for the replicas.
+pub const TRACE_REPLICAS: Duration = ms(1000);
+/// Between looks at something that is under way in the ring.
+pub const POLL: Duration = ms(25);
+/// How long waiting nodes keep to one founder's choice, should its maker die.
+pub const RESERVATION: Duration = ms(10_000);
+
+// Joining.
+
+/// When a node gives up on its ring, unless its builder says otherwise.
+pub const JOIN: Duration = ms(120_000);
+/// When it warns that no member has answered.
+pub const SLOW_JOIN: Duration = ms(3000);
+/// Until the ticket's addresses are first dialled again. It doubles each time.
+pub const REDIAL_FIRST: Duration = ms(100);
+/// The most that it doubles to.
+pub const REDIAL_SLOWEST: Duration = ms(2000);
+/// Between a member's looks at whether it has lost all its links.
+pub const ISOLATION_CHECK: Duration = ms(400);
+/// Until a newcomer asks again to be dialled back.
+pub const DIAL_BACK: Duration = ms(7000);
+
+// Links.
+
+/// For making a connection, and for a listener to report or to give up its port.
+pub const CONNECT: Duration = ms(5000);
+/// For opening a stream, and again for admission.
+pub const ADMISSION: Duration = ms(5000);
+/// How long a connection lasts with no link on it.
+pub const UNUSED_CONNECTION: Duration = ms(3000);
+/// A wildcard listener reports its interfaces one by one, with nothing to mark the last.
+pub const INTERFACES: Duration = ms(30);
+/// Between looks at a port that is being given up.
+pub const PORT_POLL: Duration = ms(5);
+/// How long messages wait for a peer that we cannot dial, and that may be about to dial us.
+pub const WAIT_FOR_CALL: Duration = ms(3000);
+/// A runtime that keeps up runs a woken task within this time.
+pub const LONGEST_TURN: Duration = ms(200);
+/// Between sweeps of contacts and links. Links introduce everyone afresh after each. A contact that
+/// the core has no use for is kept for two, so a link never relies on one that was dropped.
+pub const SWEEP: Duration = ms(120_000);
+
+// The data folder.
+
+/// Between looks at its size and its ticket file.
+#[cfg(feature = "disk")]
+pub const FOLDER_UPKEEP: Duration = ms(1000);
+/// Between looks at a flush.
+#[cfg(feature = "disk")]
+pub const FLUSH_POLL: Duration = ms(10);

@@ -1,0 +1,123 @@
+//! The formats that are the node's and not the core's: tickets, greetings, frames, and its own rows.
+//!
+//! They follow the rules of [`chordial_core::wire`]. No field here ever changes or moves, an enum
+//! gains variants only at its end, and a new field is an extension.
+
+use std::time::Duration;
+
+use chordial_core::{Lives, Message, Peer, Stamp, wire::Versions};
+use libp2p::{Multiaddr, PeerId, StreamProtocol};
+use serde::{Deserialize, Serialize};
+
+/// It changes only if admission itself does. Versions are agreed on within that.
+pub(crate) const PROTOCOL: StreamProtocol = StreamProtocol::new("/chordial/2");
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Ticket {
+    pub ring: [u8; 8],
+    pub secret: [u8; 32],
+    pub settings: Settings,
+    pub addresses: Vec<Multiaddr>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Settings {
+    pub replicas: usize,
+    pub positions: usize,
+    pub successors: usize,
+    pub is_textbook: bool,
+    pub repair_delay: Duration,
+    pub forget_after: Option<Duration>,
+}
+
+/// How to reach a peer. It is also the row that is numbered by that peer's incarnation.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Contact {
+    pub id: PeerId,
+    pub name: String,
+    pub zone: Option<String>,
+    pub addresses: Vec<Multiaddr>,
+    pub peer: Peer,
+    pub starts: u32,
+    pub changes: u32,
+}
+
+/// The number of the row that holds the [`Identity`].
+pub(crate) const IDENTITY_ROW: u64 = 0;
+/// The extension of that row which holds the extensions of its ticket.
+pub(crate) const TICKET_EXTENSIONS: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Identity {
+    pub seed: [u8; 32],
+    pub incarnation: u64,
+    pub name: Option<String>,
+    pub zone: Option<String>,
+    pub ticket: Ticket,
+    pub listen: Vec<Multiaddr>,
+    pub starts: u32,
+}
+
+/// Who is at one end of a link.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Greeting {
+    pub versions: Versions,
+    pub contact: Contact,
+    /// `None` without a data folder.
+    pub lives: Option<Lives>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Frame {
+    Message(Message),
+    /// How to reach a peer that the next message mentions, or the sender itself.
+    Contact(Box<Contact>),
+    /// A joiner asks whether it can be dialled. The new link says yes.
+    DialMe,
+    Undialable,
+    /// The sender will put nothing more on this link. It goes on reading for a while.
+    Retire,
+    /// The sender has seen the receiver's data folder at this stamp, which the folder lacks.
+    TurnedAway(Stamp),
+}
+
+#[cfg(test)]
+mod tests {
+    use chordial_core::{
+        Zone,
+        wire::{decode, encode},
+    };
+    use data_encoding::HEXLOWER;
+
+    use super::*;
+
+    #[test]
+    fn greetings_and_frames_keep_their_bytes() {
+        let contact = || Contact {
+            id: PeerId::from_bytes(&[0, 1, 9]).unwrap(),
+            name: "a".into(),
+            zone: Some("z".into()),
+            addresses: vec!["/ip4/1.2.3.4/tcp/5".parse().unwrap()],
+            peer: Peer::new(6, Zone::NONE),
+            starts: 7,
+            changes: 8,
+        };
+        let contact_bytes = "03000109016101017a0108040102030406000506000708";
+        let versions = Versions { oldest: 2, latest: 3 };
+        let greeting = Greeting { versions, contact: contact(), lives: Some(Lives::default()) };
+        assert_eq!(HEXLOWER.encode(&encode(&greeting)), format!("0203{contact_bytes}01000000"));
+
+        let ping = [0, 0, 1, 2, 3, 0];
+        let frames = [
+            (Frame::Message(decode(&ping).unwrap()), "00000001020300"),
+            (Frame::Contact(Box::new(contact())), &format!("01{contact_bytes}")),
+            (Frame::DialMe, "02"),
+            (Frame::Undialable, "03"),
+            (Frame::Retire, "04"),
+            (Frame::TurnedAway(decode(&[1, 2, 3]).unwrap()), "05010203"),
+        ];
+        for (frame, bytes) in frames {
+            assert_eq!(HEXLOWER.encode(&encode(&frame)), bytes);
+        }
+    }
+}
