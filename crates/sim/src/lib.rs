@@ -8,6 +8,7 @@ pub mod balance;
 pub mod chaos;
 mod disk;
 pub mod history;
+mod host;
 mod network;
 mod queue;
 mod release;
@@ -16,9 +17,10 @@ mod world;
 
 pub use crate::{
     disk::Folder,
+    host::{Crash, Host, HostSpec},
     network::{Latency, Network},
     release::Release,
-    world::{Crash, Host, HostSpec, World},
+    world::World,
 };
 
 /// The simulator's random source: small, fast, and the same on every platform.

@@ -8,7 +8,7 @@ use super::{Asker, Core};
 use crate::{
     Id, LookupResult, Message, Output, Peer, Placement, Query, Slot,
     chord::{Event, Options},
-    control,
+    control::message as control,
     membership::Phase,
     message::Body,
     placement::Need,
@@ -36,12 +36,12 @@ impl Core {
                     self.chord.on_round_trip(from, time);
                 }
             }
-            Body::Control(control::message::Message::Answer(id, answer)) => {
+            Body::Control(control::Message::Answer(id, answer)) => {
                 self.queries.on_answer(io, id, answer);
             }
-            Body::Control(control::message::Message::Query(id, query)) => {
+            Body::Control(control::Message::Query(id, query)) => {
                 if let Some(answer) = self.on_query(from, id, *query) {
-                    self.io.send(from, control::message::Message::Answer(id, answer));
+                    self.io.send(from, control::Message::Answer(id, answer));
                 }
             }
         }
@@ -197,7 +197,7 @@ impl Core {
 fn is_for_replication(message: &Message) -> bool {
     match &message.body {
         Body::Request(_) | Body::Replication(_) => true,
-        Body::Control(control::message::Message::Query(_, query)) => {
+        Body::Control(control::Message::Query(_, query)) => {
             matches!(**query, Query::Restart(_))
         }
         _ => false,

@@ -6,13 +6,13 @@ use itertools::Itertools;
 
 use super::{Body, Message};
 use crate::{
-    Op, Profile, chord, control, liveness,
+    Op, Profile,
+    chord::message as chord,
+    control::message as control,
+    liveness::message as liveness,
     ops::{Request, Response},
-    placement,
-    replication::{
-        self,
-        message::{Item, Note},
-    },
+    placement::message as placement,
+    replication::message::{self as replication, Item, Note},
 };
 
 impl fmt::Display for Message {
@@ -24,13 +24,13 @@ impl fmt::Display for Message {
             Body::Replication(message) => message.fmt(f),
             Body::Request(request) => request.fmt(f),
             Body::Response(response) => response.fmt(f),
-            Body::Control(control::message::Message::Query(..)) => f.write_str("Query"),
-            Body::Control(control::message::Message::Answer(..)) => f.write_str("Answer"),
+            Body::Control(control::Message::Query(..)) => f.write_str("Query"),
+            Body::Control(control::Message::Answer(..)) => f.write_str("Answer"),
         }
     }
 }
 
-impl fmt::Display for chord::message::Message {
+impl fmt::Display for chord::Message {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let sits = |profile: &Option<Arc<Profile>>| match profile {
             Some(profile) => format!("at {:?}", profile.positions),
@@ -52,7 +52,7 @@ impl fmt::Display for chord::message::Message {
     }
 }
 
-impl fmt::Display for placement::message::Message {
+impl fmt::Display for placement::Message {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Load(load) => write!(f, "Load {:.3} for weight {}", load.share, load.weight),
@@ -62,7 +62,7 @@ impl fmt::Display for placement::message::Message {
     }
 }
 
-impl fmt::Display for liveness::message::Message {
+impl fmt::Display for liveness::Message {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Ping { standing, .. } => write!(f, "Ping {:?}", standing.presence),
@@ -97,7 +97,7 @@ impl fmt::Display for Response {
     }
 }
 
-impl fmt::Display for replication::message::Message {
+impl fmt::Display for replication::Message {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Tell(view) => write!(f, "Tell {} at {}", view.range, view.epoch),

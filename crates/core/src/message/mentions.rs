@@ -3,10 +3,12 @@
 
 use super::{Body, Message};
 use crate::{
-    Answer, Failure, LookupResult, Outcome, Peer, chord, control,
+    Answer, Failure, LookupResult, Outcome, Peer,
+    chord::message as chord,
+    control::message as control,
     ops::{Reply, Response},
-    placement,
-    replication::{self, message::Note},
+    placement::message as placement,
+    replication::message::{self as replication, Note},
 };
 
 impl Message {
@@ -14,17 +16,17 @@ impl Message {
     pub fn mentions(&self, mut visit: impl FnMut(Peer)) {
         match &self.body {
             Body::Chord(message) => in_chord(message, visit),
-            Body::Placement(placement::message::Message::QueueAt(keeper)) => visit(*keeper),
+            Body::Placement(placement::Message::QueueAt(keeper)) => visit(*keeper),
             Body::Replication(message) => in_replication(message, visit),
             Body::Response(Response::Reply(_, reply)) => in_reply(reply, visit),
-            Body::Control(control::message::Message::Answer(_, answer)) => in_answer(answer, visit),
+            Body::Control(control::Message::Answer(_, answer)) => in_answer(answer, visit),
             _ => {}
         }
     }
 }
 
-fn in_chord(message: &chord::message::Message, mut visit: impl FnMut(Peer)) {
-    use chord::message::Message::{FindSuccessor, Neighbours, Successor};
+fn in_chord(message: &chord::Message, mut visit: impl FnMut(Peer)) {
+    use chord::Message::{FindSuccessor, Neighbours, Successor};
     match message {
         Neighbours { positions, .. } => positions.iter().map(|at| at.peer).for_each(visit),
         FindSuccessor(_, lookup) => visit(lookup.reply_to),
@@ -42,8 +44,8 @@ fn in_chord(message: &chord::message::Message, mut visit: impl FnMut(Peer)) {
     }
 }
 
-fn in_replication(message: &replication::message::Message, visit: impl FnMut(Peer)) {
-    use replication::message::Message::{About, Accept, Check, Merge, Open, Prepare, Tell};
+fn in_replication(message: &replication::Message, visit: impl FnMut(Peer)) {
+    use replication::Message::{About, Accept, Check, Merge, Open, Prepare, Tell};
     match message {
         Tell(view) | Check(view, _) | Prepare(view, _) | Open(view, _) | Merge(view, _) => {
             view.peers().for_each(visit);

@@ -4,10 +4,13 @@ mod describe;
 mod mentions;
 
 use crate::{
-    Answer, Outcome, Query, Range, RequestId, Stored, chord, control, liveness,
+    Answer, Outcome, Query, Range, RequestId, Stored,
+    chord::message as chord,
+    control::message as control,
+    liveness::message as liveness,
     ops::{Reply, Request, Response},
-    placement,
-    replication::{self, message::Note},
+    placement::message as placement,
+    replication::message::{self as replication, Note},
 };
 
 const LARGE: usize = 32 << 10;
@@ -22,13 +25,13 @@ pub struct Message {
 
 #[derive(Clone, Debug)]
 pub(crate) enum Body {
-    Liveness(liveness::message::Message),
-    Chord(chord::message::Message),
-    Placement(placement::message::Message),
-    Replication(replication::message::Message),
+    Liveness(liveness::Message),
+    Chord(chord::Message),
+    Placement(placement::Message),
+    Replication(replication::Message),
     Request(Request),
     Response(Response),
-    Control(control::message::Message),
+    Control(control::Message),
 }
 
 macro_rules! wrap {
@@ -42,13 +45,13 @@ macro_rules! wrap {
 }
 
 wrap!(
-    Liveness(liveness::message::Message),
-    Chord(chord::message::Message),
-    Placement(placement::message::Message),
-    Replication(replication::message::Message),
+    Liveness(liveness::Message),
+    Chord(chord::Message),
+    Placement(placement::Message),
+    Replication(replication::Message),
     Request(Request),
     Response(Response),
-    Control(control::message::Message)
+    Control(control::Message)
 );
 
 impl Message {
@@ -64,8 +67,8 @@ impl Message {
 
     /// Roughly the bytes of user data in the message.
     pub fn size(&self) -> usize {
-        use control::message::Message as Control;
-        use replication::message::Message::{About, Merge};
+        use control::Message as Control;
+        use replication::Message::{About, Merge};
         match &self.body {
             Body::Replication(About(_, Note::Entry { entry, .. })) => entry.item.size(),
             Body::Replication(Merge(_, merge)) => Stored::size_of_all(&merge.records),
@@ -92,7 +95,7 @@ impl Message {
 
     /// The range that the message is about, or just its last id if it names no more.
     pub fn range(&self) -> Option<Range> {
-        use replication::message::Message::{About, Accept, Check, Merge, Open, Prepare, Tell};
+        use replication::Message::{About, Accept, Check, Merge, Open, Prepare, Tell};
         let Body::Replication(message) = &self.body else { return None };
         match message {
             Tell(view) | Check(view, _) | Prepare(view, _) | Open(view, _) | Merge(view, _) => {
@@ -107,7 +110,7 @@ impl Message {
 
     /// Whether the message belongs to a lookup that someone is tracing.
     pub fn is_traced(&self) -> bool {
-        matches!(&self.body, Body::Chord(chord::message::Message::FindSuccessor(_, lookup)) if lookup.traced)
+        matches!(&self.body, Body::Chord(chord::Message::FindSuccessor(_, lookup)) if lookup.traced)
     }
 
     /// Whether the message is a request or a read's answer, which a congested link sheds first:
@@ -130,7 +133,7 @@ impl Message {
         match &self.body {
             Body::Request(request) => Some((request.id, "request")),
             Body::Response(Response::Reply(id, reply)) => Some((*id, reply.name())),
-            Body::Chord(chord::message::Message::FindSuccessor(_, lookup)) => {
+            Body::Chord(chord::Message::FindSuccessor(_, lookup)) => {
                 Some((lookup.request?, "lookup"))
             }
             _ => None,

@@ -9,18 +9,16 @@ use crate::{
     Message, Neighbourhood, Op, Outcome, Peer, Position, Presence, Profile, Query, Range, Record,
     RequestId, Roster, Sector, SentBy, Stored, Summary, TableEntry, Time, Version, View, Write,
     chord::{
-        self,
-        message::{Lookup, Phase},
+        message::{self as chord, Lookup, Phase},
         position::Reach,
     },
-    control,
-    liveness::{self, message::Standing},
+    control::message as control,
+    liveness::message::{self as liveness, Standing},
     message::Body,
     ops::{Cursor, Reply, Request, Response},
-    placement::{self, message::Load},
+    placement::message::{self as placement, Load},
     replication::{
-        self,
-        message::{CopyState, Entry, Item, Merge, Note, Progress, Watcher},
+        message::{self as replication, CopyState, Entry, Item, Merge, Note, Progress, Watcher},
         paxos::Ballot,
         view::Provenance,
     },
@@ -30,17 +28,17 @@ use crate::{
 formats! {
     struct Message { body: Body, progress: Option<u64> }
     enum Body {
-        Liveness(liveness::message::Message),
-        Chord(chord::message::Message),
-        Placement(placement::message::Message),
-        Replication(replication::message::Message),
+        Liveness(liveness::Message),
+        Chord(chord::Message),
+        Placement(placement::Message),
+        Replication(replication::Message),
         Request(Request),
         Response(Response),
-        Control(control::message::Message),
+        Control(control::Message),
     }
 
     // Failure detection.
-    enum liveness::message::Message {
+    enum liveness::Message {
         Ping { standing: Standing, sent: Time },
         Pong { standing: Standing, serial: u64, echo: Time },
     }
@@ -48,7 +46,7 @@ formats! {
     enum Presence { Present, Leaving, Left, Stopping, Stopped }
 
     // Chord.
-    enum chord::message::Message {
+    enum chord::Message {
         Notify { profile: Option<Arc<Profile>>, sent: Time },
         Notified { profile: Option<Arc<Profile>>, echo: Time },
         Stabilize { at: Id },
@@ -87,11 +85,11 @@ formats! {
     enum TableEntry { Successor(usize), Predecessor(usize), Finger(f64), FreeFinger }
 
     // Placement.
-    enum placement::message::Message { Enqueue, QueueAt(Peer), GoAhead, Finished, Weigh, Load(Load) }
+    enum placement::Message { Enqueue, QueueAt(Peer), GoAhead, Finished, Weigh, Load(Load) }
     struct Load { share: f64, weight: f64 }
 
     // Replication.
-    enum replication::message::Message {
+    enum replication::Message {
         Tell(View),
         Check(View, u64),
         Prepare(View, Ballot),
@@ -174,7 +172,7 @@ formats! {
     struct Cursor { stream: u64, count: u64 }
 
     // Operators' tools.
-    enum control::message::Message { Query(RequestId, Box<Query>), Answer(RequestId, Answer) }
+    enum control::Message { Query(RequestId, Box<Query>), Answer(RequestId, Answer) }
     enum Query {
         Report(Detail),
         Run(Id, Op, Duration),

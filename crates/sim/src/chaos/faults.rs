@@ -9,8 +9,9 @@ use rand::{
 };
 
 use super::{
-    Violation,
     mishaps::{Aftermath, Mishaps},
+    setup::pick_host,
+    verdict::Violation,
 };
 use crate::{Crash, Host, World};
 
@@ -23,7 +24,7 @@ enum Kind {
     Stragglers,
     /// Messages are held up for seconds, and then arrive in order.
     Stall,
-    /// Messages to a host stall. A moment later so do its own, and the others cannot reach it.
+    /// Messages to a host stall. Some time later so do its own, and the others cannot reach it.
     Reject,
     Split,
     OneWay,
@@ -171,7 +172,7 @@ impl Faults {
             Aftermath::Lost(host) => {
                 self.peers.remove(&host);
                 self.lost_a_peer = true;
-                let spec = super::pick_host(&mut world.rng, self.zones);
+                let spec = pick_host(&mut world.rng, self.zones);
                 let heir = world.start_anew(spec, world.copy_folder(host));
                 world.enter(heir, &self.peers());
                 self.peers.insert(heir);
@@ -314,7 +315,7 @@ impl Faults {
         tracing::info!(at = ?world.now(), ?kind, ?victim, ?these, "fault");
         match kind {
             Kind::Join if self.peers.len() < 16 => {
-                let spec = super::pick_host(&mut world.rng, self.zones);
+                let spec = pick_host(&mut world.rng, self.zones);
                 self.peers.insert(world.join(spec, &self.peers()));
             }
             Kind::Leave if staying && self.peers.len() > self.leaving.len() + 1 => {
@@ -350,7 +351,8 @@ impl Faults {
             }
             Kind::Reject => {
                 let until = stall(world, hosts.iter().map(|&host| (host, victim)));
-                self.after(world, 50, Later::Reject(victim, until));
+                let lasts = (until - world.now()).as_millis() as u64;
+                self.after(world, lasts, Later::Reject(victim, until));
             }
             Kind::FullDisk => {
                 let share = world.rng.random_range(0.5..1.2);

@@ -5,7 +5,7 @@ use chordial_core::{
     survey::{Remains, Restart},
 };
 
-use super::workload::{Key, state};
+use super::key::{Key, state};
 use crate::history::Effect;
 
 fn generation(epoch: Epoch) -> u128 {

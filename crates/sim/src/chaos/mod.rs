@@ -2,28 +2,28 @@
 
 mod faults;
 mod forgotten;
+mod key;
 mod mishaps;
+mod setup;
+mod verdict;
 mod watchers;
 mod workload;
 
 use std::{collections::BTreeMap, time::Duration};
 
-use chordial_core::{
-    Epoch, Marks, Members, Range, Settings, TimingKind, Timings, Zone, report::Detail,
-    survey::Fault,
-};
+use chordial_core::{Epoch, Members, Range, Settings, report::Detail};
 use rand::{RngExt, SeedableRng, seq::IndexedRandom};
-use serde::Serialize;
 
-use self::{faults::Faults, workload::Workload};
-use crate::{Host, HostSpec, Latency, Network, Rng, World, history::NotLinearizable};
+pub use self::verdict::{Tally, Violation};
+use self::{
+    faults::Faults,
+    setup::{PATIENCE, pick_host, pick_settings, pick_timings},
+    workload::Workload,
+};
+use crate::{Host, Latency, Network, Rng, World};
 
 const TICK: Duration = Duration::from_millis(5);
 const AUDIT_PERIOD: Duration = Duration::from_millis(500);
-const PATIENCE: Duration = Duration::from_secs(180);
-/// The most that a clock runs fast or slow.
-const MAX_DRIFT: f64 = 0.05;
-const SHORTEST_UPKEEP: Duration = Duration::from_millis(200);
 
 /// What to hold fixed. The seed picks the rest.
 #[derive(Clone, Copy, Debug, Default)]
@@ -34,62 +34,6 @@ pub struct Scenario {
     pub settings: Option<Settings>,
     /// Only joins and leaves happen, so every request must succeed.
     pub gentle: bool,
-}
-
-/// How the operations of a run ended.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-pub struct Tally {
-    /// With an answer.
-    pub succeeded: u64,
-    /// As not applied.
-    pub refused: u64,
-    /// With an unknown outcome, or with the death of their client.
-    pub unknown: u64,
-    /// A hash of every message and its time.
-    pub trace: u64,
-    /// The rare branches that the cores took.
-    #[serde(skip)]
-    pub marks: Marks,
-}
-
-/// A broken promise.
-#[derive(Clone, Debug, thiserror::Error)]
-pub enum Violation {
-    /// An answer was wrong, or an acknowledged write was lost.
-    #[error("key {0}: {1}")]
-    History(usize, NotLinearizable),
-    /// Two peers hold different views with one epoch.
-    #[error("{0} has two views in epoch {1}")]
-    TwoViews(Range, Epoch),
-    /// The ring did not settle although all faults had ended.
-    #[error("the ring is stuck: {0:?}")]
-    Stuck(Fault),
-    /// Replicas differ in a settled, idle ring.
-    #[error("the replicas of {0} differ")]
-    Diverged(Range),
-    /// A settled ring stores too many or too few copies.
-    #[error("{stored} copies are stored where {expected} should be")]
-    Copies {
-        /// By all peers.
-        stored: u64,
-        /// For the keys that exist.
-        expected: u64,
-    },
-    /// A request failed although nothing was wrong.
-    #[error("key {0}: a request failed in a healthy ring")]
-    Unavailable(usize),
-    /// An owner acknowledged a write that was made after a later owner had been announced.
-    #[error("key {0}: a deposed owner acknowledged a write in epoch {1}")]
-    Deposed(usize, Epoch),
-    /// Peers were given up and came back, and the merge lost a key or brought one back.
-    #[error("key {0}: {1}")]
-    Merge(usize, &'static str),
-    /// Two copies of one folder both went on running.
-    #[error("{0:?} and a copy of it both run")]
-    Twins(Host),
-    /// A watcher was misled.
-    #[error("key {0}: a watcher {1}")]
-    Watch(usize, &'static str),
 }
 
 /// Runs one seed.
@@ -157,42 +101,6 @@ pub fn run(seed: u64, scenario: Scenario) -> Result<Tally, Violation> {
     views.audit(&world)?;
     let tally = workload.conclude(&mut world, &mut faults)?;
     Ok(Tally { trace: world.trace.unwrap_or_default(), marks: world.marks(), ..tally })
-}
-
-fn pick_settings(rng: &mut Rng) -> Settings {
-    let base = if rng.random_bool(0.1) { Settings::textbook() } else { Settings::default() };
-    Settings {
-        replicas: *[1, 2, 3, 3, 3, 3].choose(rng).expect("counts"),
-        positions: base.positions.min(*[1, 2, 2, 4, 4, 16].choose(rng).expect("counts")),
-        repair_delay: Duration::from_millis(*[0, 500, 2000, 10_000].choose(rng).expect("delays")),
-        ..base
-    }
-}
-
-/// Upkeep comes as often as every few tenths of a second, so that it meets the faults.
-fn pick_timings(rng: &mut Rng) -> Timings {
-    Timings::adjusted(|kind, default| match kind {
-        TimingKind::Timeout | TimingKind::Pace => {
-            default.mul_f64(rng.random_range(-1.0..1.0f64).exp2())
-        }
-        TimingKind::Upkeep => {
-            let share = SHORTEST_UPKEEP.div_duration_f64(default);
-            default.mul_f64(share.powf(rng.random()))
-        }
-    })
-}
-
-fn pick_host(rng: &mut Rng, zones: u32) -> HostSpec {
-    HostSpec {
-        disk: Some(Duration::from_micros(*[100, 2000, 20_000].choose(rng).expect("times"))),
-        clock_rate: 1.0 + rng.random_range(-MAX_DRIFT..MAX_DRIFT),
-        zone: if zones == 0 {
-            Zone::NONE
-        } else {
-            Zone::named(&rng.random_range(0..zones).to_string())
-        },
-        ..HostSpec::default()
-    }
 }
 
 /// Every view that any peer has been seen to hold. An id has one in an epoch, for ever.

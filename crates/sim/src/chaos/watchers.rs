@@ -6,8 +6,8 @@ use std::{collections::BTreeMap, ops::Bound::Excluded, time::Duration};
 use chordial_core::{Id, RequestId, Update, Version};
 
 use super::{
-    Violation,
-    workload::{Key, name, state},
+    key::{Key, name, state},
+    verdict::Violation,
 };
 use crate::{Host, World, history::State};
 

@@ -3,13 +3,20 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use chordial_core::{
-    Condition, Epoch, Failure, Id, Op, Outcome, Output, Range, Record, RequestId, Stored, Version,
-    Write, report::Detail,
+    Condition, Epoch, Failure, Id, Op, Outcome, Output, Range, Record, RequestId, Stored, Write,
+    report::Detail,
 };
 use itertools::Itertools;
 use rand::{RngExt, seq::IndexedRandom};
 
-use super::{MAX_DRIFT, PATIENCE, Tally, Violation, faults::Faults, forgotten, watchers::Watchers};
+use super::{
+    faults::Faults,
+    forgotten,
+    key::{Key, name, state},
+    setup::{MAX_DRIFT, PATIENCE},
+    verdict::{Tally, Violation},
+    watchers::Watchers,
+};
 use crate::{
     Host, HostSpec, World,
     history::{self, Effect, Operation, State},
@@ -26,15 +33,6 @@ const MAX_ABANDONED_READS: usize = 40;
 /// Keys that are only ever deleted. Such a write changes no record, so no summary shows it.
 const VACANT_KEYS: usize = 24;
 
-pub(super) fn name(key: usize) -> Vec<u8> {
-    format!("key {key}").into_bytes()
-}
-
-/// Each put writes a number of its own, padded to some length.
-pub(super) fn state(record: Option<&Record>) -> State {
-    record.map(|record| u64::from_le_bytes(*record.value().first_chunk().expect("a number")))
-}
-
 struct Open {
     key: usize,
     start: Duration,
@@ -43,24 +41,6 @@ struct Open {
     ttl: Option<Duration>,
     /// The key's fence when it started.
     fence: Epoch,
-}
-
-#[derive(Default)]
-pub(super) struct Key {
-    pub history: Vec<Operation>,
-    /// The state that each version stands for, as far as any client has seen.
-    pub versions: BTreeMap<Version, State>,
-    /// The same for acknowledged writes alone.
-    pub written: BTreeMap<Version, State>,
-    /// Whether its range was restarted, so that its history need not be linearizable.
-    pub was_restarted: bool,
-    /// The epoch of an acknowledged write that should have been fenced off.
-    deposed: Option<Epoch>,
-    /// The greatest epoch with which any peer has gained it.
-    fence: Epoch,
-
-    /// Failed conditions, which are reads of a version.
-    unmet: Vec<(Duration, Duration, Option<Version>)>,
 }
 
 pub(super) struct Workload {
@@ -332,23 +312,5 @@ impl Workload {
             return Err(Violation::Copies { stored, expected });
         }
         Ok(self.tally)
-    }
-}
-
-impl Key {
-    pub fn saw(&mut self, start: Duration, end: Duration, record: Option<&Record>) {
-        self.versions.extend(record.map(|record| (record.version(), state(Some(record)))));
-        self.history.push(Operation { start, end: Some(end), effect: Effect::Read(state(record)) });
-    }
-
-    fn resolve_unmet(&mut self) {
-        for (start, end, version) in self.unmet.drain(..) {
-            let seen = version.map_or(Some(None), |version| self.versions.get(&version).copied());
-            self.history.extend(seen.map(|state| Operation {
-                start,
-                end: Some(end),
-                effect: Effect::Read(state),
-            }));
-        }
     }
 }

@@ -1,7 +1,7 @@
 //! What an operator can do with data folders, rightly or not.
 
-use super::{Host, HostSpec, World};
-use crate::{Folder, disk::SimDisk};
+use super::World;
+use crate::{Folder, Host, HostSpec, disk::SimDisk};
 
 impl World {
     /// A copy of what the host's disk holds at this instant.

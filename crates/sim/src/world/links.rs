@@ -1,23 +1,12 @@
 //! The way of a message from one process to another, and the admission that comes before the first.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
-use chordial_core::{Lives, Message, Peer, Stamp, wire};
+use chordial_core::{Message, Peer, Stamp, wire};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::{Crash, Event, Host, World};
-use crate::Release;
-
-/// One run of a host's program.
-#[derive(Clone)]
-pub(super) struct Process {
-    pub host: Host,
-    /// Counts the host's starts.
-    pub start: u32,
-    /// What it shows to those that it links to.
-    pub lives: Option<Arc<Lives>>,
-    pub release: Release,
-}
+use super::{Event, World};
+use crate::{Crash, Host, Release, host::Process};
 
 impl World {
     /// Where `from` reaches `peer`: at a copy of it, if that made the latest link.

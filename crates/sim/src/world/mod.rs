@@ -11,54 +11,13 @@ use std::{
 };
 
 use chordial_core::{
-    Batch, Config, Core, Marks, Message, Output, Peer, Positions, Settings, Stamp, StartError,
-    Time, Timings, Zone,
+    Batch, Config, Core, Marks, Message, Output, Peer, Settings, Stamp, StartError, Time, Timings,
 };
 use rand::{RngExt, SeedableRng};
 
-use self::links::Process;
-use crate::{Network, Release, Rng, disk::SimDisk, queue::Queue};
-
-/// Names a machine of a [`World`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Host(pub usize);
-
-impl From<Peer> for Host {
-    fn from(peer: Peer) -> Host {
-        Host(peer.incarnation() as usize)
-    }
-}
-
-/// What kind of machine a host is.
-#[derive(Clone, Debug)]
-pub struct HostSpec {
-    /// The mean time of a disk write; with none, the host has only memory.
-    pub disk: Option<Duration>,
-    /// How fast its clock runs.
-    pub clock_rate: f64,
-    /// Its failure domain.
-    pub zone: Zone,
-    /// Its weight.
-    pub weight: f64,
-    /// How it comes by its positions.
-    pub positions: Positions,
-}
-
-impl Default for HostSpec {
-    fn default() -> HostSpec {
-        let positions = Positions::Chosen;
-        HostSpec { disk: None, clock_rate: 1.0, zone: Zone::NONE, weight: 1.0, positions }
-    }
-}
-
-/// How a host's death looks to the others.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Crash {
-    /// The process died: connections break, and new ones are refused.
-    Process,
-    /// The machine died: nothing answers.
-    Machine,
-}
+use crate::{
+    Crash, Host, HostSpec, Network, Release, Rng, disk::SimDisk, host::Process, queue::Queue,
+};
 
 struct Machine {
     spec: HostSpec,

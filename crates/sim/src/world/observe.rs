@@ -9,7 +9,8 @@ use chordial_core::{
 };
 use rand::seq::IteratorRandom;
 
-use super::{Host, World};
+use super::World;
+use crate::Host;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 
