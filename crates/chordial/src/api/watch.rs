@@ -29,21 +29,19 @@ pub struct Change {
 pub struct Watch {
     caller: Caller,
     id: RequestId,
-    first: Option<Update>,
-    rest: UpdateReader,
+    updates: UpdateReader,
 }
 
 impl Watch {
     pub(crate) async fn start(caller: Caller, target: Id) -> Result<Watch> {
-        let (id, rest) = caller.driver().watch(target)?;
+        let (id, updates) = caller.driver().watch(target)?;
         // Made first, so that a call which is dropped meanwhile ends its watch.
-        let mut watch = Watch { caller, id, first: None, rest };
-        match poll_fn(|cx| watch.rest.poll_next(cx)).await {
-            Next::Update(first) => watch.first = Some(first),
-            Next::Failed(failure) => return Err(watch.caller.explain(failure)),
-            Next::Ended => return Err(Error::Stopped),
+        let watch = Watch { caller, id, updates };
+        match poll_fn(|cx| watch.updates.poll_peek(cx)).await {
+            Next::Update(_) => Ok(watch),
+            Next::Failed(failure) => Err(watch.caller.explain(failure)),
+            Next::Ended => Err(Error::Stopped),
         }
-        Ok(watch)
     }
 
     /// The next state. This is the same as the `Stream`'s `next`.
@@ -55,11 +53,8 @@ impl Watch {
 impl Stream for Watch {
     type Item = Change;
 
-    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Change>> {
-        let next = match self.first.take() {
-            Some(first) => Next::Update(first),
-            None => std::task::ready!(self.rest.poll_next(cx)),
-        };
+    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Change>> {
+        let next = std::task::ready!(self.updates.poll_next(cx));
         let Next::Update(Update { record, missed }) = next else { return Poll::Ready(None) };
         Poll::Ready(Some(Change { entry: record.map(|record| Entry::new(&record, None)), missed }))
     }

@@ -70,6 +70,14 @@ impl Drop for UpdateWriter {
 }
 
 impl UpdateReader {
+    /// What [`UpdateReader::poll_next`] would give, without taking it.
+    pub fn poll_peek(&self, cx: &mut Context<'_>) -> Poll<Next> {
+        let mut unread = self.0.lock();
+        unread.reader = Some(cx.waker().clone());
+        let first = unread.updates.front().cloned().map(Next::Update);
+        first.or_else(|| unread.last.clone()).map_or(Poll::Pending, Poll::Ready)
+    }
+
     pub fn poll_next(&self, cx: &mut Context<'_>) -> Poll<Next> {
         let mut unread = self.0.lock();
         if let Some(update) = unread.updates.pop_front() {

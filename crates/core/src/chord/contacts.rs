@@ -9,7 +9,7 @@ use std::{collections::VecDeque, sync::Arc, time::Duration};
 use super::position::{Lost, Profile};
 use crate::{Peer, Time, io::Io, time::Alarm};
 
-const MAX_ENTRIES: usize = 16;
+const MAX_WAYS_IN: usize = 16;
 const MAX_LOST: usize = 64;
 /// Each try of a lost neighbour makes the next come this many times later.
 const BACKOFF: f64 = 1.1;
@@ -17,7 +17,7 @@ const BACKOFF: f64 = 1.1;
 #[derive(Default)]
 pub(super) struct Contacts {
     /// Newest first.
-    entries: VecDeque<Peer>,
+    ways_in: VecDeque<Peer>,
     /// Tried in rotation, from the front.
     lost: VecDeque<Lost>,
     period: Duration,
@@ -25,18 +25,18 @@ pub(super) struct Contacts {
 }
 
 impl Contacts {
-    pub fn entries(&self) -> impl Iterator<Item = Peer> + Clone {
-        self.entries.iter().copied()
+    pub fn ways_in(&self) -> impl Iterator<Item = Peer> + Clone {
+        self.ways_in.iter().copied()
     }
 
     pub fn lost(&self) -> impl Iterator<Item = &Lost> {
         self.lost.iter()
     }
 
-    pub fn add_entry(&mut self, peer: Peer) {
-        self.entries.retain(|&entry| entry != peer);
-        self.entries.push_front(peer);
-        self.entries.truncate(MAX_ENTRIES);
+    pub fn add_way_in(&mut self, peer: Peer) {
+        self.ways_in.retain(|&known| known != peer);
+        self.ways_in.push_front(peer);
+        self.ways_in.truncate(MAX_WAYS_IN);
     }
 
     pub fn add_lost(&mut self, io: &Io, peer: Peer, profile: Option<Arc<Profile>>) {
@@ -45,6 +45,13 @@ impl Contacts {
         self.lost.truncate(MAX_LOST);
         self.period = io.timings.lost_probe_first;
         self.alarm.set(io.now + self.period);
+    }
+
+    /// Tries `peer` like a lost neighbour, since it may be in a ring that ours has yet to meet.
+    pub fn keep_trying(&mut self, io: &Io, peer: Peer) {
+        if self.lost.iter().all(|lost| lost.peer != peer) {
+            self.add_lost(io, peer, None);
+        }
     }
 
     /// Stops trying `peer`, and says whether we were.

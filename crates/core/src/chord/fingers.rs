@@ -42,7 +42,8 @@ impl Fingers {
     /// The paper's `fix_fingers`. Returns the targets to look up now, for [`Fingers::set`].
     ///
     /// The paper fixes one finger at a time, for ever. We fix them all at long intervals, and a
-    /// finger at once if it is new or its peer is gone.
+    /// finger as soon as the lists have settled if it is new or its peer is gone. One whose lookup
+    /// fails waits for the next time.
     pub fn fix_fingers(&mut self, io: &mut Io, ring: &mut Ring) -> Vec<Id> {
         if !self.alarm.take_due(io.now) {
             return Vec::new();

@@ -13,8 +13,10 @@
 //! 2. It asks those peers where they sit, and so fills its lists with peers that have answered.
 //! 3. Only then does it *publish* its positions, by notifying them again.
 //!
-//! Invariant: nobody routes to a position before it is published, so a lookup never reaches a peer
-//! that has no lists to answer it from. Zave asks the same: a member has a full list from the start.
+//! Nobody routes to a position before it is published, so a lookup does not reach a peer that has no
+//! lists yet. Zave wants them full; we go on without a peer that does not answer, as long as one has.
+//! A peer that *returns* goes on even with none, since all may be starting at once. It is then a ring
+//! of its own until its [lost neighbours](super::contacts) answer.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -56,24 +58,24 @@ impl Join {
         ring: &Ring,
         stabilizer: &Stabilizer,
     ) -> Option<Step> {
-        let all_have_answered = self.wanted.is_empty() && !stabilizer.awaits_answers();
+        let nothing_is_pending = self.wanted.is_empty() && !stabilizer.awaits_answers();
         match &self.stage {
             Stage::Meeting { profile, publish_by } => {
                 // With everyone that we were told of gone, publishing would create a second ring.
                 let has_a_ring = ring.peer_count() > 0 || ring.own().is_some();
-                if all_have_answered && has_a_ring || *publish_by <= io.now {
+                if nothing_is_pending && has_a_ring || *publish_by <= io.now {
                     let publish = Step::Publish(profile.clone());
                     *self = Join { stage: Stage::Announcing, wanted: WantedLookups::default() };
                     return Some(publish);
                 }
-                if all_have_answered {
+                if nothing_is_pending {
                     let again = io.now + io.timings.join_lookup_pause;
                     self.wanted = WantedLookups::new(profile.positions.iter().copied(), again);
                 }
                 let due = self.wanted.take_due(io);
                 (!due.is_empty()).then_some(Step::LookUp(due))
             }
-            Stage::Announcing => all_have_answered.then_some(Step::Done),
+            Stage::Announcing => nothing_is_pending.then_some(Step::Done),
         }
     }
 

@@ -12,6 +12,8 @@
 //! The paper's lookup ends at the target's predecessor, which names its successor. Ours goes one hop
 //! further, to the successor itself. So an answer comes from a peer that is alive, and that has the
 //! best word on who precedes it. [`hops`](super::hops) carries a lookup from one peer to the next.
+//!
+//! Only a textbook ring uses `closest_preceding_node`. The default is [`proximity::quickest_hop`].
 
 use super::{
     contacts::Contacts,
@@ -76,7 +78,7 @@ pub(super) fn find_successor(
     };
     Some(match nearer {
         Some(position) => Next::Ask(position, Phase::Approaching),
-        // The paper's `id ∈ (n, successor]`: nobody is left between us and the target.
+        // The paper's `id ∈ (n, successor]`: our lists show the target, or nobody usable is nearer.
         None => Next::Ask(successor, Phase::Closing),
     })
 }
@@ -103,7 +105,7 @@ impl Tables<'_> {
     pub fn way_in(self, io: &Io, target: Id, failed: &[Peer]) -> Option<Peer> {
         let known = self.ring.clockwise(target).map(|position| position.peer);
         let mut untried =
-            known.chain(self.contacts.entries()).filter(|peer| !failed.contains(peer));
+            known.chain(self.contacts.ways_in()).filter(|peer| !failed.contains(peer));
         let answers =
             |&peer: &Peer| !self.liveness.is_down(peer) && !self.liveness.is_late(io, peer);
         untried.clone().find(answers).or_else(|| untried.next())

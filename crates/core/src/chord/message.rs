@@ -42,6 +42,7 @@ pub(crate) struct Lookup {
     pub phase: Phase,
     pub traced: bool,
     pub hops: u8,
+    /// How many peers on the way were silent, or declined.
     pub timeouts: u8,
 }
 

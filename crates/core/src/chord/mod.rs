@@ -4,10 +4,14 @@
 //! | The paper | Here |
 //! |---|---|
 //! | A node, with its `successor` and `predecessor` | [`position`], [`ring`] |
-//! | `create`, `join` | [`join`] |
+//! | `create` | [`Chord::create`] |
+//! | `join` | [`join`] |
 //! | `stabilize`, `notify`, `check_predecessor` | [`stabilize`] |
 //! | `fix_fingers` | [`fingers`] |
 //! | `find_successor`, `closest_preceding_node` | [`lookup`] |
+//!
+//! Lookups follow the paper in a *textbook* ring. By default [`proximity`] takes the place of
+//! `closest_preceding_node`, and routes both ways round.
 //!
 //! Three things differ throughout. A peer may sit at several *positions*, each of them a node of the
 //! paper. A remote call is two [`message`]s, since nothing here can wait. And a failed peer is not
@@ -58,7 +62,7 @@ pub(crate) enum Event<A> {
     LookedUp(A, Id, Option<Box<LookupResult>>),
     /// These are now our positions.
     Published(Arc<Profile>),
-    /// Our neighbours know our positions.
+    /// Each neighbour has confirmed our positions, or been given up on.
     Joined,
     /// The lists of some of our positions are not what they were.
     ListsChanged,
@@ -72,7 +76,8 @@ enum Purpose<A> {
     Asked(A),
     Join,
     FixFinger,
-    MergeRings,
+    /// It goes through this peer, which was lost and has answered again.
+    MergeRings(Peer),
 }
 
 /// One peer's part in the ring.
@@ -111,12 +116,13 @@ impl<A: Copy> Chord<A> {
         }
     }
 
-    /// The paper's `create`: takes positions with nobody to ask first.
+    /// The paper's `create`: takes positions with nobody to ask first. Zave asks for r + 1 peers from
+    /// the start, so that no list is short. Here a short list simply holds every peer.
     pub fn create(&mut self, io: &mut Io, liveness: &Liveness, profile: Profile) {
         self.join = None;
-        // A peer from the ticket may be creating a ring too, and the two must find each other.
-        for peer in self.contacts.entries().collect::<Vec<_>>() {
-            self.contacts.add_lost(io, peer, None);
+        // A peer that we were told of may be creating a ring too, and the two must find each other.
+        for peer in self.contacts.ways_in().collect::<Vec<_>>() {
+            self.contacts.keep_trying(io, peer);
         }
         self.publish(io, liveness, Arc::new(profile));
         self.events.push_back(Event::Joined);
@@ -133,7 +139,7 @@ impl<A: Copy> Chord<A> {
     /// Returns to positions that we held before. The others may be starting too, so if none
     /// answers soon we go ahead.
     pub fn rejoin(&mut self, io: &mut Io, liveness: &Liveness, profile: Profile) {
-        let was_alone = self.contacts.entries().next().is_none();
+        let was_alone = self.contacts.ways_in().next().is_none();
         let publish_by = if was_alone { io.now } else { io.now + io.timings.rejoin };
         self.join = Some(Join::new(&mut self.ring, profile, io.now, publish_by));
         self.follow_up(io, liveness);
@@ -191,7 +197,7 @@ impl<A: Copy> Chord<A> {
         self.follow_up(io, liveness);
     }
 
-    /// `peer` has said in person where it sits.
+    /// `peer` has said where it sits, in a `Notify` or in the answer to ours.
     fn on_profile(
         &mut self,
         io: &mut Io,
@@ -211,7 +217,7 @@ impl<A: Copy> Chord<A> {
         {
             io.mark(Mark::LostNeighbourFound);
             let via = Options { via: Some(peer), ..Options::default() };
-            self.lookups.start(io, tables!(self, liveness), Purpose::MergeRings, own.id, via);
+            self.lookups.start(io, tables!(self, liveness), Purpose::MergeRings(peer), own.id, via);
         }
     }
 
@@ -242,24 +248,24 @@ impl<A: Copy> Chord<A> {
         }
     }
 
-    /// The transport has reached `peer` by an address from the ticket.
+    /// We have been told of `peer` as a way into the ring: the paper's `n'`.
     pub fn on_contact(&mut self, io: &mut Io, liveness: &Liveness, peer: Peer) {
         if !self.has_a_way_in(liveness)
             && let Some(join) = &mut self.join
         {
             join.wanted.retry_now(io.now);
         }
-        self.contacts.add_entry(peer);
+        self.contacts.add_way_in(peer);
         if self.ring.own().is_some() && self.ring.profile(peer).is_none() {
-            self.contacts.add_lost(io, peer, None);
+            self.contacts.keep_trying(io, peer);
         }
         self.follow_up(io, liveness);
     }
 
     /// `peer` was a neighbour before we restarted.
     pub fn remember(&mut self, io: &Io, peer: Peer) {
-        self.contacts.add_entry(peer);
-        self.contacts.add_lost(io, peer, None);
+        self.contacts.add_way_in(peer);
+        self.contacts.keep_trying(io, peer);
     }
 
     pub fn on_round_trip(&mut self, peer: Peer, time: Duration) {
@@ -314,7 +320,7 @@ impl<A: Copy> Chord<A> {
         result: Option<Box<LookupResult>>,
     ) {
         if let Some(result) = result.as_ref().filter(|_| self.ring.own().is_none()) {
-            self.contacts.add_entry(result.owner.peer);
+            self.contacts.add_way_in(result.owner.peer);
         }
         match (purpose, result) {
             (Purpose::Asked(asker), result) => {
@@ -332,10 +338,14 @@ impl<A: Copy> Chord<A> {
                     self.stabilizer.meet(io, liveness, &self.ring, result.owner.peer);
                 }
             }
-            (Purpose::MergeRings, Some(result)) => {
+            (Purpose::MergeRings(_), Some(result)) => {
                 self.stabilizer.meet_wanted(io, liveness, &self.ring, &result.window);
             }
-            (Purpose::FixFinger | Purpose::MergeRings, None) => {}
+            // That peer may be our only way to the other ring.
+            (Purpose::MergeRings(peer), None) if !liveness.presence(peer).is_for_good() => {
+                self.contacts.keep_trying(io, peer);
+            }
+            (Purpose::FixFinger | Purpose::MergeRings(_), None) => {}
         }
     }
 
@@ -398,7 +408,7 @@ impl<A: Copy> Chord<A> {
 
     /// Whether some peer through which we could enter the ring is not known to be down.
     pub fn has_a_way_in(&self, liveness: &Liveness) -> bool {
-        self.contacts.entries().any(|entry| !liveness.is_down(entry))
+        self.contacts.ways_in().any(|peer| !liveness.is_down(peer))
     }
 
     /// Neighbours that do not answer, and have neither left nor been forgotten.
@@ -409,7 +419,7 @@ impl<A: Copy> Chord<A> {
     /// Everyone that we may yet send to.
     pub fn known_peers(&self) -> BTreeSet<Peer> {
         let mut peers = self.ring.peers();
-        peers.extend(self.contacts.entries().chain(self.contacts.lost().map(|lost| lost.peer)));
+        peers.extend(self.contacts.ways_in().chain(self.contacts.lost().map(|lost| lost.peer)));
         peers
     }
 

@@ -80,7 +80,7 @@ impl Neighbourhood {
 pub struct Finger {
     /// The position whose table it is in.
     pub from: Id,
-    /// The point that it aims at: the paper's `start`.
+    /// The point that it aims at: the paper's `n + 2^(k-1)`.
     pub target: Id,
     /// How far that is as a fraction of the ring; negative is counterclockwise.
     pub turns: f64,
@@ -88,7 +88,7 @@ pub struct Finger {
     pub position: Option<Position>,
 }
 
-/// A peer that has stopped answering.
+/// A peer that we keep trying: a neighbour that stopped answering, or one that may be in another ring.
 #[derive(Clone, Debug)]
 pub struct Lost {
     /// The peer.

@@ -1,5 +1,5 @@
 //! The tuned choice of hop, which takes the place of `closest_preceding_node` by default, and the
-//! fingers that go with it. Nothing else in Chord depends on this file.
+//! fingers that go with it. A textbook ring uses none of this.
 //!
 //! A known peer comes with all of its positions, and those lie all over the ring. They are *free
 //! fingers*, thousands of them, which take a lookup most of the way in one hop. Lookups also go both
@@ -59,10 +59,10 @@ fn chance_of_no_position(gaps: f64) -> f64 {
 
 /// The hops that a lookup needs, from x mean lists away, to reach a peer that lists the successor.
 ///
-/// It needs one if this peer's list is shorter than x. A list is the sum of six random gaps, so its
-/// length is 1 give or take 1/√6, and x^5 / (1 + x^5) is an S-curve of about that width. Hops after
-/// that one grow slowly with x. √x / 4 stands for them: it is no estimate, but what ranks two far
-/// hops by their distance, and it costs a whole hop at sixteen lists.
+/// It needs one if this peer's list is shorter than x. A default list is the sum of six random
+/// gaps, so its length is 1 give or take 1/√6, and x^5 / (1 + x^5) is an S-curve of about that
+/// width. Hops after that one grow slowly with x. √x / 4 stands for them: it is no estimate, but what
+/// ranks two far hops by their distance, and it costs a whole hop at sixteen lists.
 fn hops_to_come_within_a_list(lists: f64) -> f64 {
     (1.0 - 1.0 / (1.0 + lists.powi(5))) + lists.sqrt() / 4.0
 }

@@ -10,8 +10,9 @@
 //!                                                      predecessor = nil
 //! ```
 //!
-//! Invariant: a peer enters our lists only by answering in person. This is Zave's correction. The
-//! paper adopts `x` on its successor's word, which lets a dead peer circulate and can break the ring.
+//! Invariant: a peer enters our lists only by answering in person. The paper adopts `x` on its
+//! successor's word, so a dead peer can replace a live one. Zave checks the new first successor; we
+//! check every entry. Her `rectify` is not needed, since a dead predecessor simply drops out.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -90,8 +91,8 @@ pub(super) fn on_notify(
 }
 
 impl Stabilizer {
-    /// Calls the paper's `notify` on `peer`. Unlike the paper's it is answered, with where that peer
-    /// sits, so it is also how we check that a peer is alive before we list it.
+    /// Calls the paper's `notify` on `peer`, where [`on_notify`] runs. Unlike the paper's it is
+    /// answered, with where that peer sits, so it also shows that a peer is alive before we list it.
     pub fn notify(&mut self, io: &mut Io, ring: &Ring, peer: Peer) {
         let give_up = io.now + io.timings.notify;
         self.notified.insert(peer, give_up);
@@ -129,7 +130,8 @@ impl Stabilizer {
         }
     }
 
-    /// The paper's `successor.predecessor`, as the successor sees it.
+    /// The paper's `successor.predecessor`, as the successor sees it. It stands for the closing
+    /// `successor.notify(n)` too: if the asker is news we notify it, and its answer has it listed.
     pub fn on_stabilize(
         &mut self,
         io: &mut Io,

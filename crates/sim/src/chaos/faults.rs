@@ -88,6 +88,8 @@ pub(super) struct Faults {
     stopping: BTreeSet<Host>,
     mishaps: Mishaps,
     mishap_ends: Duration,
+    /// The host that the latest fault was aimed at.
+    pub victim: Option<Host>,
     /// Only while every write has had a second copy can one folder go back without a loss.
     pub every_write_had_two_copies: bool,
     /// The ranges that have been restarted, in which the first promise does not hold.
@@ -115,6 +117,7 @@ impl Faults {
             stopping: BTreeSet::new(),
             mishaps: Mishaps::default(),
             mishap_ends: Duration::ZERO,
+            victim: None,
             every_write_had_two_copies: true,
             restarts: Vec::new(),
             lost_a_peer: false,
@@ -308,6 +311,7 @@ impl Faults {
         hosts.shuffle(&mut world.rng);
         let awake = |host: &Host| self.peers.contains(host) && !world.is_paused(*host);
         let Some(victim) = hosts.iter().copied().find(awake) else { return };
+        self.victim = Some(victim);
         let staying = !self.leaving.contains(&victim) && !self.stopping.contains(&victim);
         let (these, those) = hosts.split_at(world.rng.random_range(1..=hosts.len()));
         let one_way: Vec<_> = itertools::iproduct!(these, those).map(|(&a, &b)| (a, b)).collect();

@@ -76,7 +76,7 @@ pub fn run(seed: u64, scenario: Scenario) -> Result<Tally, Violation> {
         let audit = world.now() + AUDIT_PERIOD;
         while world.now() < audit {
             faults.tick(&mut world)?;
-            workload.tick(&mut world)?;
+            workload.tick(&mut world, faults.victim)?;
             let next = world.now() + TICK;
             while world.step(next) {
                 workload.collect(&mut world, &mut faults)?;

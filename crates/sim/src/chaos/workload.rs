@@ -106,14 +106,15 @@ impl Workload {
         Ok(())
     }
 
-    pub fn tick(&mut self, world: &mut World) -> Result<(), Violation> {
+    pub fn tick(&mut self, world: &mut World, victim: Option<Host>) -> Result<(), Violation> {
         self.bury(world)?;
         let mut hosts = world.members();
         // A second copy of a peer has no clients of its own.
         hosts.retain(|&host| !world.is_paused(host) && host == world.peer(host).into());
         hosts.push(self.outsider);
         if world.rng.random_bool(self.vain_deletes) {
-            let host = *hosts.choose(&mut world.rng).expect("the outsider at least");
+            // The other clients of a host in trouble soon all wait. This one does not.
+            let host = victim.filter(|victim| hosts.contains(victim)).unwrap_or(self.outsider);
             let key = self.keys.len() - world.rng.random_range(1..=VACANT_KEYS);
             self.write(world, host, key, false, None, None);
         }
@@ -227,6 +228,7 @@ impl Workload {
         result: Result<Outcome, Failure>,
     ) -> Result<(), Violation> {
         tracing::debug!(?now, open.key, ?open.start, ?open.write, ?open.ttl, ?result, "ended");
+        let is_vacant = open.key >= self.keys.len() - VACANT_KEYS;
         let key = &mut self.keys[open.key];
         let start = open.start;
         match &result {
@@ -244,7 +246,10 @@ impl Workload {
                 if version.epoch() < open.fence {
                     key.deposed = Some(version.epoch());
                 }
-                key.history.push(Operation { start, end: Some(now), effect });
+                // Many deletes of a vacant key overlap, in any order, which would swamp the checker.
+                if !is_vacant {
+                    key.history.push(Operation { start, end: Some(now), effect });
+                }
             }
             (Err(Failure::Unknown), Some(effect)) => {
                 key.history.push(Operation { start, end: None, effect });
