@@ -1,8 +1,8 @@
 //! Placement: where on the ring a peer sits, and which peers should hold each sector.
 //!
 //! The paper hashes a node's address for its id, which leaves the fullest peer with several times
-//! its share. Here a joiner weighs a sample of the ring and [chooses](choice) the positions that best
-//! [even it out](balance). It then hands them to Chord, which does not care where they came from.
+//! its share. Here a joiner weighs a sample of the ring and chooses the positions that best
+//! even it out. It then hands them to Chord, which does not care where they came from.
 //!
 //! Nothing but evenness depends on this module.
 

@@ -2,7 +2,7 @@
 //!
 //! It is one ordered stream of writes, comparisons and bulk copies, so a comparison always sees
 //! the same writes on both sides. Handoff, repair, catch-up and scrubbing are all just a feed
-//! being opened, which starts a [sync](super::sync). Nothing is resent; a feed that stalls is opened
+//! being opened, which starts a [sync]. Nothing is resent; a feed that stalls is opened
 //! again.
 
 use std::{collections::VecDeque, time::Duration};

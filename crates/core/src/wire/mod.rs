@@ -1,7 +1,7 @@
 //! Every byte that leaves a peer or reaches its disk. `docs/protocol.md` is the specification.
 //!
-//! No type of the core says how it is encoded. Each has a mirror here, in [`values`], [`messages`]
-//! or [`rows`], whose order of fields and variants is the format. So renaming or reordering
+//! No type of the core says how it is encoded. Each has a mirror here, in `values`, `messages`
+//! or `rows`, whose order of fields and variants is the format. So renaming or reordering
 //! anything in the core changes no byte, and a new field does not compile until it has a place.
 //!
 //! A mirror's fields never change, and an enum only gains variants, at its end. A new field is an
