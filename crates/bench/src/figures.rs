@@ -13,11 +13,11 @@ use serde_json::json;
 use crate::{
     echo::Echo,
     load::{IN_FLIGHT, KEYS, Op, VALUE_BYTES, key, measure, median, value},
-    ours::Chordial,
+    ours::{Chordial, on_disk},
 };
 
 const TIME: Duration = Duration::from_secs(3);
-const PATIENCE: Duration = Duration::from_secs(60);
+
 const MIB: f64 = (1 << 20) as f64;
 
 pub async fn batch() -> Result<()> {
@@ -51,16 +51,32 @@ pub async fn batch() -> Result<()> {
     Ok(())
 }
 
+pub async fn cold() -> Result<()> {
+    const PEERS: usize = 64;
+    const SPELL: Duration = Duration::from_secs(6);
+    let ring = Arc::new(Chordial::start(PEERS).await?);
+    let cold = measure(&ring, Op::Get, IN_FLIGHT, SPELL).await;
+    measure(&ring, Op::Get, IN_FLIGHT, SPELL).await;
+    let warm = measure(&ring, Op::Get, IN_FLIGHT, SPELL).await;
+    ensure!(cold.failed + warm.failed == 0, "a get failed");
+    futures::future::join_all(ring.nodes.iter().map(Node::abort)).await;
+    drop(ring);
+    let echo = Arc::new(Echo::start(PEERS).await?);
+    measure(&echo, Op::Get, IN_FLIGHT, SPELL).await;
+    let echo = measure(&echo, Op::Get, IN_FLIGHT, SPELL).await;
+    println!(
+        "{}",
+        json!({
+            "echo_per_second": echo.per_second,
+            "cold_over_echo": cold.per_second / echo.per_second,
+            "warm_over_echo": warm.per_second / echo.per_second,
+        })
+    );
+    Ok(())
+}
+
 pub async fn disk() -> Result<()> {
-    // Not the system's temporary folder, which may be in memory.
-    let folder = tempfile::tempdir_in(".")?;
-    let mut nodes = vec![Node::builder().data(folder.path().join("0")).start().await?];
-    for name in ["1", "2"] {
-        nodes.push(
-            Node::builder().data(folder.path().join(name)).join(nodes[0].ticket()).start().await?,
-        );
-    }
-    nodes[0].settled(PATIENCE).await?;
+    let (nodes, _folder) = on_disk(3).await?;
     let ring = Arc::new(Chordial::over(nodes).await?);
     let one = measure(&ring, Op::Put, 1, TIME).await;
     let many = measure(&ring, Op::Put, IN_FLIGHT, TIME).await;

@@ -25,6 +25,10 @@ pub fn value(number: u64) -> [u8; VALUE_BYTES] {
 /// Something that can be asked, at one of its nodes, to get or put a numbered key.
 pub trait Contender: Send + Sync + 'static {
     fn nodes(&self) -> usize;
+    fn keys(&self) -> u64 {
+        KEYS
+    }
+
     /// Says whether the right value came back.
     fn get(&self, node: usize, number: u64) -> impl Future<Output = bool> + Send;
     /// Says whether it was stored.
@@ -59,7 +63,7 @@ pub async fn measure<C: Contender>(
         let mut asked = Instant::now();
         while asked - start < time {
             let node = rand::random_range(0..contender.nodes());
-            let number = rand::random_range(0..KEYS);
+            let number = rand::random_range(0..contender.keys());
             let right = match op {
                 Op::Get => contender.get(node, number).await,
                 Op::Put => contender.put(node, number).await,

@@ -1,9 +1,12 @@
 //! Measures Chordial beside other DHTs and beside the bare transport, all on loopback.
 
 mod compare;
+mod durable;
 mod echo;
+mod etcd;
 mod figures;
 mod kad;
+mod large;
 mod load;
 mod opendht;
 mod operations;
@@ -15,6 +18,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 
+#[cfg(not(feature = "system-allocator"))]
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
@@ -32,8 +36,18 @@ struct Cli {
 enum Command {
     /// Batched gets from a client to three peers, beside a pipelined echo
     Batch,
+    /// Gets on 64 peers that have just started, and again once they are warm, beside the echo
+    Cold,
     /// One writer and 64 writers on three peers with data folders
     Disk,
+    /// Testnets of this `chordial` binary with data folders, beside etcd if it is installed
+    Durable { program: PathBuf },
+    /// Three peers with ten times as much data as cache
+    Large {
+        /// Make each read of the disk take this many microseconds longer
+        #[arg(long)]
+        read_delay_us: Option<u32>,
+    },
     /// How soon a watcher on another peer hears of a write
     Watch,
     /// Memory for each peer in a ring of 64, and for each copy
@@ -56,7 +70,11 @@ async fn main() -> Result<()> {
     match cli.command {
         None => compare::run(cli.compare).await,
         Some(Command::Batch) => figures::batch().await,
+        Some(Command::Cold) => figures::cold().await,
         Some(Command::Disk) => figures::disk().await,
+        Some(Command::Durable { program }) => durable::run(&program).await,
+        Some(Command::Large { read_delay_us: None }) => large::run().await,
+        Some(Command::Large { read_delay_us: Some(delay) }) => large::run_on_slow_disk(delay).await,
         Some(Command::Watch) => figures::watch().await,
         Some(Command::Memory) => figures::memory().await,
         Some(Command::Restart { keys }) => figures::restart(keys).await,

@@ -1,13 +1,29 @@
 //! Chordial as a contender, with default settings and through its public API.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use chordial::{Node, testing::TestRing};
+use tempfile::TempDir;
 
 use crate::load::{Contender, KEYS, key, value};
 
 pub struct Chordial {
     pub nodes: Vec<Node>,
     _ring: Option<TestRing>,
+}
+
+/// A settled ring of `peers` in this process, and the folder that has their data.
+pub async fn on_disk(peers: usize) -> Result<(Vec<Node>, TempDir)> {
+    // Not the system's temporary folder, which may be in memory.
+    let folder = tempfile::tempdir_in(".")?;
+    let builder = |number: usize| Node::builder().data(folder.path().join(number.to_string()));
+    let mut nodes = vec![builder(0).start().await?];
+    for number in 1..peers {
+        nodes.push(builder(number).join(nodes[0].ticket()).start().await?);
+    }
+    nodes[0].settled(Duration::from_secs(60)).await?;
+    Ok((nodes, folder))
 }
 
 impl Chordial {

@@ -21,8 +21,8 @@ mod wire;
 
 pub use bytes::Bytes;
 pub use chordial_core::{
-    BadSetting, BadVersion, Condition, DEFAULT_TRANSFER_RATE, Epoch, Id, MAX_KEY, MAX_VALUE, Range,
-    Routing, Settings, Version,
+    BadSetting, BadVersion, Condition, DEFAULT_TRANSFER_RATE, DiskTrouble, Epoch, Id, MAX_KEY,
+    MAX_VALUE, Range, Routing, Settings, Version,
 };
 pub use libp2p;
 

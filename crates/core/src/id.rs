@@ -212,6 +212,12 @@ impl Range {
     }
 }
 
+impl From<Id> for Range {
+    fn from(id: Id) -> Range {
+        Range { first: id, last: id }
+    }
+}
+
 impl From<RangeInclusive<Id>> for Range {
     fn from(ids: RangeInclusive<Id>) -> Range {
         Range::new(*ids.start(), *ids.end()).expect("range maps hold no empty range")

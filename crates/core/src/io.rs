@@ -17,6 +17,8 @@ pub enum Output {
     Send(Peer, Message),
     /// This peer has gone silent. A new connection may fare better than the one there is.
     Suspected(Peer),
+    /// Records are wanted from the disk.
+    Read(crate::Read),
     /// A request has ended.
     Done(RequestId, Result<Outcome, Failure>),
     /// A lookup has ended, with `None` if no peer answered.
@@ -33,7 +35,7 @@ pub enum Output {
     Lost(Range),
     /// This peer has taken its place on the ring.
     Joined,
-    /// This peer is on its way out. Name every link to [`Core::on_link`](crate::Core::on_link)
+    /// This peer is on its way out, or steps down. Name every link to [`Core::on_link`](crate::Core::on_link)
     /// again, so that even those that have long been idle are told.
     Departing,
     /// This peer is out of the ring, and can exit.

@@ -1,6 +1,6 @@
 //! The Chordial protocol as state machines, with no I/O, clock or runtime.
 //!
-//! [`Core`] is one peer. Time and a random seed come in as arguments; messages, disk writes and
+//! [`Core`] is one peer. Time and a random seed come in as arguments; messages, disk requests and
 //! answers come out. The real node and the simulator both drive it. Applications want the
 //! `chordial` crate instead.
 //!
@@ -10,6 +10,7 @@
 mod chord;
 mod client;
 mod control;
+mod disk_health;
 mod id;
 mod io;
 mod liveness;
@@ -38,10 +39,11 @@ pub use crate::{
         position::{Finger, Lost, Neighbourhood, Position, Profile},
     },
     control::message::{Answer, Query},
+    disk_health::DiskTrouble,
     id::{Id, Range, Sector, turns},
     io::{Call, Output},
     lives::{Ending, Lives, Stamp},
-    machine::{Config, Core, StartError},
+    machine::{Config, Core, Disk, LocalPage, StartError},
     marks::{Mark, Marks},
     message::Message,
     ops::{Change, Condition, Failure, Leg, List, Op, Outcome, SentBy, Update, Write},
@@ -53,7 +55,7 @@ pub use crate::{
     },
     request_id::RequestId,
     settings::{BadSetting, MAX_KEY, MAX_POSITIONS, MAX_VALUE, Routing, Settings},
-    store::{Batch, Disk, DiskError, Record, Rows, Scan, Slot, Stored, Summary},
+    store::{Batch, DiskError, Read, Record, Rows, Slot, Stored, Summary},
     time::Time,
     timings::{TimingKind, Timings},
     version::{BadVersion, Epoch, Version},

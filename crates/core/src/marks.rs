@@ -41,7 +41,9 @@ marks! {
     ViewBelowFloor,
     /// Neighbouring views were proposed as one.
     Coalesced,
-    /// A feed stalled, and was opened again.
+    /// A feed stalled, and its follower was asked whether something is lost.
+    FeedNudged,
+    /// A feed lost something, and was opened again.
     FeedTimedOut,
     /// An entry overtook an earlier one of its feed.
     EntryCameEarly,
@@ -61,6 +63,12 @@ marks! {
     TombstoneHeld,
     /// A watcher was told that it may have missed a change.
     WatchMissed,
+    /// Some work waited for a read from the disk.
+    WaitedForDisk,
+    /// A request found its record due to expire, and did that first.
+    ExpiredOnDemand,
+    /// A peer stepped down because its disk was sick.
+    SteppedDown,
 }
 
 /// A set of marks.

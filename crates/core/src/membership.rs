@@ -13,6 +13,10 @@ pub(crate) enum Phase {
     #[default]
     Outside,
     Member,
+    /// Its disk is sick. It takes its positions again when that is over.
+    SteppedDown {
+        profile: Arc<Profile>,
+    },
     Leaving {
         profile: Option<Arc<Profile>>,
         alone_since: Option<Time>,
@@ -53,17 +57,26 @@ pub(crate) struct Membership {
 
 impl Membership {
     pub fn is_departing(&self) -> bool {
-        !matches!(self.phase, Phase::Outside | Phase::Member)
+        !matches!(self.phase, Phase::Outside | Phase::Member | Phase::SteppedDown { .. })
+    }
+
+    pub fn has_stepped_down(&self) -> bool {
+        matches!(self.phase, Phase::SteppedDown { .. })
     }
 
     pub fn leave(&mut self, profile: Option<Arc<Profile>>, now: Time) {
+        let profile = match &self.phase {
+            Phase::SteppedDown { profile } => Some(profile.clone()),
+            _ => profile,
+        };
         self.phase = Phase::Leaving { profile, alone_since: None };
         self.alarm.set(now);
     }
 
     pub fn stop(&mut self, io: &Io) {
         let now = io.now;
-        self.phase = Phase::Stopping { until: now + io.timings.stop };
+        let until = if self.has_stepped_down() { now } else { now + io.timings.stop };
+        self.phase = Phase::Stopping { until };
         self.alarm.set(now);
     }
 
@@ -75,7 +88,9 @@ impl Membership {
             quiet_since: None,
         };
         let (phase, step) = match &mut self.phase {
-            Phase::Outside | Phase::Member | Phase::Departed => return None,
+            Phase::Outside | Phase::Member | Phase::SteppedDown { .. } | Phase::Departed => {
+                return None;
+            }
             Phase::Leaving { .. } if !obligations.holds_a_range => {
                 (goodbye(true), Step::Announce(Presence::Left))
             }

@@ -62,6 +62,8 @@ pub enum Presence {
     Stopping,
     /// It has done so and is exiting.
     Stopped,
+    /// Its disk hangs or is far slower than the others', so it counts as down until that is over.
+    Sick,
 }
 
 impl Presence {

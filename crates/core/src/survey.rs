@@ -33,6 +33,8 @@ pub struct Survey {
 pub enum Fault {
     /// This peer is joining, moving, stopping or leaving.
     InMotion(Peer),
+    /// This peer has stepped down because of its disk.
+    SickDisk(Peer),
     /// The successor list or the predecessor of this position is wrong.
     Lists(Position),
     /// No peer knows who holds these ids.
@@ -194,7 +196,10 @@ impl Survey {
         let misplaced =
             self.sectors().filter(|&(position, sector)| !self.has_right_lists(position, sector));
         moving
-            .map(|report| Fault::InMotion(report.peer))
+            .map(|report| match report.presence {
+                Presence::Sick => Fault::SickDisk(report.peer),
+                _ => Fault::InMotion(report.peer),
+            })
             .chain(misplaced.map(|(position, _)| Fault::Lists(position)))
     }
 
@@ -259,7 +264,7 @@ impl Survey {
     pub fn diverging(&self) -> impl Iterator<Item = &View> {
         self.views.iter().filter(|view| {
             let held = view.replicas.iter().flat_map(|&peer| self.holdings(peer, view.range));
-            !held.filter(|held| held.view == **view).map(|held| held.summary).all_equal()
+            !held.filter(|held| held.view == **view).filter_map(|held| held.summary).all_equal()
         })
     }
 

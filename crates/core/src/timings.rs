@@ -148,7 +148,7 @@ timings! {
 
     /// How long a feed may stall before its follower is probed.
     feed_probe: Timeout = 300,
-    /// How long it may stall before it is opened again. It doubles each time.
+    /// How long it may stall before its follower is asked whether something is lost. It doubles.
     feed_first: Timeout = 700,
     /// The most that it doubles to.
     feed_longest: Timeout = 8000,
@@ -170,6 +170,19 @@ timings! {
     merge: Timeout = 500,
     /// Between saves of what need not be on disk at once.
     checkpoint: Upkeep = 5000,
+
+    // The disk.
+
+    /// Between looks at how long the disk takes.
+    disk_look: Pace = 250,
+    /// A disk that answers within this time is never sick.
+    disk_slow: Timeout = 200,
+    /// How long a disk must be far slower than the others' to count as sick, and not so to be well.
+    disk_verdict: Timeout = 4000,
+    /// A disk that has not answered for this long is in trouble, whatever the others do.
+    disk_hung: Timeout = 10_000,
+    /// Between writes that only test an idle disk, while some peer's is slow.
+    disk_test: Pace = 500,
 
     // Requests.
 

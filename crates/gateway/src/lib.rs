@@ -92,7 +92,7 @@ impl Gateway {
         let router = api
             .route_layer(middleware::from_fn_with_state(gateway.clone(), guard))
             .merge(site::routes())
-            .route("/healthz", get("ok\n"))
+            .route("/healthz", get(health))
             .route("/readyz", get(ready))
             .fallback(async || {
                 Problem::new(StatusCode::NOT_FOUND, "no such path; /openapi.json lists them")
@@ -132,6 +132,13 @@ async fn guard(State(gateway): Shared, request: Request, next: Next) -> Result<R
         response.headers_mut().insert(name, HeaderValue::from_static(value));
     }
     Ok(response)
+}
+
+async fn health(State(gateway): Shared) -> (StatusCode, String) {
+    match gateway.node.disk_trouble() {
+        None => (StatusCode::OK, "ok\n".into()),
+        Some(trouble) => (StatusCode::SERVICE_UNAVAILABLE, format!("{trouble}\n")),
+    }
 }
 
 async fn ready(State(gateway): Shared) -> (StatusCode, &'static str) {

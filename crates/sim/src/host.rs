@@ -19,8 +19,10 @@ impl From<Peer> for Host {
 /// What kind of machine a host is.
 #[derive(Clone, Debug)]
 pub struct HostSpec {
-    /// The mean time of a disk write; with none, the host has only memory.
+    /// The mean time of a disk write, and four times that of a read; with none, the host has only memory.
     pub disk: Option<Duration>,
+    /// The bytes of its disk's records that it keeps in memory.
+    pub cache: u64,
     /// How fast its clock runs.
     pub clock_rate: f64,
     /// Its failure domain.
@@ -34,8 +36,30 @@ pub struct HostSpec {
 impl Default for HostSpec {
     fn default() -> HostSpec {
         let positions = Positions::Chosen;
-        HostSpec { disk: None, clock_rate: 1.0, zone: Zone::NONE, weight: 1.0, positions }
+        HostSpec {
+            disk: None,
+            cache: 16 << 20,
+            clock_rate: 1.0,
+            zone: Zone::NONE,
+            weight: 1.0,
+            positions,
+        }
     }
+}
+
+/// What is wrong with a host's hardware for now. It outlasts the process.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Handicap {
+    /// Added to each write of its disk.
+    pub sync_delay: Duration,
+    /// Added to each block that its disk reads.
+    pub read_delay: Duration,
+    /// Its disk finishes nothing before this time.
+    pub hung_until: Duration,
+    /// Its disk fails every read, which ends the process.
+    pub fails_reads: bool,
+    /// The time that its processor spends on each message, timer or answer of the disk.
+    pub work: Duration,
 }
 
 /// How a host's death looks to the others.

@@ -17,7 +17,7 @@ mod world;
 
 pub use crate::{
     disk::Folder,
-    host::{Crash, Host, HostSpec},
+    host::{Crash, Handicap, Host, HostSpec},
     network::{Latency, Network},
     release::Release,
     world::World,

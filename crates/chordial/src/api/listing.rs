@@ -45,5 +45,5 @@ pub(crate) fn local_keys(driver: &Driver, range: Range) -> impl Iterator<Item = 
         rest = range.after(covered.last());
         Some(records)
     });
-    pages.flatten().map(|stored| Bytes::copy_from_slice(stored.record.key()))
+    pages.flatten().map(|record| Bytes::copy_from_slice(record.key()))
 }

@@ -28,7 +28,17 @@ impl Builder {
     /// Starts the node, and returns once it listens. It joins in the background: see
     /// [`Node::joined`].
     pub async fn launch(self) -> Result<Node> {
-        let mut opened = self.open(None)?;
+        if self.folder.is_none() {
+            let opened = self.open(None)?;
+            return self.launch_with(opened).await;
+        }
+        // Opening a folder replays its journal, which can take seconds.
+        let opening = tokio::task::spawn_blocking(|| self.open(None).map(|opened| (self, opened)));
+        let (builder, opened) = opening.await.map_err(|_| Error::Stopped)??;
+        builder.launch_with(opened).await
+    }
+
+    async fn launch_with(self, mut opened: Opened) -> Result<Node> {
         let keypair = opened.identity.keypair()?;
         let stored = opened.identity.listen.clone();
         let (node, behaviour) = self.assemble(&mut opened, keypair.public().to_peer_id())?;
@@ -70,7 +80,8 @@ impl Builder {
         config.obeys_faults = self.obeys_faults;
         #[cfg(feature = "disk")]
         if let Some(folder) = &opened.folder {
-            config.disk = Some((folder.reader(), std::mem::take(&mut opened.rows)));
+            let rows = std::mem::take(&mut opened.rows);
+            config.disk = Some(chordial_core::Disk { rows, cache: folder.record_cache });
         }
         let mut core = Core::new(config, now).map_err(|error| match error {
             StartError::Disk(error) => Error::of_disk(error),

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use chordial_core::{
-    Answer, Call, Failure, Id, LookupResult, Op, Peer, Query, Range, RequestId, Stored, Time,
+    Answer, Call, Failure, Id, LookupResult, Op, Peer, Query, Range, Record, RequestId, Time,
     report::{Detail, Report},
 };
 use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot, watch};
@@ -116,10 +116,17 @@ impl Driver {
         self.read(|state| state.waiters.owned.subscribe())
     }
 
-    /// The first keys in `range` of which this peer has a copy, and the part that they cover.
-    pub fn local_page(&self, range: Range) -> (Vec<Stored>, Range) {
-        // A read that fails ends the node.
-        self.with(|state, _| state.core.local_page(range))
+    /// The first records in `range` of which this peer has a copy, and the part that they cover.
+    pub fn local_page(&self, range: Range) -> (Vec<Record>, Range) {
+        let page = self.read(|state| state.core.local_page(range));
+        let mut records = page.in_memory;
+        #[cfg(feature = "disk")]
+        if !page.on_disk.is_empty() {
+            records.extend(self.read_now(&page.on_disk));
+            records.sort_by_cached_key(Record::id);
+        }
+        records.retain(|record| !record.is_tombstone());
+        (records, page.covered)
     }
 
     pub fn report(&self, detail: Detail) -> Report {

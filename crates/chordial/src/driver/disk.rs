@@ -14,12 +14,14 @@ use crate::{
 impl Driver {
     /// Serves the node on a thread of its own, and returns what waits for that to end.
     pub fn use_folder(self: Arc<Driver>, mut folder: Folder) -> impl Future<Output = ()> {
+        self.readers.open(&self, folder.reader());
         let (done, finished) = tokio::sync::oneshot::channel();
         // Not in tokio's blocking pool: a runtime that shuts down would wait for it for ever.
         std::thread::spawn(move || {
             if let Err(error) = self.serve(&mut folder) {
                 self.end(Err(error));
             }
+            self.readers.close();
             drop(folder);
             done.send(())
         });
@@ -41,6 +43,7 @@ impl Driver {
                     self.with(|state, _| state.core.set_disk_use(used));
                 }
                 folder.save_ticket(self.ticket());
+                folder.reclaim_space(self.read(|state| state.core.stored()))?;
             }
         }
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use chordial_core::Positions;
+use chordial_core::{DiskTrouble, Positions};
 use libp2p::Multiaddr;
 use tokio::{sync::oneshot, task::JoinSet};
 
@@ -11,7 +11,7 @@ use super::{
     lock::Driver,
     state::State,
 };
-use crate::{Error, Result};
+use crate::{Error, Result, clock};
 
 impl Driver {
     /// Remembers where we listen, for the next start.
@@ -30,7 +30,7 @@ impl Driver {
                     self.end(Err(Error::Stopped));
                 }
             }
-            self.with(|state, _| state.core.close_disk());
+
             self.released.send_replace(true);
         });
     }
@@ -100,6 +100,10 @@ impl Driver {
     pub fn is_ready(&self) -> bool {
         let is_client = self.is_client();
         self.read(|state| state.is_joined() && (is_client || state.core.is_ready()))
+    }
+
+    pub fn disk_trouble(&self) -> Option<DiskTrouble> {
+        self.read(|state| state.core.disk_trouble(clock::now()))
     }
 
     pub fn has_ended(&self) -> bool {

@@ -28,6 +28,8 @@ pub(crate) struct Driver {
     pub(super) status: watch::Receiver<Status>,
     /// Whether its ports, threads and folder have been let go.
     pub(super) released: watch::Sender<bool>,
+    #[cfg(feature = "disk")]
+    pub(super) readers: super::readers::Readers,
     locked: Mutex<Locked>,
     earlier_deadline: Notify,
     disk_has_work: Condvar,
@@ -56,6 +58,8 @@ impl Driver {
             ticket,
             status: state.bootstrap.subscribe(),
             released: watch::Sender::new(false),
+            #[cfg(feature = "disk")]
+            readers: Default::default(),
             locked: Mutex::new(Locked { state, armed: Time::ZERO }),
             earlier_deadline: Notify::new(),
             disk_has_work: Condvar::new(),
@@ -85,7 +89,12 @@ impl Driver {
         let is_earlier = deadline < *armed;
         *armed = deadline.min(*armed);
         let wakers = state.links.take_wakers();
+        #[cfg(feature = "disk")]
+        let reads = std::mem::take(&mut state.reads);
         drop(locked);
+
+        #[cfg(feature = "disk")]
+        self.readers.start(reads);
 
         wakers.into_iter().for_each(std::task::Waker::wake);
         if is_earlier {
@@ -104,7 +113,7 @@ impl Driver {
         let is_idle =
             |Locked { state, .. }: &mut Locked| !state.core.has_batch() && !state.has_ended();
         self.disk_has_work.wait_while_for(&mut locked, is_idle, patience);
-        if locked.state.has_ended() { None } else { locked.state.core.take_batch() }
+        if locked.state.has_ended() { None } else { locked.state.core.take_batch(clock::now()) }
     }
 
     /// The node ends with this future, so a runtime that shuts down takes the disk thread along.

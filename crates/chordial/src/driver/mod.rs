@@ -11,6 +11,8 @@ mod connection;
 mod disk;
 mod life;
 mod lock;
+#[cfg(feature = "disk")]
+mod readers;
 mod state;
 mod swarm;
 #[cfg(test)]

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, atomic::Ordering};
 
-use chordial_core::{Core, Message, Output, Peer, Stamp, Time, wire::encode};
+use chordial_core::{Core, Message, Output, Peer, Read, Stamp, Time, wire::encode};
 use itertools::Itertools;
 use libp2p::Multiaddr;
 
@@ -39,7 +39,8 @@ pub(super) struct State {
     /// We were told to stop, so being the last peer does not keep us.
     pub stopping: bool,
     pub bootstrap: Bootstrap,
-
+    /// To be started once the lock is released.
+    pub reads: Vec<Read>,
     next_sweep: Time,
 }
 
@@ -66,7 +67,7 @@ impl State {
             waiters: Waiters::default(),
             failure: None,
             stopping: false,
-
+            reads: Vec::new(),
             next_sweep: now + timings::SWEEP,
         };
         state.save_identity();
@@ -325,6 +326,7 @@ impl State {
         while let Some(output) = self.core.poll_output() {
             match output {
                 Output::Send(to, message) => self.send(now, to, message),
+                Output::Read(read) => self.reads.push(read),
                 Output::Done(id, ended) => self.waiters.on_done(id, ended),
                 Output::LookedUp(id, result) => self.waiters.on_looked_up(id, result),
                 Output::Answered(id, answer) => self.waiters.on_answered(id, answer),

@@ -154,7 +154,8 @@ impl Node {
     }
 
     /// The keys in `range` of which this peer has a copy, such as those of a range that it has
-    /// just [gained](crate::Ownership::Gained). It asks no other peer.
+    /// just [gained](crate::Ownership::Gained). It asks no other peer, and reads the data folder
+    /// on the thread that iterates.
     pub fn local_keys(&self, range: Range) -> impl Iterator<Item = Bytes> {
         listing::local_keys(self.caller.driver(), range)
     }

@@ -6,7 +6,7 @@ mod operate;
 
 use std::{fmt, time::Duration};
 
-use crate::{Error, Member, Result, Ticket, api::caller::Caller};
+use crate::{DiskTrouble, Error, Member, Result, Ticket, api::caller::Caller};
 
 /// A handle to a peer or a client of a ring. Clones are cheap and share the node.
 ///
@@ -60,6 +60,12 @@ impl Node {
     /// Whether this peer has joined, and holds all the data that it should.
     pub fn is_ready(&self) -> bool {
         self.caller.driver().is_ready()
+    }
+
+    /// What is wrong with this peer's disk, if it hangs or is far slower than the other peers'. The
+    /// peer then steps down, if the ring can do without it, and returns when the disk is well.
+    pub fn disk_trouble(&self) -> Option<DiskTrouble> {
+        self.caller.driver().disk_trouble()
     }
 
     /// Waits until this node has its place in the ring. Requests made earlier wait too.

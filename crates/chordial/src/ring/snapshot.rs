@@ -61,6 +61,7 @@ impl Ring {
                 Fault::Leftover(_, peer) => {
                     of_a_peer("old copies or views are yet to be dropped", peer);
                 }
+                Fault::SickDisk(peer) => of_a_peer("waiting for a sick disk to get well", peer),
                 Fault::InMotion(peer) => of_a_peer("joining, moving, stopping or leaving", peer),
                 Fault::Lists(at) => of_a_peer("successor lists are not right yet", at.peer),
             }

@@ -23,6 +23,8 @@ pub enum State {
     Stopping,
     /// It does not answer, and has neither left nor been forgotten.
     Missing,
+    /// It has stepped down, because its disk hangs or is far slower than the others'.
+    Sick,
 }
 
 impl fmt::Display for State {
@@ -133,6 +135,7 @@ impl Ring {
                 Some(Presence::Present) => State::Joining,
                 Some(Presence::Leaving | Presence::Left) => State::Leaving,
                 Some(Presence::Stopping | Presence::Stopped) => State::Stopping,
+                Some(Presence::Sick) => State::Sick,
             },
             ready: report.is_some_and(|report| report.ready),
             weight: profile.map_or(0.0, |profile| profile.weight),

@@ -8,6 +8,8 @@
 //! ```
 
 mod files;
+mod reader;
+mod reclaim;
 mod room;
 mod store;
 
@@ -16,10 +18,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use chordial_core::{Batch, Disk, Rows, Summary};
+use chordial_core::{Batch, Rows, Summary};
 
-pub(crate) use self::room::Verdict;
+pub(crate) use self::{reader::Reader, room::Verdict};
 use self::{
+    reclaim::Reclaimer,
     room::{Room, Usage},
     store::Store,
 };
@@ -27,12 +30,15 @@ use crate::{Error, Result, Ticket};
 
 pub(crate) struct Folder {
     path: PathBuf,
+    reclaimer: Reclaimer,
     store: Store,
     room: Room,
+    /// The core's share of the cache. The store has the rest for its blocks, filters and indexes.
+    pub record_cache: u64,
     capacity: u64,
     saved_ticket: Option<Ticket>,
-    /// How many batches had been written when the folder's size was last measured.
-    measured_at: Option<u64>,
+    /// The count of batches and the store's size when the folder was last measured.
+    measured_at: Option<(u64, u64)>,
     _lock: File,
 }
 
@@ -46,11 +52,14 @@ pub(crate) struct Space {
 impl Folder {
     pub fn open(path: &Path, cache: u64, capacity: u64) -> Result<(Folder, Rows)> {
         let lock = files::claim(path)?;
-        let (store, rows) = Store::open(path, cache)?;
+        let record_cache = cache / 2;
+        let (store, rows) = Store::open(path, cache - record_cache)?;
         let folder = Folder {
             path: path.to_owned(),
             store,
+            reclaimer: Reclaimer::default(),
             room: Room::default(),
+            record_cache,
             capacity,
             saved_ticket: None,
             measured_at: None,
@@ -59,8 +68,8 @@ impl Folder {
         Ok((folder, rows))
     }
 
-    pub fn reader(&self) -> Box<dyn Disk> {
-        self.store.reader()
+    pub fn reader(&self) -> Reader {
+        self.store.tree.reader()
     }
 
     /// Writes all of a batch or none, and syncs it.
@@ -71,7 +80,10 @@ impl Folder {
     pub fn space(&self) -> Result<Space> {
         let disk = rustix::fs::statvfs(&self.path)
             .map_err(|error| Error::Folder { folder: self.path.clone(), source: error.into() })?;
-        Ok(Space { free: disk.f_bavail.saturating_mul(disk.f_frsize), files: self.store.size() })
+        Ok(Space {
+            free: disk.f_bavail.saturating_mul(disk.f_frsize),
+            files: self.store.tree.size(),
+        })
     }
 
     /// What to do about room, given what is `stored`.
@@ -84,12 +96,22 @@ impl Folder {
 
     pub fn compact(&mut self) -> Result<()> {
         tracing::info!("compacting the store to make room on the disk");
-        self.store.compact().map_err(|error| store::failure(&self.path, error))
+        let compacted = self.reclaimer.finish().and_then(|()| self.store.tree.compact());
+        compacted.map_err(|error| store::failure(&self.path, error))
     }
 
-    /// The bytes that the folder takes, if it has been written to since the last time.
+    /// Starts a compaction in the background, if one is due and the disk has room for it.
+    pub fn reclaim_space(&mut self, stored: Summary) -> Result<()> {
+        if !self.room.is_ample() {
+            return Ok(());
+        }
+        let looked = self.reclaimer.look(&self.store, stored.keys, stored.bytes);
+        looked.map_err(|error| store::failure(&self.path, error))
+    }
+
+    /// The bytes that the folder takes, if it has changed since the last time.
     pub fn measure_if_changed(&mut self) -> Option<u64> {
-        let last = self.measured_at.replace(self.store.batches);
+        let last = self.measured_at.replace((self.store.batches, self.store.tree.size()));
         (last != self.measured_at).then(|| files::disk_use(&self.path))
     }
 

@@ -8,7 +8,7 @@ const BASE_RESERVE: u64 = 64 << 20;
 /// About the most that one of the store's own compactions rewrites.
 const LARGEST_COMPACTION: u64 = 1 << 30;
 /// What a record takes in a file beyond its key and value, generously.
-const RECORD_OVERHEAD: u64 = 80;
+pub(super) const RECORD_OVERHEAD: u64 = 80;
 
 #[derive(Clone, Copy)]
 pub(super) struct Usage {
@@ -34,17 +34,25 @@ pub(super) struct Room {
     short_at: Option<u64>,
     /// The live bytes at the last compaction since then.
     compacted_at: Option<u64>,
+    /// There is room for a second copy of all live records, beyond the reserve.
+    is_ample: bool,
 }
 
 impl Room {
+    pub fn is_ample(&self) -> bool {
+        self.is_ample
+    }
+
     pub fn judge(&mut self, Usage { free, files, live, keys }: Usage) -> Verdict {
         let reserve = BASE_RESERVE + files.min(LARGEST_COMPACTION);
         // Puts may use this in place of what has been deleted and is not compacted yet.
         let credit = files / 8;
         if free >= reserve + credit {
-            *self = Room::default();
+            let is_ample = free >= reserve + live + RECORD_OVERHEAD * keys;
+            *self = Room { is_ample, ..Room::default() };
             return Verdict::Limit(u64::MAX);
         }
+        self.is_ample = false;
         let level = *self.short_at.get_or_insert(live);
         let fits = free >= files.min(live + RECORD_OVERHEAD * keys) + BASE_RESERVE / 2;
         // Writes wait meanwhile, so a large store does this only when it has no other way on.

@@ -7,28 +7,44 @@ use std::{
     path::Path,
 };
 
-use chordial_core::{Batch, Disk, DiskError, Id, Range, Record, Rows, Scan, wire};
+use chordial_core::{Batch, Id, Record, Rows, wire};
 use fjall::{
     CompressionType, Database, Keyspace, KeyspaceCreateOptions, KvSeparationOptions, PersistMode,
     config::CompressionPolicy,
 };
 
-use super::files::private_file;
+use super::{files::private_file, reader::Reader};
 use crate::{Error, Result, timings};
 
 const ROW: u8 = 0;
 const RECORD: u8 = 1;
 const BATCH_COUNT: [u8; 1] = [2];
+/// Only ever deleted, to have something to flush.
+const SCRATCH: [u8; 1] = [3];
+/// We have the memtable flushed at this size, before fjall would. fjall asks its worker anew at
+/// every commit until that is done, and once its queue is full the worker blocks on it for good.
+const FLUSH_AT: u64 = 12 << 20;
+/// What fjall counts for an entry of a memtable beyond its key and value, generously.
+const ENTRY_OVERHEAD: u64 = 64;
 /// fjall's default depends on its features, which any crate in the application can turn on.
 const COMPRESSION: CompressionType = CompressionType::None;
 
-pub(super) struct Store {
+/// The store's files, as far as any thread may work on them.
+#[derive(Clone)]
+pub(super) struct Tree {
     database: Database,
     keyspace: Keyspace,
+}
+
+pub(super) struct Store {
+    pub tree: Tree,
     /// fjall takes a damaged journal for one that was torn by a crash, and drops the rest of it.
     /// That would forget acknowledged writes and votes, so this file keeps count outside it.
     synced: File,
     pub batches: u64,
+    /// The bytes written since the store was opened, and how many of them the memtable may hold.
+    pub written: u64,
+    unflushed: u64,
 }
 
 impl Store {
@@ -44,6 +60,8 @@ impl Store {
         let options = || {
             let large_values_apart = KvSeparationOptions::default()
                 .separation_threshold(16 << 10)
+                // By default only the oldest quarter of the stale files is rewritten.
+                .age_cutoff(1.0)
                 .compression(COMPRESSION);
             KeyspaceCreateOptions::default()
                 .max_memtable_size(16 << 20)
@@ -69,19 +87,22 @@ impl Store {
         if missing > 0 {
             return Err(Error::damaged(format!("the last {missing} synced batches are missing")));
         }
-        Ok((Store { database, keyspace, synced, batches }, rows))
-    }
-
-    pub fn reader(&self) -> Box<dyn Disk> {
-        Box::new(Reader(self.keyspace.clone()))
+        let unflushed = database.write_buffer_size();
+        let tree = Tree { database, keyspace };
+        Ok((Store { tree, synced, batches, written: 0, unflushed }, rows))
     }
 
     /// Writes all of a batch or none, and syncs it.
     pub fn write(&mut self, Batch { records, rows }: Batch) -> fjall::Result<()> {
-        let mut batch = self.database.batch().durability(Some(PersistMode::SyncData));
-        let mut set = |key: &[u8], value: Option<&[u8]>| match value {
-            Some(value) => batch.insert(&self.keyspace, key, value),
-            None => batch.remove(&self.keyspace, key),
+        let Tree { database, keyspace } = &self.tree;
+        let mut batch = database.batch().durability(Some(PersistMode::SyncData));
+        let mut bytes = 0;
+        let mut set = |key: &[u8], value: Option<&[u8]>| {
+            bytes += (key.len() + value.map_or(0, <[u8]>::len)) as u64 + ENTRY_OVERHEAD;
+            match value {
+                Some(value) => batch.insert(keyspace, key, value),
+                None => batch.remove(keyspace, key),
+            }
         };
         for (&id, record) in &records {
             set(&record_key(id), record.as_ref().map(Record::as_ref));
@@ -92,7 +113,20 @@ impl Store {
         self.batches += 1;
         set(&BATCH_COUNT, Some(&self.batches.to_le_bytes()));
         batch.commit()?;
-        Ok(self.synced.write_all_at(&self.batches.to_le_bytes(), 0)?)
+        self.synced.write_all_at(&self.batches.to_le_bytes(), 0)?;
+        self.written += bytes;
+        self.unflushed += bytes;
+        if self.unflushed >= FLUSH_AT {
+            self.unflushed = 0;
+            keyspace.rotate_memtable()?;
+        }
+        Ok(())
+    }
+}
+
+impl Tree {
+    pub fn reader(&self) -> Reader {
+        Reader(self.keyspace.clone())
     }
 
     /// The bytes that compaction may have to rewrite.
@@ -102,7 +136,7 @@ impl Store {
 
     /// Rewrites the store without what has been deleted, which fjall would otherwise do only in
     /// the course of further puts.
-    pub fn compact(&mut self) -> fjall::Result<()> {
+    pub fn compact(&self) -> fjall::Result<()> {
         // One round only marks the files of large values as unused, and the next drops them.
         for _ in 0..2 {
             self.flush()?;
@@ -112,8 +146,8 @@ impl Store {
     }
 
     /// fjall also deletes replaced files then, provided that there is something to flush.
-    fn flush(&mut self) -> fjall::Result<()> {
-        self.write(Batch::default())?;
+    pub fn flush(&self) -> fjall::Result<()> {
+        self.keyspace.remove(SCRATCH)?;
         self.keyspace.rotate_memtable()?;
         // fjall's own wait lasts for ever if its worker has failed. `persist` reports that.
         while self.keyspace.sealed_memtable_count() > 0 {
@@ -139,7 +173,7 @@ pub(super) fn failure(folder: &Path, error: fjall::Error) -> Error {
 }
 
 /// The operating system's refusal, if that is what `error` comes down to.
-fn system_error(error: &fjall::Error) -> Option<io::Error> {
+pub(super) fn system_error(error: &fjall::Error) -> Option<io::Error> {
     let cause = match error {
         fjall::Error::Io(cause) => cause,
         // A table that is gone, or too short to seek in, is damage.
@@ -153,38 +187,10 @@ fn system_error(error: &fjall::Error) -> Option<io::Error> {
     cause.raw_os_error().map(io::Error::from_raw_os_error)
 }
 
-fn record_key(id: Id) -> [u8; 17] {
+pub(super) fn record_key(id: Id) -> [u8; 17] {
     let mut key = [RECORD; 17];
     key[1..].copy_from_slice(&<[u8; 16]>::from(id));
     key
-}
-
-struct Reader(Keyspace);
-
-fn parse(bytes: &[u8]) -> Result<Record, DiskError> {
-    Record::parse(bytes).ok_or_else(|| DiskError::Damaged("a record is malformed".into()))
-}
-
-fn unreadable(error: fjall::Error) -> DiskError {
-    match system_error(&error) {
-        Some(cause) => DiskError::Io(cause.to_string()),
-        None => DiskError::Damaged(error.to_string()),
-    }
-}
-
-impl Disk for Reader {
-    fn get(&self, id: Id) -> Result<Option<Record>, DiskError> {
-        self.0.get(record_key(id)).map_err(unreadable)?.map(|bytes| parse(&bytes)).transpose()
-    }
-
-    fn scan(&self, range: Range) -> Scan<'_> {
-        Box::new(self.0.range(record_key(range.first())..=record_key(range.last())).map(|row| {
-            let (key, value) = row.into_inner().map_err(unreadable)?;
-            let id: [u8; 16] =
-                key[1..].try_into().map_err(|_| DiskError::Damaged("an id is malformed".into()))?;
-            Ok((id.into(), parse(&value)?))
-        }))
-    }
 }
 
 #[cfg(test)]
@@ -193,7 +199,7 @@ mod tests {
 
     use rustix::io::Errno;
 
-    use super::*;
+    use super::{super::reader::unreadable, *};
 
     fn write(store: &mut Store, key: &[u8], value: &[u8]) {
         let records = [(Id::of(key), Some(Record::new(key, value)))].into();
@@ -215,11 +221,23 @@ mod tests {
         write(&mut store, b"small", &small);
         write(&mut store, b"large", &large);
         assert!(any_file_holds(&folder.path().join("store"), &small), "the journal");
-        store.compact().unwrap();
+        store.tree.compact().unwrap();
         drop(store);
         let keyspace = folder.path().join("store/keyspaces/1");
         assert!(any_file_holds(&keyspace.join("tables"), &small), "the tables");
         assert!(any_file_holds(&keyspace.join("blobs"), &large), "the large values");
+    }
+
+    #[test]
+    fn the_memtable_is_flushed_before_fjall_asks_its_worker_for_that() {
+        let folder = tempfile::tempdir().unwrap();
+        let (mut store, _) = Store::open(folder.path(), 1 << 20).unwrap();
+        // fjall's own limit is 16 MiB.
+        for key in 0..30u8 {
+            write(&mut store, &[key], &vec![0; 512 << 10]);
+        }
+        let keyspace = &store.tree.keyspace;
+        assert!(keyspace.sealed_memtable_count() + keyspace.table_count() > 0);
     }
 
     #[test]
@@ -229,7 +247,7 @@ mod tests {
         write(&mut store, b"k", b"v");
         fs::remove_dir_all(folder.path().join("store/keyspaces/1/tables")).unwrap();
         let (ended, end) = mpsc::channel();
-        std::thread::spawn(move || ended.send(store.compact()));
+        std::thread::spawn(move || ended.send(store.tree.compact()));
         let error = end.recv_timeout(Duration::from_secs(60)).expect("it hangs").unwrap_err();
         assert!(matches!(failure(folder.path(), error), Error::Folder { .. }));
     }

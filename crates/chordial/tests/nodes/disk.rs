@@ -98,3 +98,25 @@ async fn a_damaged_or_cut_file_is_noticed_and_never_served() {
         );
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_peer_with_a_tiny_cache_serves_and_lists_all_after_ending_at_any_size() {
+    let folder = tempfile::tempdir().unwrap();
+    let settings = chordial::Settings { positions: 1, ..Default::default() };
+    let start = || Node::builder().settings(settings).data(folder.path()).cache(0).start();
+    let mut keys = Vec::new();
+    // Two of these take a segment past its size, and the node ends before it has halved that.
+    for round in 0..8u8 {
+        let node = start().await.unwrap();
+        node.put([round], vec![round; 300 << 10]).await.unwrap();
+        keys.push(chordial::Bytes::from(vec![round]));
+        node.abort().await;
+    }
+    let node = start().await.unwrap();
+    let mut listed: Vec<_> = node.local_keys(chordial::Range::ALL).collect();
+    listed.sort();
+    assert_eq!(listed, keys);
+    for (key, entry) in keys.iter().zip(node.get_many(&keys).await) {
+        assert_eq!(entry.unwrap().unwrap().value, vec![key[0]; 300 << 10]);
+    }
+}

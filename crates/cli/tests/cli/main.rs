@@ -5,6 +5,8 @@
 mod backup;
 mod browser;
 mod commands;
+#[cfg(target_os = "linux")]
+mod disks;
 mod endurance;
 mod fleet;
 mod founding;

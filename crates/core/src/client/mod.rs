@@ -4,9 +4,9 @@
 //! may have arrived and no answer comes, it ends as [`Failure::Unknown`].
 
 mod cache;
-mod shared_reads;
-
+mod cold;
 mod pending;
+mod shared_reads;
 mod watch;
 
 use std::{
@@ -18,6 +18,7 @@ use rand::seq::IndexedRandom;
 
 use self::{
     cache::ViewCache,
+    cold::Cold,
     pending::{Obstacle, Pending, Stage},
     shared_reads::SharedReads,
     watch::Watches,
@@ -38,7 +39,7 @@ pub(crate) struct Client {
     cache: ViewCache,
     shared_reads: SharedReads,
     watches: Watches,
-    lookups: VecDeque<(RequestId, Id)>,
+    cold: Cold,
     finished: VecDeque<(RequestId, Result<Outcome, Failure>)>,
 }
 
@@ -52,7 +53,7 @@ impl Client {
             cache: ViewCache::default(),
             shared_reads: SharedReads::default(),
             watches: Watches::default(),
-            lookups: VecDeque::new(),
+            cold: Cold::default(),
             finished: VecDeque::new(),
         }
     }
@@ -93,7 +94,20 @@ impl Client {
 
     /// Sends by the cached view, or asks for a lookup.
     fn dispatch(&mut self, io: &mut Io, liveness: &Liveness, id: RequestId) {
-        let Some(pending) = self.pending.get_mut(&id) else { return };
+        if let Some(pending) = self.unless_sent_by_cache(io, liveness, id) {
+            pending.stage = Stage::Locating;
+            pending.since = io.now;
+            self.cold.add(id);
+        }
+    }
+
+    fn unless_sent_by_cache(
+        &mut self,
+        io: &mut Io,
+        liveness: &Liveness,
+        id: RequestId,
+    ) -> Option<&mut Pending> {
+        let pending = self.pending.get_mut(&id)?;
         let spread = matches!(pending.op, Op::Get)
             && pending.setbacks == 0
             && self.shared_reads.is_hot(pending.target, io.now);
@@ -105,18 +119,24 @@ impl Client {
             };
             (!liveness.is_down(to)).then_some((to, view.epoch))
         });
-        match cached {
-            Some((to, epoch)) => pending.send(io, id, to, epoch, SentBy::Cache),
-            None => {
-                pending.stage = Stage::Locating;
-                pending.since = io.now;
-                self.lookups.push_back((id, pending.target));
-            }
-        }
+        let Some((to, epoch)) = cached else { return Some(pending) };
+        pending.send(io, id, to, epoch, SentBy::Cache);
+        None
     }
 
-    pub fn poll_lookup(&mut self) -> Option<(RequestId, Id)> {
-        self.lookups.pop_front()
+    /// The next request whose turn it is to be [located](Client::locate).
+    pub fn poll_cold(&mut self, io: &Io) -> Option<RequestId> {
+        self.cold.take_next(io)
+    }
+
+    /// The id to look up for a request, unless its view has been cached while it waited.
+    pub fn locate(&mut self, io: &mut Io, liveness: &Liveness, id: RequestId) -> Option<Id> {
+        self.pending.get(&id).filter(|pending| matches!(pending.stage, Stage::Locating))?;
+        let pending = self.unless_sent_by_cache(io, liveness, id)?;
+        pending.since = io.now;
+        let target = pending.target;
+        self.cold.on_lookup(id, io.now);
+        Some(target)
     }
 
     pub fn poll_finished(&mut self) -> Option<(RequestId, Result<Outcome, Failure>)> {
@@ -124,6 +144,7 @@ impl Client {
     }
 
     pub fn on_looked_up(&mut self, io: &mut Io, id: RequestId, owner: Option<Peer>) {
+        self.cold.on_looked_up(id);
         let Some(pending) =
             self.pending.get_mut(&id).filter(|p| matches!(p.stage, Stage::Locating))
         else {
@@ -276,6 +297,7 @@ impl Client {
         result: Result<Outcome, Failure>,
     ) {
         let Some(Pending { target, op, .. }) = self.pending.remove(&id) else { return };
+        self.cold.remove(id);
         if let Op::Watch(watch, _) = op {
             let change = if let Ok(Outcome::Watching(change)) = &result {
                 Some((**change).clone())
@@ -357,7 +379,9 @@ impl Client {
                 pending.obstacle.take().map_or(Failure::TimedOut, |obstacle| obstacle.failure);
             self.finish(io, liveness, id, Err(failure));
         } else if patience_gone && matches!(pending.stage, Stage::Sent { .. } | Stage::Locating) {
-            self.cache.evict(pending.target);
+            if matches!(pending.stage, Stage::Sent { .. }) {
+                self.cache.evict(pending.target);
+            }
             self.pause(io, id, None);
         }
     }

@@ -1,5 +1,7 @@
 //! What failure detectors say to each other.
 
+use std::time::Duration;
+
 use crate::{Presence, Time};
 
 /// A presence with a serial number, so that a late message cannot undo a newer one.
@@ -7,6 +9,8 @@ use crate::{Presence, Time};
 pub(crate) struct Standing {
     pub serial: u64,
     pub presence: Presence,
+    /// How long its disk takes to answer, if it has one.
+    pub disk_delay: Option<Duration>,
 }
 
 #[derive(Clone, Debug)]

@@ -34,8 +34,12 @@ struct Health {
 
 impl Health {
     fn is_down(&self) -> bool {
-        self.suspected || matches!(self.standing.presence, Presence::Left | Presence::Stopped)
+        self.suspected || counts_as_down(self.standing.presence)
     }
+}
+
+fn counts_as_down(presence: Presence) -> bool {
+    matches!(presence, Presence::Left | Presence::Stopped | Presence::Sick)
 }
 
 pub(crate) struct Liveness {
@@ -51,6 +55,8 @@ pub(crate) struct Liveness {
     next_rotation: Time,
     alarm: Alarm,
     changed: VecDeque<Peer>,
+    /// The longest delay that another peer has told of, since this was last taken.
+    slowest_disk: Duration,
 }
 
 impl Liveness {
@@ -59,7 +65,7 @@ impl Liveness {
         alarm.set(now);
         Liveness {
             me,
-            own: Standing { serial: u64::from(boot) << 32, presence: Presence::Present },
+            own: Standing { serial: u64::from(boot) << 32, ..Standing::default() },
             peers: HashMap::default(),
             probing: BTreeMap::new(),
             uninformed: BTreeSet::new(),
@@ -68,10 +74,11 @@ impl Liveness {
             next_rotation: now,
             alarm,
             changed: VecDeque::new(),
+            slowest_disk: Duration::ZERO,
         }
     }
 
-    /// Whether `peer` is silent or has exited.
+    /// Whether `peer` is silent, has exited or has stepped down.
     pub fn is_down(&self, peer: Peer) -> bool {
         self.peers.get(&peer).is_some_and(Health::is_down)
     }
@@ -120,6 +127,19 @@ impl Liveness {
         self.peers.get(&peer).map_or(Presence::Present, |health| health.standing.presence)
     }
 
+    pub fn set_disk_delay(&mut self, delay: Duration) {
+        self.own.disk_delay = Some(delay);
+    }
+
+    /// What `peer` last said of its disk, if it has one and is still there.
+    pub fn disk_delay(&self, peer: Peer) -> Option<Duration> {
+        self.peers.get(&peer).filter(|health| !health.suspected)?.standing.disk_delay
+    }
+
+    pub fn take_slowest_disk(&mut self) -> Duration {
+        std::mem::take(&mut self.slowest_disk)
+    }
+
     /// Whether everyone who answers at all has confirmed our latest standing.
     pub fn all_informed(&self) -> bool {
         self.uninformed.iter().all(|&peer| self.is_down(peer))
@@ -142,9 +162,9 @@ impl Liveness {
     /// Tells `audience`, and everyone that we track, of a change in our plans.
     #[expect(clippy::disallowed_methods, reason = "the peers are put in order")]
     pub fn announce(&mut self, io: &mut Io, presence: Presence, mut audience: BTreeSet<Peer>) {
-        self.own = Standing { serial: self.own.serial + 1, presence };
+        self.own = Standing { serial: self.own.serial + 1, presence, ..self.own };
         // To itself a peer is never down.
-        if !matches!(presence, Presence::Left | Presence::Stopped) {
+        if !counts_as_down(presence) {
             self.update(io.me, io.now, |health| health.standing.presence = presence);
         }
         if presence != Presence::Present {
@@ -241,6 +261,7 @@ impl Liveness {
                 (standing, Some(io.now - echo))
             }
         };
+        self.slowest_disk = self.slowest_disk.max(standing.disk_delay.unwrap_or_default());
         self.update(from, io.now, |health| {
             let asked = round_trip.map(|round_trip| io.now - round_trip);
             health.answered = health.answered.max(asked.unwrap_or_default());

@@ -2,7 +2,7 @@
 
 use super::Core;
 use crate::{
-    Ending, Output, Presence, Slot,
+    Ending, Output, Presence, Profile, Slot,
     membership::{Obligations, Step},
 };
 
@@ -12,6 +12,12 @@ impl Core {
         self.placer.cancel();
         self.chord.leave(&self.io);
         self.announce(presence);
+    }
+
+    pub(super) fn return_to_ring(&mut self, profile: &Profile) {
+        self.announce(Presence::Present);
+        self.call_on(self.replication.peers());
+        self.chord.rejoin(&mut self.io, &self.liveness, profile.clone());
     }
 
     fn announce(&mut self, presence: Presence) {
@@ -58,9 +64,7 @@ impl Core {
                 self.announce(presence);
             }
             Some(Step::Return(profile)) => {
-                self.announce(Presence::Present);
-                self.call_on(self.replication.peers());
-                self.chord.rejoin(&mut self.io, &self.liveness, (*profile).clone());
+                self.return_to_ring(&profile);
                 self.io.emit(Output::LastPeer);
             }
             Some(Step::Exit) => self.io.emit(Output::Departed),

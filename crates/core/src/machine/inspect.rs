@@ -1,13 +1,23 @@
 //! What a driver, an operator or a test can ask of the core without changing it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::Core;
 use crate::{
-    Marks, Peer, Range, Stored, Summary, Time,
+    Id, Marks, Peer, Presence, Range, Record, Summary, Time,
     membership::Phase,
     report::{Detail, Report},
 };
+
+/// Where a peer's copies in one range are.
+pub struct LocalPage {
+    /// The range.
+    pub covered: Range,
+    /// Some of the records, tombstones included.
+    pub in_memory: Vec<Record>,
+    /// The parts whose records are on the disk only.
+    pub on_disk: Vec<Range>,
+}
 
 impl Core {
     /// The peers that this core may yet send to without hearing of them again.
@@ -19,7 +29,7 @@ impl Core {
 
     /// Whether this peer has positions, or is taking them.
     pub fn has_place(&self) -> bool {
-        self.chord.ring().own().is_some() || self.is_placing()
+        self.chord.ring().own().is_some() || self.is_placing() || self.membership.has_stepped_down()
     }
 
     pub(super) fn is_placing(&self) -> bool {
@@ -44,11 +54,11 @@ impl Core {
         self.store.total()
     }
 
-    /// The first keys in `range` of which this peer has a copy, and the part that they cover.
-    pub fn local_page(&self, range: Range) -> (Vec<Stored>, Range) {
-        let (mut page, covered) = self.store.page(range, 256 << 10, self.io.now);
-        page.retain(|stored| !stored.record.is_tombstone());
-        (page, covered)
+    /// The start of `range`, as far as this peer's copies there can be listed at one go.
+    pub fn local_page(&self, range: Range) -> LocalPage {
+        let covered = self.store.extent(range, 256 << 10);
+        let (in_memory, on_disk) = self.store.peek(covered);
+        LocalPage { covered, in_memory, on_disk }
     }
 
     /// Whether this peer is about to exit, and only waits for the requests that it has made.
@@ -69,7 +79,11 @@ impl Core {
         routing.placing |= self.placer.is_choosing();
         Report {
             peer: self.io.me,
-            presence: self.liveness.presence(self.io.me),
+            presence: if self.membership.has_stepped_down() {
+                Presence::Sick
+            } else {
+                self.liveness.presence(self.io.me)
+            },
             ready: self.is_ready(),
             stored: self.store.total(),
             disk_use: self.store.disk_use,
@@ -83,14 +97,15 @@ impl Core {
         self.io.reached.get()
     }
 
-    /// Checks what must hold between any two inputs, whatever they were. It reads every record.
+    /// Checks what must hold between any two inputs, whatever they were. `on_disk` has the
+    /// records of all synced batches.
     ///
     /// # Panics
     ///
     /// With the name of an invariant that is broken.
-    pub fn assert_invariants(&self) {
+    pub fn assert_invariants(&self, on_disk: &BTreeMap<Id, Record>) {
         self.chord.ring().assert_invariants();
         self.replication.assert_invariants(self.io.me, &self.store);
-        self.store.assert_invariants();
+        self.store.assert_invariants(on_disk);
     }
 }

@@ -15,6 +15,7 @@ macro_rules! env {
 
 mod deferred;
 mod departure;
+mod disk;
 mod inspect;
 mod queries;
 mod vetting;
@@ -25,12 +26,14 @@ use std::{collections::BTreeSet, time::Duration};
 use bytes::Bytes;
 
 use self::deferred::Deferred;
+pub use self::inspect::LocalPage;
 use crate::{
-    Batch, Call, Disk, DiskError, Ending, Failure, Id, Message, Op, Outcome, Output, Peer,
-    Positions, Presence, Profile, Query, RequestId, Rows, Settings, Slot, Time, Timings,
+    Call, DiskError, Ending, Failure, Id, Message, Op, Outcome, Output, Peer, Positions, Presence,
+    Profile, Query, RequestId, Rows, Settings, Slot, Time, Timings,
     chord::{Chord, Options},
     client::Client,
     control::{Proxied, Queries, Reservation},
+    disk_health::DiskHealth,
     io::Io,
     liveness::Liveness,
     lives::{OwnLife, Witness},
@@ -56,6 +59,14 @@ enum Asker {
     Replication,
 }
 
+/// What a [`Core`] is told of its disk at the start.
+pub struct Disk {
+    /// The protocol state that it holds.
+    pub rows: Rows,
+    /// The bytes of its records to keep in memory.
+    pub cache: u64,
+}
+
 /// What a [`Core`] starts from.
 pub struct Config {
     /// Who it is.
@@ -64,8 +75,8 @@ pub struct Config {
     pub settings: Settings,
     /// Seeds all its randomness. It must differ from one start to the next.
     pub seed: u64,
-    /// Its disk and what that holds. With none, it keeps its records in memory.
-    pub disk: Option<(Box<dyn Disk>, Rows)>,
+    /// Its disk. With none, it keeps its records in memory.
+    pub disk: Option<Disk>,
     /// Its periods and timeouts.
     pub timings: Timings,
     /// The generation of a ring that it founds. If each founding has a greater one, then versions
@@ -110,6 +121,7 @@ pub struct Core {
     io: Io,
     liveness: Liveness,
     store: Store,
+    disk_health: DiskHealth,
     life: OwnLife,
     witness: Witness,
     deferred: Deferred,
@@ -136,10 +148,10 @@ impl Core {
         Config { me, settings, seed, disk, timings, generation, obeys_faults }: Config,
         now: Time,
     ) -> Result<Core, StartError> {
-        let (disk, rows) = disk.unzip();
+        let (cache, rows) = disk.map(|disk| (disk.cache, disk.rows)).unzip();
         let mut rows = rows.unwrap_or_default();
         let migration = format1::migrate(&mut rows)?;
-        let mut store = Store::new(disk, &rows, now)?;
+        let mut store = Store::new(cache, &rows, now)?;
         store.save_all(migration);
         match rows.get::<(Peer, Ending)>(Slot::Ended)? {
             Some((peer, ending)) if peer == me => return Err(StartError::Ended(ending)),
@@ -177,6 +189,7 @@ impl Core {
             life: OwnLife::restore(&mut io, &store, &rows, roll)?,
             witness,
             deferred: Deferred::default(),
+            disk_health: DiskHealth::default(),
             chord: Chord::new(&io, Box::new(EveryZone::new(me, &settings))),
             placer: Placer::default(),
             client: Client::new(&mut io),
@@ -196,6 +209,9 @@ impl Core {
             checkpoint: Alarm::default(),
         };
 
+        if core.store.is_durable() {
+            core.disk_health.next_look.set(now);
+        }
         core.call_on(known);
         if let Some(profile) = rows.get::<Profile>(Slot::Profile)? {
             core.chord.rejoin(&mut core.io, &core.liveness, profile);
@@ -252,7 +268,9 @@ impl Core {
         ) {
             self.save_contacts();
             self.witness.save(&mut self.store);
-            self.withdraw(Presence::Stopping);
+            if !self.membership.has_stepped_down() {
+                self.withdraw(Presence::Stopping);
+            }
             self.membership.stop(&self.io);
         }
         self.settle();
@@ -396,32 +414,6 @@ impl Core {
         message.answered_read().map(|read| Reply::Retry.to(read).into())
     }
 
-    /// The writes to put on disk next. No more come until [`Core::on_synced`].
-    pub fn take_batch(&mut self) -> Option<Batch> {
-        if self.store.has_batch() {
-            self.life.on_batch(&mut self.store);
-            self.witness.save(&mut self.store);
-        }
-        self.store.take_batch(self.io.now)
-    }
-
-    /// Whether [`Core::take_batch`] has something.
-    pub fn has_batch(&self) -> bool {
-        self.store.has_batch()
-    }
-
-    /// The last batch is on disk.
-    pub fn on_synced(&mut self, now: Time) {
-        self.io.now = now;
-        self.store.on_synced();
-        if self.life.is_over(&self.store) {
-            return self.io.emit(Output::Outdated);
-        }
-        self.life.on_synced(&mut self.io);
-        self.replication.on_synced(env!(self));
-        self.settle();
-    }
-
     /// When [`Core::on_timeout`] is next due.
     pub fn deadline(&self) -> Time {
         let parts = [
@@ -432,12 +424,15 @@ impl Core {
             self.queries.deadline(),
             self.life.deadline(self.io.now),
         ];
-        let own = [self.membership.alarm, self.placements, self.checkpoint].map(Alarm::time);
+        let own =
+            [self.membership.alarm, self.placements, self.checkpoint, self.disk_health.next_look]
+                .map(Alarm::time);
         parts.into_iter().chain(own).fold(self.liveness.deadline(), Time::min)
     }
 
     fn replication_deadline(&self) -> Time {
-        if self.life.is_living() { self.replication.deadline() } else { Time::NEVER }
+        let takes_part = self.life.is_living() && !self.membership.has_stepped_down();
+        if takes_part { self.replication.deadline() } else { Time::NEVER }
     }
 
     /// Does whatever is due. Calling it early does no harm.
@@ -456,6 +451,9 @@ impl Core {
         }
         if self.membership.alarm.take_due(now) {
             self.advance_departure();
+        }
+        if self.disk_health.next_look.take_due(now) {
+            self.look_at_disk();
         }
         if self.checkpoint.take_due(now) {
             self.store.checkpoint(now);
@@ -476,31 +474,5 @@ impl Core {
             }
         }
         None
-    }
-
-    /// The read error that has stopped this core, so that it serves nothing damaged.
-    pub fn failure(&self) -> Option<&DiskError> {
-        self.store.failure()
-    }
-
-    /// Lets go of the disk. The core gives no further output.
-    pub fn close_disk(&mut self) {
-        self.store.close();
-    }
-
-    /// Refuses puts while this peer stores `bytes` of keys and values or more.
-    pub fn set_capacity(&mut self, bytes: u64) {
-        self.store.capacity = bytes;
-    }
-
-    /// Notes how much of its disk this peer uses, for its reports.
-    pub fn set_disk_use(&mut self, bytes: u64) {
-        self.store.disk_use = bytes;
-    }
-
-    /// Keeps, or with `None` erases, a row of the transport's own.
-    pub fn save_for_transport(&mut self, number: u64, row: Option<Vec<u8>>) {
-        self.store
-            .save_all(Batch { rows: [(Slot::Transport(number), row)].into(), ..Batch::default() });
     }
 }

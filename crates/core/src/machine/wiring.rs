@@ -11,6 +11,7 @@ use crate::{
     control::message as control,
     membership::Phase,
     message::Body,
+    ops::Reply,
     placement::Need,
     replication::Env,
 };
@@ -24,6 +25,9 @@ impl Core {
         }
         let (io, liveness) = (&mut self.io, &mut self.liveness);
         match message.body {
+            Body::Request(request) if self.membership.has_stepped_down() => {
+                io.send(from, Reply::Retry.to(request.id));
+            }
             Body::Request(request) => self.replication.on_request(env!(self), from, request),
             Body::Response(message) => self.client.on_message(io, liveness, from, message),
             Body::Replication(message) => self.replication.on_message(env!(self), from, message),
@@ -59,9 +63,11 @@ impl Core {
                 self.proxied.deliver(io, id, result);
             } else if let Some(peer) = liveness.poll_changed() {
                 self.on_peer_changed(peer);
-            } else if let Some((id, target)) = self.client.poll_lookup() {
-                let how = Options { request: Some(id), ..Options::default() };
-                self.chord.look_up(io, liveness, Asker::Client(id), target, how);
+            } else if let Some(id) = self.client.poll_cold(io) {
+                if let Some(target) = self.client.locate(io, liveness, id) {
+                    let how = Options { request: Some(id), ..Options::default() };
+                    self.chord.look_up(io, liveness, Asker::Client(id), target, how);
+                }
             } else if let Some(target) = self.replication.poll_lookup() {
                 self.chord.look_up(io, liveness, Asker::Replication, target, Options::default());
             } else if let Some(event) = self.chord.poll_event() {
@@ -74,7 +80,7 @@ impl Core {
                 }
             } else if self.replication_deadline() <= self.io.now {
                 self.replication.on_timeout(env!(self));
-            } else {
+            } else if !self.replication.start_reads(env!(self)) {
                 break;
             }
         }

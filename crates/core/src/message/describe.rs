@@ -139,6 +139,7 @@ impl fmt::Display for Note {
             Note::Differs { parts, .. } => write!(f, "Differs in {} parts", parts.len()),
             Note::Ttls { sooner, .. } => write!(f, "Ttls: {} end sooner", sooner.len()),
             Note::Closed { .. } => f.write_str("Closed"),
+            Note::Nudge { index, .. } => write!(f, "Nudge {index}"),
             Note::Synced { seq, .. } => write!(f, "Synced {seq}"),
             Note::AskLease { epoch, .. } => write!(f, "AskLease in {epoch}"),
             Note::Lease { .. } => f.write_str("Lease"),

@@ -3,9 +3,11 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use itertools::Itertools;
-use rangemap::RangeInclusiveMap;
+use rangemap::{RangeInclusiveMap, RangeInclusiveSet};
 
 use super::{
+    arrival::Arrival,
+    fetches::{Fetches, Priority, Waiter},
     hot::HotKeys,
     lease::Readers,
     message::{Message, Note},
@@ -13,10 +15,11 @@ use super::{
     view::View,
 };
 use crate::{
-    Epoch, Id, Peer, Placement, Range, Time,
+    Epoch, Id, Peer, Placement, Presence, Range, Time,
     io::Io,
     liveness::Liveness,
     lives::Witness,
+    ops::Reply,
     store::{Store, SyncPoint},
     time::Alarm,
 };
@@ -67,6 +70,7 @@ pub(super) struct Shared {
     pub next_discard: Time,
     pub backlogs: Backlogs,
     pub hot: HotKeys,
+    pub fetches: Fetches,
 }
 
 impl Shared {
@@ -102,14 +106,66 @@ impl<'a> Cx<'a> {
         self.alarm.set(self.io.now);
     }
 
+    /// Whether the records in `ranges` are in memory. If not, they are fetched, and the holding of
+    /// `view` is then woken.
+    pub fn has_fetched(
+        &mut self,
+        view: &View,
+        priority: Priority,
+        ranges: impl IntoIterator<Item = Range, IntoIter: Clone>,
+    ) -> bool {
+        let ranges = ranges.into_iter();
+        let knows_all = ranges.clone().all(|range| self.store.knows(range));
+        if !knows_all {
+            self.shared.fetches.push(
+                ranges.collect(),
+                priority,
+                Waiter::Holding(view.range.last()),
+            );
+        }
+        knows_all
+    }
+
+    /// The same for the [page](Store::page) at the start of `range`.
+    pub fn has_fetched_page(&mut self, view: &View, range: Range, budget: usize) -> bool {
+        self.has_fetched(view, Priority::Background, [self.store.extent(range, budget)])
+    }
+
+    /// The same for what the summaries of `parts` need.
+    pub fn has_fetched_ends(
+        &mut self,
+        view: &View,
+        priority: Priority,
+        parts: impl IntoIterator<Item = Range>,
+    ) -> bool {
+        // Many small parts end in one segment.
+        let ends: RangeInclusiveSet<Id> =
+            parts.into_iter().flat_map(|part| self.store.ends(part)).map(Range::ids).collect();
+        self.has_fetched(view, priority, ends.into_iter().map(Range::from).collect_vec())
+    }
+
+    /// Gives `arrival` back if `range` is in memory. If not, it arrives again once that is so.
+    pub fn fetch_for(&mut self, arrival: Arrival, range: Range) -> Option<Arrival> {
+        if self.store.knows(range) {
+            return Some(arrival);
+        }
+        if self.shared.fetches.has_room() {
+            self.shared.fetches.push(vec![range], Priority::Urgent, Waiter::Request(arrival));
+        } else {
+            arrival.reply(self.io, Reply::Retry);
+        }
+        None
+    }
+
     pub fn note(&mut self, to: Peer, at: Id, note: Note) {
         self.io.send(to, Message::About(at, note));
     }
 
     /// Tells everyone in `old` and `new` that the latter has begun.
     pub fn announce(&mut self, old: &View, new: View) {
+        let is_sick = |peer| self.liveness.presence(peer) == Presence::Sick;
         for peer in old.peers().chain(new.peers()).sorted().dedup() {
-            if peer != self.io.me && !self.liveness.is_down(peer) {
+            if peer != self.io.me && (!self.liveness.is_down(peer) || is_sick(peer)) {
                 self.io.send(peer, Message::Tell(new.clone()));
             }
         }

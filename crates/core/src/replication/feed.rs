@@ -2,8 +2,8 @@
 //!
 //! It is one ordered stream of writes, comparisons and bulk copies, so a comparison always sees
 //! the same writes on both sides. Handoff, repair, catch-up and scrubbing are all just a feed
-//! being opened, which starts a [sync]. Nothing is resent; a feed that stalls is opened
-//! again.
+//! being opened, which starts a [sync]. Nothing is resent: a feed that has lost an entry is opened
+//! again. One that is only slow is left alone, since a sync would give its follower more to do.
 
 use std::{collections::VecDeque, time::Duration};
 
@@ -60,7 +60,8 @@ pub(super) struct Feed {
     unaligned: Option<Range>,
     /// When the follower last made progress, or first had something to make progress with.
     progressed: Time,
-    opened: Time,
+    /// When we last sent an `Open` or a nudge.
+    asked: Time,
     /// The same for comparisons, which can be lost while writes get through.
     compared: Time,
     /// Unacknowledged large entries: index, and when the slowest link would have carried it.
@@ -82,7 +83,7 @@ impl Feed {
             skipped: false,
             unaligned: None,
             progressed: cx.io.now,
-            opened: cx.io.now,
+            asked: cx.io.now,
             compared: cx.io.now,
             large: VecDeque::new(),
             patience: cx.io.timings.feed_first,
@@ -114,7 +115,7 @@ impl Feed {
         self.stored = 0;
         self.seal = None;
         self.skipped = false;
-        self.opened = cx.io.now;
+        self.asked = cx.io.now;
         cx.alarm.set(cx.io.now + cx.io.timings.feed_probe);
         // Our own adoption of the view must be on disk before anyone builds on it.
         cx.send_after_sync(self.peer, Message::Open(view.clone(), nonce));
@@ -234,7 +235,7 @@ impl Feed {
         } else {
             let mut differences = Differences::default();
             if ours != theirs.summary {
-                differences.add(view.range, ours, theirs.summary);
+                differences.add(view.range, vec![(view.range, theirs.summary)]);
             }
             self.phase = Phase::syncing(token, differences);
         }
@@ -243,7 +244,7 @@ impl Feed {
     pub fn on_differs(&mut self, cx: &mut Cx, view: &View, parts: Vec<(Range, Summary)>) {
         self.on_compared(cx);
         if let Phase::Syncing { differences, .. } = &mut self.phase {
-            differences.add_parts(cx.store, view.range, parts);
+            differences.add(view.range, parts);
         }
     }
 
@@ -286,7 +287,7 @@ impl Feed {
         let since = self
             .progressed
             .min(if comparing { self.compared } else { Time::NEVER })
-            .max(self.opened);
+            .max(self.asked);
         if !self.is_waiting() {
             return;
         }
@@ -295,13 +296,25 @@ impl Feed {
             return cx.wake_at(probe_at);
         }
         cx.io.probe(self.peer);
-        let reopen_at = since.max(self.carried(cx)) + self.patience;
+        let ask_at = since.max(self.carried(cx)) + self.patience;
         // Other feeds' acknowledgements bring that time forward without waking us.
         cx.wake_at(cx.io.now + self.patience);
-        cx.wake_at(reopen_at);
-        if reopen_at <= cx.io.now {
-            cx.io.mark(Mark::FeedTimedOut);
+        cx.wake_at(ask_at);
+        if ask_at <= cx.io.now {
             self.patience = (self.patience * 2).min(cx.io.timings.feed_longest);
+            self.ask_again(cx, view);
+        }
+    }
+
+    fn ask_again(&mut self, cx: &mut Cx, view: &View) {
+        let has_lost_an_answer =
+            matches!(&self.phase, Phase::Syncing { comparing: 1.., bulk, .. } if bulk.is_empty());
+        if let Some(token) = self.token().filter(|_| !has_lost_an_answer) {
+            cx.io.mark(Mark::FeedNudged);
+            self.asked = cx.io.now;
+            cx.note(self.peer, view.range.last(), Note::Nudge { token, index: self.stored + 1 });
+        } else {
+            cx.io.mark(Mark::FeedTimedOut);
             self.reopen(cx, view);
         }
     }
@@ -328,8 +341,12 @@ impl Feed {
                     cx.io.mark(Mark::LearnerFull);
                 }
             }
-            let item = match differences.take_item(cx.store, cx.io.now) {
+            if !differences.is_ready(cx, view) {
+                return;
+            }
+            let item = match differences.step(cx.store, cx.io.now) {
                 Some(item) => item,
+                None if !differences.is_empty() => continue,
                 None if *comparing > 0 || !bulk.is_empty() => return,
                 None if self.skipped => return self.wait_for_room(cx, view, progress),
                 // Only now do both sides have the same records, so that a TTL means the same one.

@@ -8,23 +8,29 @@ use std::collections::{BTreeMap, VecDeque};
 
 use super::{
     context::Cx,
+    fetches::Priority,
     lease::Lease,
     message::{CopyState, Entry, Item, Note},
     sync,
     view::View,
     watchers::Watchers,
 };
-use crate::{Id, Mark, Peer, Version, io::Io};
+use crate::{Id, Mark, Peer, Range, Version, io::Io};
 
-/// The most entries that wait for an earlier one. Past it the feed stalls, and is opened again.
-const MAX_EARLY: usize = 8192;
-const MAX_EARLY_BYTES: usize = 32 << 20;
+/// The most entries that wait for an earlier one or for the disk. Past it the feed is opened again.
+const MAX_WAITING: usize = 8192;
+const MAX_WAITING_BYTES: usize = 32 << 20;
+/// Entries are applied one by one, but the records of this many are read side by side.
+const READ_AHEAD: u64 = 64;
+const REPLACED_AT_ONCE: usize = 256 << 10;
 
 pub(super) struct Follower {
     pub token: u64,
     applied: u64,
-    early: BTreeMap<u64, Entry>,
-    early_bytes: usize,
+    /// The owner's last write when it sent the last entry that is applied.
+    seq: u64,
+    waiting: BTreeMap<u64, Entry>,
+    waiting_bytes: usize,
     /// Writes that may not be on every replica yet.
     in_flight: VecDeque<(u64, Id)>,
     /// Until this write is committed, any record may be in flight.
@@ -49,8 +55,9 @@ impl Follower {
         Follower {
             token,
             applied: 0,
-            early: BTreeMap::new(),
-            early_bytes: 0,
+            seq: 0,
+            waiting: BTreeMap::new(),
+            waiting_bytes: 0,
             in_flight: VecDeque::new(),
             copied_at: None,
             committed: None,
@@ -60,25 +67,68 @@ impl Follower {
     }
 
     pub fn on_entry(&mut self, cx: &mut Cx, view: &View, entry: Entry) {
-        if entry.index != self.applied + 1 {
-            if entry.index > self.applied
-                && self.early.len() < MAX_EARLY
-                && self.early_bytes < MAX_EARLY_BYTES
-            {
-                cx.io.mark(Mark::EntryCameEarly);
-                self.early_bytes += entry.item.size();
-                self.early.insert(entry.index, entry);
-            }
+        let is_next = entry.index == self.applied + 1;
+        let is_full = self.waiting.len() >= MAX_WAITING || self.waiting_bytes >= MAX_WAITING_BYTES;
+        if entry.index <= self.applied || is_full && !is_next {
             return;
         }
-        let mut seq = self.apply(cx, view, entry);
-        while let Some(entry) = self.early.remove(&(self.applied + 1)) {
-            self.early_bytes -= entry.item.size();
-            seq = self.apply(cx, view, entry);
+        if !is_next && !self.waiting.contains_key(&(entry.index - 1)) {
+            cx.io.mark(Mark::EntryCameEarly);
         }
-        let token = self.token;
-        let index = self.applied;
-        let full = cx.store.is_full();
+        let index = entry.index;
+        self.keep(entry);
+        if is_next {
+            self.apply_entries(cx, view);
+        } else if index <= self.applied + READ_AHEAD {
+            self.fetch_ahead(cx, view, index);
+        }
+    }
+
+    fn fetch_ahead(&self, cx: &mut Cx, view: &View, index: u64) {
+        if let Some(&Entry { item: Item::Write(id, _), .. }) = self.waiting.get(&index)
+            && cx.shared.fetches.has_room()
+        {
+            cx.has_fetched(view, Priority::Urgent, [id.into()]);
+        }
+    }
+
+    /// The ids that the next entries write.
+    pub fn read_ahead(&self) -> impl Iterator<Item = Id> {
+        let next = self.waiting.range(..=self.applied + READ_AHEAD);
+        next.filter_map(
+            |(_, entry)| if let Item::Write(id, _) = entry.item { Some(id) } else { None },
+        )
+    }
+
+    fn keep(&mut self, entry: Entry) {
+        self.waiting_bytes += entry.item.size();
+        let twin = self.waiting.insert(entry.index, entry);
+        self.waiting_bytes -= twin.map_or(0, |twin| twin.item.size());
+    }
+
+    /// Applies entries until one is missing, or has to wait for the disk.
+    pub fn apply_entries(&mut self, cx: &mut Cx, view: &View) {
+        let before = self.applied;
+        while let Some(mut entry) = self.waiting.remove(&(self.applied + 1)) {
+            self.waiting_bytes -= entry.item.size();
+            if !self.prepare(cx, view, &mut entry) {
+                self.keep(entry);
+                break;
+            }
+            self.apply(cx, view, entry);
+            self.fetch_ahead(cx, view, self.applied + READ_AHEAD);
+        }
+        if self.applied > before {
+            self.acknowledge(cx, view);
+        }
+    }
+
+    pub fn has_received(&self, index: u64) -> bool {
+        index <= self.applied || self.waiting.contains_key(&index)
+    }
+
+    pub fn acknowledge(&self, cx: &mut Cx, view: &View) {
+        let (token, index, seq, full) = (self.token, self.applied, self.seq, cx.store.is_full());
         cx.note_after_sync(
             view.owner(),
             view.range.last(),
@@ -86,9 +136,36 @@ impl Follower {
         );
     }
 
-    fn apply(&mut self, cx: &mut Cx, view: &View, entry: Entry) -> u64 {
+    /// Whether the records that `entry` touches are in memory. If not, it has them fetched.
+    fn prepare(&mut self, cx: &mut Cx, view: &View, entry: &mut Entry) -> bool {
+        match &mut entry.item {
+            Item::Write(id, _) => cx.has_fetched(view, Priority::Urgent, [Range::from(*id)]),
+            Item::Compare(parts) => {
+                let parts = sync::within(view.range, parts.clone()).map(|(part, _)| part);
+                cx.has_fetched_ends(view, Priority::Background, parts)
+            }
+            // We may have far more there than the owner, and that goes piece by piece.
+            Item::Replace(range, records) if view.range.covers(*range) => loop {
+                let piece = cx.store.extent(*range, REPLACED_AT_ONCE);
+                let Some(rest) = range.after(piece.last()) else {
+                    break cx.has_fetched(view, Priority::Background, [piece]);
+                };
+                if !cx.has_fetched(view, Priority::Background, [piece]) {
+                    break false;
+                }
+                let within = records.extract_if(.., |stored| piece.contains(stored.record.id()));
+                sync::replace(cx.store, piece, within.collect(), cx.io.now);
+                self.copied_at = Some(entry.progress.seq);
+                *range = rest;
+            },
+            _ => true,
+        }
+    }
+
+    fn apply(&mut self, cx: &mut Cx, view: &View, entry: Entry) {
         let Entry { index, progress, completes, item } = entry;
         self.applied = index;
+        self.seq = progress.seq;
         self.committed = progress.committed;
         self.copied_at.get_or_insert(progress.seq);
         match item {
@@ -124,7 +201,6 @@ impl Follower {
             Item::Write(..) | Item::Replace(..) | Item::Ttls { .. } | Item::Poll => {}
         }
         while self.in_flight.pop_front_if(|&mut (seq, _)| Some(seq) <= self.committed).is_some() {}
-        progress.seq
     }
 
     pub fn on_grant(&mut self, from: Peer, nonce: u64) {

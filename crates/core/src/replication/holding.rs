@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::{
     arrival::Arrival,
     context::{Action, Cx},
+    fetches::{Priority, Waiter},
     follower::Follower,
     lease::Grants,
     merge::Merging,
@@ -118,6 +119,10 @@ impl Holding {
         if let Role::Owner(owner) = &self.role { Some(owner) } else { None }
     }
 
+    pub fn follower(&self) -> Option<&Follower> {
+        if let Role::Follower(follower) = &self.role { Some(follower) } else { None }
+    }
+
     /// Whether this is the holding for `range`, and it has no records left.
     pub fn is_released(&self, range: Range) -> bool {
         self.view().range == range && matches!(self.role, Role::Released)
@@ -182,7 +187,8 @@ impl Holding {
             (_, Role::Owner(owner)) => return owner.on_request(cx, view, arrival),
             (Op::Get, Role::Follower(follower)) if arrival.request.assumed == view.epoch => {
                 follower.prepare_to_read(cx.io, view, id);
-                let can_read = follower.can_read(cx.io, view, id);
+                let can_read =
+                    follower.can_read(cx.io, view, id) && !cx.store.expiries.is_due(id, cx.io.now);
                 if can_read {
                     cx.io.mark(Mark::FollowerRead);
                 }
@@ -191,6 +197,7 @@ impl Holding {
             _ => false,
         };
         if readable {
+            let Some(arrival) = cx.fetch_for(arrival, id.into()) else { return };
             let reply =
                 arrival.conclude(cx.io, &mut cx.shared.hot, view, Outcome::Value(cx.store.get(id)));
             return arrival.reply(cx.io, reply);
@@ -242,9 +249,26 @@ impl Holding {
         }
     }
 
-    pub fn on_merge(&mut self, cx: &mut Cx, from: Peer, merge: Merge) {
-        if let Role::Owner(owner) = &mut self.role {
-            owner.on_merge(cx, &self.durable.view, from, merge);
+    pub fn on_merge(&mut self, cx: &mut Cx, from: Peer, merge: Box<Merge>) {
+        let Role::Owner(owner) = &mut self.role else { return };
+        let view = &self.durable.view;
+        let ids: Vec<Range> =
+            merge.records.iter().map(|stored| stored.record.id().into()).collect();
+        if ids.iter().all(|&id| cx.store.knows(id)) {
+            owner.on_merge(cx, view, from, *merge);
+            cx.wake_now();
+        } else if cx.shared.fetches.has_room() {
+            let waiter = Waiter::Merge(from, view.clone(), merge);
+            cx.shared.fetches.push(ids, Priority::Urgent, waiter);
+        }
+    }
+
+    /// Some records that it has asked for are in memory.
+    pub fn on_fetched(&mut self, cx: &mut Cx) {
+        if let Role::Follower(follower) = &mut self.role {
+            follower.apply_entries(cx, &self.durable.view);
+        }
+        if !matches!(self.role, Role::Follower(_)) || !cx.store.is_aligned(self.view().range) {
             cx.wake_now();
         }
     }
@@ -276,7 +300,14 @@ impl Holding {
             (Note::Entry { token, entry }, Role::Follower(follower)) if follower.token == token => {
                 follower.on_entry(cx, view, entry);
             }
-            (Note::Entry { token, .. }, _) => cx.note(from, at, Note::Closed { token }),
+            (Note::Nudge { token, index }, Role::Follower(follower))
+                if follower.token == token && follower.has_received(index) =>
+            {
+                follower.acknowledge(cx, view);
+            }
+            (Note::Entry { token, .. } | Note::Nudge { token, .. }, _) => {
+                cx.note(from, at, Note::Closed { token });
+            }
             (Note::AskLease { range, epoch, nonce }, _) => {
                 self.on_ask_lease(cx, from, range, epoch, nonce);
             }
@@ -343,8 +374,14 @@ impl Holding {
 
     pub fn advance(&mut self, cx: &mut Cx) {
         let view = &self.durable.view;
+        if !cx.store.is_aligned(view.range)
+            && cx.has_fetched_ends(view, Priority::Urgent, [view.range])
+        {
+            cx.store.align(view.range);
+        }
         match self.role {
             Role::Owner(_) => self.advance_as_owner(cx),
+            Role::Opening(_) if !cx.store.is_aligned(view.range) => {}
             Role::Opening(_) if cx.io.now < self.grants.inherited_until => {
                 cx.wake_at(self.grants.inherited_until);
             }
@@ -364,8 +401,8 @@ impl Holding {
         }
         if let (Some(merging), Some(copy)) = (&mut self.merging, self.durable.provenance(cx.store))
         {
-            merging.advance(cx.io, cx.store, view, &copy);
-            cx.alarm.set(merging.deadline().max(cx.io.now));
+            merging.advance(cx, view, &copy);
+            cx.wake_at(merging.deadline());
         }
 
         let blocked = is_blocked(view, cx.liveness);
@@ -416,6 +453,9 @@ impl Holding {
 
     fn discard(&mut self, cx: &mut Cx, rest: Range) {
         let view = &self.durable.view;
+        if !cx.has_fetched_page(view, rest, DISCARD_STEP) {
+            return;
+        }
         if let Some(rest) = cx.store.clear(rest, DISCARD_STEP, cx.io.now) {
             self.role = Role::Discarding(rest);
             cx.shared.next_discard = cx.io.now + cx.io.timings.discard;
@@ -456,7 +496,8 @@ impl Holding {
     pub fn report(&self, store: &Store, with_summary: bool) -> RangeReport {
         let view = self.view().clone();
         RangeReport {
-            summary: with_summary.then(|| store.summary(view.range)),
+            summary: (with_summary && store.is_aligned(view.range))
+                .then(|| store.summary(view.range)),
             copy: self.durable.copy.as_ref().map(|copy| copy.epoch),
             serving: self.owner().map_or(Serving::No, |owner| owner.state(&view)),
             blocked: self.blocked_since.is_some(),

@@ -166,6 +166,10 @@ impl Journal {
             && self.bytes_in_flight < MAX_BYTES_IN_FLIGHT
     }
 
+    pub fn writes_in_flight(&self) -> usize {
+        self.in_flight.len()
+    }
+
     pub fn is_in_flight(&self, id: Id) -> bool {
         self.last_write.contains_key(&id)
     }

@@ -6,6 +6,7 @@
 //! because it started from an older copy or none, its deletes leave tombstones.
 
 use super::{
+    context::Cx,
     message::{Merge, Message},
     view::{Provenance, Roster, View},
 };
@@ -31,27 +32,31 @@ impl Merging {
         self.due
     }
 
-    pub fn advance(&mut self, io: &mut Io, store: &Store, view: &View, source: &Provenance) {
-        if io.now < self.due {
+    pub fn advance(&mut self, cx: &mut Cx, view: &View, source: &Provenance) {
+        if cx.io.now < self.due {
             return;
         }
-        let nonce = self.sent.map_or_else(|| io.nonce(), |sent| sent.0);
+        let nonce = self.sent.map_or_else(|| cx.io.nonce(), |sent| sent.0);
         let mut records = Vec::new();
         if let Some(rest) = self.rest {
             // A repeat may cover more than the first try did, so it never reaches further.
             let rest = self.sent.and_then(|(_, last)| rest.upto(last)).unwrap_or(rest);
-            let (page, covered) = store.page(rest, CHUNK_BYTES, io.now);
+            if !cx.has_fetched_page(view, rest, CHUNK_BYTES) {
+                return;
+            }
+            let (page, covered) = cx.store.page(rest, CHUNK_BYTES, cx.io.now);
             records = page;
             records.retain(|stored| !view.has_seen(stored.record.version()));
             self.sent = Some((nonce, covered.last()));
             if records.is_empty() {
-                return self.on_merged(nonce);
+                self.on_merged(nonce);
+                return cx.wake_now();
             }
         }
         let upto = self.sent.map_or(view.range.last(), |(_, last)| last);
         let merge = Box::new(Merge { nonce, source: source.clone(), upto, records });
-        io.send(view.owner(), Message::Merge(view.clone(), merge));
-        self.due = io.now + io.timings.merge;
+        cx.io.send(view.owner(), Message::Merge(view.clone(), merge));
+        self.due = cx.io.now + cx.io.timings.merge;
     }
 
     pub fn on_merged(&mut self, nonce: u64) {

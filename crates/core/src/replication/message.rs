@@ -82,6 +82,12 @@ pub(crate) enum Note {
     Merged {
         nonce: u64,
     },
+    /// "I sent this entry a while ago, and have heard nothing." The follower answers [`Note::Closed`] if
+    /// it is lost, and else says again what it has stored.
+    Nudge {
+        token: u64,
+        index: u64,
+    },
 }
 
 /// What a follower has when a feed opens.

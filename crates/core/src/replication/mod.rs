@@ -10,6 +10,7 @@ mod arrival;
 mod coalesce;
 mod context;
 mod feed;
+mod fetches;
 mod follower;
 pub(crate) mod holding;
 mod hot;
@@ -39,6 +40,7 @@ pub use self::pacing::DEFAULT_TRANSFER_RATE;
 use self::{
     arrival::Arrival,
     context::{Action, Cx, Shared},
+    fetches::Waiter,
     holding::Holding,
     message::{Message, Note},
     owner::Phase,
@@ -48,7 +50,7 @@ use self::{
     view::{Members, Roster, View},
 };
 use crate::{
-    DiskError, Epoch, Id, Output, Peer, Placement, Range, Rows, Time,
+    DiskError, Epoch, Id, Output, Peer, Placement, Range, Read, Rows, Time,
     io::Io,
     liveness::Liveness,
     ops::{Reply, Request},
@@ -108,11 +110,56 @@ impl Replication {
     }
 
     pub fn on_request(&mut self, env: &mut Env, from: Peer, request: Request) {
-        let (id, target) = (request.id, request.target);
-        let arrival = Arrival { from, at: env.io.now, request };
+        self.on_arrival(env, Arrival { from, at: env.io.now, request });
+    }
+
+    fn on_arrival(&mut self, env: &mut Env, arrival: Arrival) {
+        let (from, id, target) = (arrival.from, arrival.request.id, arrival.request.target);
         if self.with(env, target, |holding, cx| holding.on_request(cx, arrival)).is_none() {
             env.io.send(from, Reply::NoView.to(id));
         }
+    }
+
+    /// Starts the reads that may start. Says whether it has resumed some work that needed none.
+    pub fn start_reads(&mut self, env: &mut Env) -> bool {
+        self.shared
+            .fetches
+            .start(env.io, env.store)
+            .map(|waiter| self.resume(env, waiter))
+            .is_some()
+    }
+
+    /// The store has taken in the records of `read`.
+    pub fn on_read(&mut self, env: &mut Env, read: &Read) {
+        let waiter = self.shared.fetches.on_read(read);
+        self.resume(env, waiter);
+    }
+
+    fn resume(&mut self, env: &mut Env, waiter: Waiter) {
+        match waiter {
+            Waiter::Request(arrival) => self.on_arrival(env, arrival),
+            Waiter::Merge(from, view, merge) => {
+                self.on_message(env, from, Message::Merge(view, merge));
+            }
+            Waiter::Holding(id) => _ = self.with(env, id, Holding::on_fetched),
+            Waiter::Segment(id) => env.store.halve_segment(id),
+        }
+    }
+
+    /// The parts of `range` that must be kept in memory for work that is under way.
+    pub fn in_use(&self, range: Range) -> Vec<Range> {
+        let followers = self.table.overlapping(range).filter_map(Holding::follower);
+        let read_ahead = followers.flat_map(|follower| follower.read_ahead()).map(Range::from);
+        self.shared
+            .fetches
+            .in_use()
+            .chain(read_ahead)
+            .filter_map(|used| used.overlap(range))
+            .collect()
+    }
+
+    pub fn reading_since(&self) -> Option<Time> {
+        self.shared.fetches.waiting_since()
     }
 
     pub fn on_message(&mut self, env: &mut Env, from: Peer, message: Message) {
@@ -128,7 +175,7 @@ impl Replication {
                 self.with_view(env, from, &view, |h, cx| h.on_open(cx, from, nonce));
             }
             Message::Merge(view, merge) => {
-                self.with_view(env, from, &view, |h, cx| h.on_merge(cx, from, *merge));
+                self.with_view(env, from, &view, |h, cx| h.on_merge(cx, from, merge));
             }
             Message::Prepare(view, ballot) => self.with_view(env, from, &view, |holding, cx| {
                 let vote = holding.durable.vote.prepare(ballot);
@@ -396,6 +443,14 @@ impl Replication {
         })
     }
 
+    /// Whether every view would still take writes if this peer crashed.
+    pub fn can_spare(&self, me: Peer, liveness: &Liveness) -> bool {
+        let is_down = |peer| peer == me || liveness.is_down(peer);
+        self.views().filter(|view| view.voters.contains(&me)).all(|view| {
+            !view.is_blocked(is_down) && view.replicas.iter().any(|&replica| !is_down(replica))
+        })
+    }
+
     pub fn set_missing(&mut self, missing: Vec<Peer>) {
         self.shared.missing = missing;
     }
@@ -422,10 +477,14 @@ impl Replication {
     pub fn report(&self, io: &Io, store: &Store, detail: Detail) -> RangesReport {
         let (request_rate, hottest) =
             self.shared.hot.rates(io, if detail == Detail::Totals { 0 } else { HOTTEST });
-        let name = |(id, rate)| HotKey {
+        let name = |(id, rate): (Id, f64)| HotKey {
             id,
             rate,
-            key: store.get(id).map(|record| record.key().to_vec()),
+            key: store
+                .knows(id.into())
+                .then(|| store.get(id))
+                .flatten()
+                .map(|record| record.key().to_vec()),
         };
         let hottest = hottest.into_iter().map(name).collect();
         let holdings = self.table.holdings.values().filter(|_| detail != Detail::Totals);

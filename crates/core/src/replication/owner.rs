@@ -261,6 +261,8 @@ impl Owner {
         }
         let proposal = loop {
             let phase = match self.phase {
+                // A feed opens with the summary of the range.
+                Phase::Fresh if !cx.store.is_aligned(view.range) => Phase::Fresh,
                 Phase::Fresh => {
                     self.journal.open(cx, view);
                     Phase::Starting

@@ -5,19 +5,24 @@ use std::collections::BTreeSet;
 use super::{
     arrival::{Arrival, Held},
     context::Cx,
+    fetches::Priority,
     journal::{Answer, Journal, Kind, has_enough_copies},
     lease::Lease,
     view::View,
 };
 use crate::{
-    Call, Change, Id, List, Op, Outcome, Output, Range, Record, Stored, Time, Version, ops::Reply,
-    store::Store,
+    Call, Change, Id, List, Mark, Op, Outcome, Output, Range, Record, Stored, Time, Version,
+    ops::Reply, store::Store,
 };
 
 const PAGE_BYTES: usize = 256 << 10;
 /// On a peer that has this many tombstones, a delete leaves none. Expiry stops at half as many, so
 /// that short-lived keys cannot use them all up.
 const MAX_TOMBSTONES: usize = 1 << 18;
+
+/// Expiries and sweeps go in batches of this many deletes, and wait while as many writes are in
+/// flight. That leaves the journal to requests.
+const CHORES_AT_ONCE: usize = 256;
 
 #[derive(Default)]
 pub(super) struct Service {
@@ -52,6 +57,27 @@ impl Service {
 
     pub fn serve(&mut self, cx: &mut Cx, view: &View, journal: &mut Journal, arrival: Arrival) {
         let id = arrival.request.target;
+        let needed = match &arrival.request.op {
+            Op::Locate | Op::Call(_) => None,
+            Op::List(list) => {
+                listed(view, id, list).map(|range| cx.store.extent(range, PAGE_BYTES))
+            }
+            _ => Some(id.into()),
+        };
+        let arrival = match needed {
+            Some(range) => cx.fetch_for(arrival, range),
+            None => Some(arrival),
+        };
+        let Some(arrival) = arrival else { return };
+        // However many other records are due, this one is not seen past its time.
+        if needed == Some(id.into()) && cx.store.expiries.is_due(id, cx.io.now) {
+            if !journal.has_room() {
+                return self.hold(cx, view, arrival);
+            }
+            cx.io.mark(Mark::ExpiredOnDemand);
+            self.expire_one(cx, view, journal, id);
+        }
+
         let current_version = |cx: &Cx| cx.store.get(id).map(|record| record.version());
         // A write that goes ahead needs no lease: it commits only if the view is still current.
         if let Op::Write(write) = &arrival.request.op
@@ -155,31 +181,51 @@ impl Service {
 
     /// Expiry is a delete like any other, so replicas and watchers all see it in one place.
     pub fn expire(&mut self, cx: &mut Cx, view: &View, journal: &mut Journal) {
-        while let Some(&(expiry, id)) = self.expiries.first() {
-            if cx.io.now < expiry {
-                return cx.wake_at(expiry);
-            }
-            if !journal.has_room() {
-                return cx.wake_at(cx.io.now + cx.io.timings.journal_poll);
-            }
-            self.expiries.pop_first();
-            journal.write(cx, view, id, tombstone(cx.store, view, id, MAX_TOMBSTONES / 2));
-            journal.commit(cx, view);
+        let now = cx.io.now;
+        let due = self.expiries.iter().take_while(|&&(expiry, _)| expiry <= now);
+        for id in next_chores(cx, view, journal, due.map(|&(_, id)| id)) {
+            self.expire_one(cx, view, journal, id);
         }
+        if let Some(&(expiry, _)) = self.expiries.first() {
+            cx.wake_at(if now < expiry { expiry } else { now + cx.io.timings.journal_poll });
+        }
+    }
+
+    fn expire_one(&mut self, cx: &mut Cx, view: &View, journal: &mut Journal, id: Id) {
+        self.write(cx, view, journal, id, tombstone(cx.store, view, id, MAX_TOMBSTONES / 2));
+        journal.commit(cx, view);
     }
 
     /// Removes the tombstones, once the copies that they were meant for have been merged.
     pub fn sweep_tombstones(&mut self, cx: &mut Cx, view: &View, journal: &mut Journal) {
-        while view.given_up.is_none()
-            && let Some(id) = cx.store.first_tombstone(view.range)
-        {
-            if !journal.has_room() {
-                return cx.wake_at(cx.io.now + cx.io.timings.journal_poll);
-            }
+        if view.given_up.is_some() {
+            return;
+        }
+        let first: Vec<Id> = cx.store.tombstones(view.range).take(CHORES_AT_ONCE).collect();
+        for id in next_chores(cx, view, journal, first.into_iter()) {
             journal.write(cx, view, id, None);
             journal.commit(cx, view);
         }
+        if cx.store.tombstones(view.range).next().is_some() {
+            cx.wake_at(cx.io.now + cx.io.timings.journal_poll);
+        }
     }
+}
+
+/// Those of `ids` that can be deleted now. It has the next of the others fetched.
+fn next_chores(
+    cx: &mut Cx,
+    view: &View,
+    journal: &Journal,
+    ids: impl Iterator<Item = Id>,
+) -> Vec<Id> {
+    if !journal.has_room() || journal.writes_in_flight() >= CHORES_AT_ONCE {
+        return Vec::new();
+    }
+    let (ready, cold): (Vec<Id>, Vec<Id>) =
+        ids.take(CHORES_AT_ONCE).partition(|&id| cx.store.knows(id.into()));
+    cx.has_fetched(view, Priority::Background, cold.into_iter().map(Range::from));
+    ready
 }
 
 /// What a delete of `id` leaves behind.
@@ -188,8 +234,13 @@ fn tombstone(store: &Store, view: &View, id: Id, most: usize) -> Option<Stored> 
         .then(|| Stored { record: Record::tombstone(id), ttl: None })
 }
 
+/// The part of `view` that a listing from `first` on has yet to cover.
+fn listed(view: &View, first: Id, list: &List) -> Option<Range> {
+    Range::new(first, list.last.min(view.range.last()))
+}
+
 fn page(store: &Store, view: &View, first: Id, list: &List, now: Time) -> Outcome {
-    let Some(range) = Range::new(first, list.last.min(view.range.last())) else {
+    let Some(range) = listed(view, first, list) else {
         return Outcome::Page { records: Vec::new(), next: None };
     };
     let (mut records, covered) = store.page(range, PAGE_BYTES, now);

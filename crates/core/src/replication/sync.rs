@@ -6,7 +6,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::message::Item;
+use super::{context::Cx, fetches::Priority, message::Item, view::View};
 use crate::{Id, Range, Stored, Summary, Time, Version, store::Store};
 
 const FANOUT: usize = 16;
@@ -18,6 +18,8 @@ const CHUNK_BYTES: usize = 64 << 10;
 const TTLS_AT_ONCE: usize = 2048;
 
 enum Task {
+    /// The follower has this in a part that differs. What to do depends on what we have.
+    Weigh(Range, Summary),
     Compare(Range),
     /// `grows` if the follower will store more afterwards.
     Copy {
@@ -31,25 +33,28 @@ enum Task {
 pub(super) struct Differences(Vec<Task>);
 
 impl Differences {
-    /// The follower has `theirs` in a `range` in which we have `ours`.
-    pub fn add(&mut self, range: Range, ours: Summary, theirs: Summary) {
-        let is_small = ours.keys <= 1 || ours.keys <= SMALL_KEYS && ours.bytes <= SMALL_BYTES;
-        self.0.push(if theirs.keys == 0 || is_small {
-            Task::Copy { range, grows: ours.bytes > theirs.bytes }
-        } else {
-            Task::Compare(range)
-        });
-    }
-
-    /// The follower has answered a comparison within `whole` with these `parts`.
-    pub fn add_parts(&mut self, store: &Store, whole: Range, parts: Vec<(Range, Summary)>) {
-        for (part, theirs) in within(whole, parts) {
-            self.add(part, store.summary(part), theirs);
-        }
+    /// The follower has answered with these `parts` of `whole`, and what it has in each.
+    pub fn add(&mut self, whole: Range, parts: Vec<(Range, Summary)>) {
+        self.0.extend(within(whole, parts).map(|(part, theirs)| Task::Weigh(part, theirs)));
     }
 
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    /// Whether the records for the next [step](Differences::step) are in memory. If not, it has
+    /// them fetched.
+    pub fn is_ready(&self, cx: &mut Cx, view: &View) -> bool {
+        match self.0.last() {
+            Some(&Task::Weigh(range, _)) => {
+                cx.has_fetched_ends(view, Priority::Background, [range])
+            }
+            Some(&Task::Compare(range)) => {
+                cx.has_fetched_ends(view, Priority::Background, range.parts(FANOUT as u128))
+            }
+            Some(&Task::Copy { range, .. }) => cx.has_fetched_page(view, range, CHUNK_BYTES),
+            None => true,
+        }
     }
 
     /// Drops the copies that would take more room, and says whether there were any.
@@ -57,23 +62,37 @@ impl Differences {
         self.0.extract_if(.., |task| matches!(task, Task::Copy { grows: true, .. })).count() > 0
     }
 
-    /// The next comparison or copy to send.
-    pub fn take_item(&mut self, store: &Store, now: Time) -> Option<Item> {
-        Some(match self.0.pop()? {
+    /// Does the next task, which may give a comparison or a copy to send.
+    pub fn step(&mut self, store: &Store, now: Time) -> Option<Item> {
+        match self.0.pop()? {
+            Task::Weigh(range, theirs) => {
+                let ours = store.summary(range);
+                let is_small =
+                    ours.keys <= 1 || ours.keys <= SMALL_KEYS && ours.bytes <= SMALL_BYTES;
+                self.0.push(if theirs.keys == 0 || is_small {
+                    Task::Copy { range, grows: ours.bytes > theirs.bytes }
+                } else {
+                    Task::Compare(range)
+                });
+                None
+            }
             Task::Compare(range) => {
                 let parts = range.parts(FANOUT as u128);
-                Item::Compare(parts.map(|part| (part, store.summary(part))).collect())
+                Some(Item::Compare(parts.map(|part| (part, store.summary(part))).collect()))
             }
             Task::Copy { range, grows } => {
                 let (records, covered) = store.page(range, CHUNK_BYTES, now);
                 self.0.extend(range.after(covered.last()).map(|range| Task::Copy { range, grows }));
-                Item::Replace(covered, records)
+                Some(Item::Replace(covered, records))
             }
-        })
+        }
     }
 }
 
-fn within(whole: Range, parts: Vec<(Range, Summary)>) -> impl Iterator<Item = (Range, Summary)> {
+pub(super) fn within(
+    whole: Range,
+    parts: Vec<(Range, Summary)>,
+) -> impl Iterator<Item = (Range, Summary)> {
     parts.into_iter().take(FANOUT).filter(move |&(part, _)| whole.covers(part))
 }
 
@@ -173,12 +192,13 @@ mod tests {
             }
 
             let mut differences = Differences::default();
-            differences.add(Range::ALL, owner.total(), follower.total());
+            differences.add(Range::ALL, vec![(Range::ALL, follower.total())]);
             let mut copied = 0;
-            while let Some(item) = differences.take_item(&owner, Time::ZERO) {
+            while !differences.is_empty() {
+                let Some(item) = differences.step(&owner, Time::ZERO) else { continue };
                 match item {
                     Item::Compare(parts) => {
-                        differences.add_parts(&owner, Range::ALL, compare(&follower, Range::ALL, parts));
+                        differences.add(Range::ALL, compare(&follower, Range::ALL, parts));
                     }
                     Item::Replace(range, records) => {
                         copied += records.len();

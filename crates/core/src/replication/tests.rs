@@ -7,30 +7,15 @@ use super::{
     paxos::Ballot,
     view::{Members, Roster, View},
 };
-use crate::{
-    Config, Core, Disk, DiskError, Id, Output, Peer, Range, Record, Rows, Scan, Settings, Time,
-    Zone, message::Body,
-};
+use crate::{Config, Core, Disk, Output, Peer, Range, Rows, Settings, Time, Zone, message::Body};
 
 const VOTER: Peer = Peer::new(1, Zone::NONE);
 const PROPOSER: Peer = Peer::new(2, Zone::NONE);
 
-struct NoRecords;
-
-impl Disk for NoRecords {
-    fn get(&self, _: Id) -> Result<Option<Record>, DiskError> {
-        Ok(None)
-    }
-
-    fn scan(&self, _: Range) -> Scan<'_> {
-        Box::new(std::iter::empty())
-    }
-}
-
 /// Starts the voter on `rows`, and returns its answer to `message`. It then crashes.
 fn answer(rows: &mut Rows, message: Message) -> Note {
     let mut config = Config::new(VOTER, Settings::default(), 1);
-    config.disk = Some((Box::new(NoRecords), rows.clone()));
+    config.disk = Some(Disk { rows: rows.clone(), cache: 0 });
     let mut core = Core::new(config, Time::ZERO).unwrap();
     core.on_message(Time::ZERO, PROPOSER, message.into());
     loop {
@@ -43,7 +28,7 @@ fn answer(rows: &mut Rows, message: Message) -> Note {
                 return note;
             }
         }
-        rows.apply(&core.take_batch().expect("an answer, or a write before it"));
+        rows.apply(&core.take_batch(Time::ZERO).expect("an answer, or a write before it"));
         core.on_synced(Time::ZERO);
     }
 }

@@ -1,14 +1,9 @@
-//! The core's side of a disk: it reads through [`Disk`], and hands writes out as [`Batch`]es.
+//! The core's side of a disk: it hands out [`Read`]s and [`Batch`]es, and never waits for either.
 //!
-//! Writes stay in memory, where reads find them, until their batch is synced. So the core never
-//! waits for a disk, and all that it writes meanwhile forms the next batch: a group commit.
+//! Writes stay in memory until their batch is synced. All that the core writes meanwhile forms the
+//! next batch: a group commit.
 
-use std::{
-    cell::OnceCell,
-    collections::{BTreeMap, btree_map::Entry},
-};
-
-use itertools::{EitherOrBoth, Itertools};
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{Id, Peer, Range, Record};
 
@@ -23,15 +18,13 @@ pub enum DiskError {
     Io(String),
 }
 
-/// Records in the order of their ids.
-pub type Scan<'a> = Box<dyn Iterator<Item = Result<(Id, Record), DiskError>> + 'a>;
-
-/// Read access to the records of all batches written so far.
-pub trait Disk: Send {
-    /// The record with this id.
-    fn get(&self, id: Id) -> Result<Option<Record>, DiskError>;
-    /// The records in `range`.
-    fn scan(&self, range: Range) -> Scan<'_>;
+/// A request for records, to be answered through [`Core::on_read`](crate::Core::on_read). Reads may
+/// run side by side, and with a write. Each must see the batches that were synced before it.
+#[derive(Debug)]
+pub struct Read {
+    pub(crate) number: u64,
+    /// The ids whose records are wanted.
+    pub ranges: Vec<Range>,
 }
 
 /// The name of a stored row of protocol state. All rows are read at start.
@@ -81,6 +74,11 @@ pub struct Batch {
 }
 
 impl Batch {
+    /// The bytes of its records.
+    pub fn bytes(&self) -> usize {
+        self.records.values().flatten().map(|record| record.as_ref().len()).sum()
+    }
+
     fn is_empty(&self) -> bool {
         self.records.is_empty() && self.rows.is_empty()
     }
@@ -96,65 +94,20 @@ impl Batch {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct SyncPoint(u64);
 
-/// A disk with the writes that have not reached it yet.
-pub(super) struct Buffered {
-    disk: Option<Box<dyn Disk>>,
-    unsynced: BTreeMap<Id, Option<Record>>,
+/// The writes that have not reached the disk yet.
+#[derive(Default)]
+pub(super) struct Unsynced {
     pub next: Batch,
     /// The ids in the batch that is being written.
-    writing: Option<Vec<Id>>,
+    writing: Option<BTreeSet<Id>>,
     pub synced: SyncPoint,
-    pub failure: OnceCell<DiskError>,
 }
 
-impl Buffered {
-    pub fn new(disk: Box<dyn Disk>) -> Buffered {
-        Buffered {
-            disk: Some(disk),
-            unsynced: BTreeMap::new(),
-            next: Batch::default(),
-            writing: None,
-            synced: SyncPoint::default(),
-            failure: OnceCell::new(),
-        }
-    }
-
-    pub fn get(&self, id: Id) -> Option<Record> {
-        match self.unsynced.get(&id) {
-            Some(record) => record.clone(),
-            None => self.checked(self.disk.as_ref()?.get(id))?,
-        }
-    }
-
-    pub fn scan(&self, range: Range) -> impl Iterator<Item = (Id, Record)> {
-        let stored = self
-            .disk
-            .iter()
-            .flat_map(move |disk| disk.scan(range))
-            .map_while(|row| self.checked(row));
-        stored.merge_join_by(self.unsynced.range(range.ids()), |a, b| a.0.cmp(b.0)).filter_map(
-            |row| match row {
-                EitherOrBoth::Left(stored) => Some(stored),
-                EitherOrBoth::Right((&id, newer)) | EitherOrBoth::Both(_, (&id, newer)) => {
-                    Some((id, newer.clone()?))
-                }
-            },
-        )
-    }
-
-    /// A failed read poisons the store: the core then gives no further output.
-    fn checked<T>(&self, read: Result<T, DiskError>) -> Option<T> {
-        read.map_err(|error| self.failure.set(error)).ok()
-    }
-
-    pub fn set(&mut self, id: Id, record: Option<Record>) {
-        self.unsynced.insert(id, record.clone());
-        self.next.records.insert(id, record);
-    }
-
-    pub fn close(&mut self) {
-        self.disk = None;
-        self.failure.get_or_init(|| DiskError::Io("the store is closed".into()));
+impl Unsynced {
+    /// The ids in `range` for which the disk may have an older record.
+    pub fn ids(&self, range: Range) -> impl Iterator<Item = Id> {
+        let writing = self.writing.iter().flat_map(move |ids| ids.range(range.ids()));
+        writing.chain(self.next.records.range(range.ids()).map(|(id, _)| id)).copied()
     }
 
     pub fn sync_point(&self) -> SyncPoint {
@@ -164,7 +117,7 @@ impl Buffered {
     }
 
     pub fn has_batch(&self) -> bool {
-        self.writing.is_none() && !self.next.is_empty() && self.failure.get().is_none()
+        self.writing.is_none() && !self.next.is_empty()
     }
 
     pub fn take_batch(&mut self) -> Batch {
@@ -174,12 +127,6 @@ impl Buffered {
 
     pub fn on_synced(&mut self) {
         self.synced.0 += 1;
-        for id in self.writing.take().expect("a batch was being written") {
-            if let Entry::Occupied(entry) = self.unsynced.entry(id)
-                && !self.next.records.contains_key(&id)
-            {
-                entry.remove();
-            }
-        }
+        self.writing.take().expect("a batch was being written");
     }
 }

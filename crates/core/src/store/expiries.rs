@@ -57,6 +57,10 @@ impl Expiries {
         self.by_id.get(&id).map(|&uptime| self.time_at(uptime))
     }
 
+    pub fn is_due(&self, id: Id, now: Time) -> bool {
+        self.get(id).is_some_and(|expiry| expiry <= now)
+    }
+
     /// In the order of their ids.
     pub fn within(&self, range: Range) -> impl Iterator<Item = (Time, Id)> {
         self.by_id.range(range.ids()).map(|(&id, &uptime)| (self.time_at(uptime), id))

@@ -1,13 +1,14 @@
 //! A peer's records and durable state, in memory or in front of a disk.
 //!
-//! The store cuts its records into small segments and keeps a running [`Summary`] of each. So the
-//! summary of any range costs two short scans at its ends, which is what makes syncing cost in
-//! proportion to the difference.
+//! Records are read and written in the [`cache`] only. Whoever needs some first makes sure that the
+//! store [knows](Store::knows) them, and has them fetched if not.
 
+mod cache;
 mod disk;
 mod expiries;
 mod record;
 mod rows;
+mod segments;
 mod summary;
 
 use std::{
@@ -15,35 +16,28 @@ use std::{
     time::Duration,
 };
 
-use itertools::Either;
 use serde::Serialize;
 
 pub(crate) use self::disk::SyncPoint;
-use self::{disk::Buffered, expiries::Expiries};
+use self::{cache::Cache, disk::Unsynced, expiries::Expiries, segments::Segments};
 pub use self::{
-    disk::{Batch, Disk, DiskError, Scan, Slot},
+    disk::{Batch, DiskError, Read, Slot},
     record::{Record, Stored},
     rows::Rows,
     summary::Summary,
 };
 use crate::{Id, Range, Time, Version, wire};
 
-const SEGMENT_KEYS: u64 = 256;
-const SEGMENT_BYTES: u64 = 512 << 10;
 /// Two peers' expiries of one record differ by the delay of a message anyway.
 const EXPIRY_TOLERANCE: Duration = Duration::from_millis(100);
 
-enum Records {
-    Memory(BTreeMap<Id, Record>),
-    Disk(Buffered),
-}
-
 pub(crate) struct Store {
-    records: Records,
-    /// Keyed by first id. There is always one at [`Id::MIN`].
-    segments: BTreeMap<Id, Summary>,
-    unsaved_segments: BTreeSet<Id>,
-    total: Summary,
+    cache: Cache,
+    /// `None` if there is no disk.
+    unsynced: Option<Unsynced>,
+    /// A failed read poisons the store: the core then gives no further output.
+    failure: Option<DiskError>,
+    segments: Segments,
     pub expiries: Expiries,
     tombstones: BTreeSet<Id>,
     /// For each range by its last id: its records are those that the owner had after this write.
@@ -55,18 +49,16 @@ pub(crate) struct Store {
 }
 
 impl Store {
-    pub fn new(disk: Option<Box<dyn Disk>>, rows: &Rows, now: Time) -> Result<Store, DiskError> {
-        let mut segments: BTreeMap<Id, Summary> =
+    /// With no size for a `cache`, there is no disk, and all records stay in memory.
+    pub fn new(cache: Option<u64>, rows: &Rows, now: Time) -> Result<Store, DiskError> {
+        let segments =
             rows.select(|slot| if let Slot::Segment(id) = slot { Some(id) } else { None })?;
-        segments.entry(Id::MIN).or_default();
+        let segments = Segments::restore(segments, cache.is_some());
         Ok(Store {
-            records: match disk {
-                Some(disk) => Records::Disk(Buffered::new(disk)),
-                None => Records::Memory(BTreeMap::new()),
-            },
-            total: segments.values().copied().sum(),
+            cache: Cache::new(cache.unwrap_or(u64::MAX), segments.total.keys == 0),
+            unsynced: cache.map(|_| Unsynced::default()),
+            failure: None,
             segments,
-            unsaved_segments: BTreeSet::new(),
             expiries: Expiries::restore(rows, now)?,
             tombstones: rows
                 .0
@@ -81,30 +73,57 @@ impl Store {
         })
     }
 
+    /// Whether all records in `range` are in memory.
+    pub fn knows(&self, range: Range) -> bool {
+        self.cache.knows(range)
+    }
+
+    /// Takes in the `records` that the disk has in `ranges`.
+    pub fn fill(&mut self, ranges: &[Range], records: Vec<(Id, Record)>) {
+        self.cache.fill(ranges, records);
+    }
+
+    /// Shrinks the cache to its size, but keeps what is not on the disk yet, and what `in_use` names
+    /// within the range that it is given.
+    pub fn evict(&mut self, in_use: impl Fn(Range) -> Vec<Range>) {
+        let Some(unsynced) = &self.unsynced else { return };
+        self.cache.evict(|near| {
+            in_use(near)
+                .into_iter()
+                .chain(unsynced.ids(near).map(Range::from))
+                .map(Range::ids)
+                .collect()
+        });
+    }
+
     pub fn get(&self, id: Id) -> Option<Record> {
         self.get_or_tombstone(id).filter(|record| !record.is_tombstone())
     }
 
     pub fn get_or_tombstone(&self, id: Id) -> Option<Record> {
-        match &self.records {
-            Records::Memory(records) => records.get(&id).cloned(),
-            Records::Disk(disk) => disk.get(id),
-        }
+        self.cache.get(id).cloned()
     }
 
     /// Tombstones included.
-    pub fn scan(&self, range: Range) -> impl Iterator<Item = (Id, Record)> {
-        match &self.records {
-            Records::Memory(records) => {
-                Either::Left(records.range(range.ids()).map(|(&id, record)| (id, record.clone())))
-            }
-            Records::Disk(disk) => Either::Right(disk.scan(range)),
-        }
+    pub fn scan(&self, range: Range) -> impl Iterator<Item = (Id, &Record)> {
+        self.cache.scan(range)
     }
 
-    /// The first records of `range`, about `budget` bytes of them, and the part that they cover.
+    /// The records in `range` that happen to be in memory, and the parts that are only on disk.
+    pub fn peek(&self, range: Range) -> (Vec<Record>, Vec<Range>) {
+        let records = self.cache.within(range).map(|(_, record)| record.clone());
+        (records.collect(), self.cache.gaps(range))
+    }
+
+    /// The start of `range` that a [page](Store::page) of `budget` bytes needs.
+    pub fn extent(&self, range: Range, budget: usize) -> Range {
+        self.segments.extent(range, budget as u64)
+    }
+
+    /// The first records of `range`, at most about `budget` bytes, and the part that they cover.
     /// Tombstones are among them.
     pub fn page(&self, range: Range, budget: usize, now: Time) -> (Vec<Stored>, Range) {
+        let range = self.extent(range, budget);
         let mut page = Vec::new();
         let mut used = 0;
         for (id, record) in self.scan(range) {
@@ -112,7 +131,8 @@ impl Store {
             if used > budget && !page.is_empty() {
                 return (page, range.upto(id.minus(1)).expect("the page has an earlier id"));
             }
-            page.push(Stored { record, ttl: self.expiries.get(id).map(|expiry| expiry - now) });
+            let ttl = self.expiries.get(id).map(|expiry| expiry - now);
+            page.push(Stored { record: record.clone(), ttl });
         }
         (page, range)
     }
@@ -132,17 +152,16 @@ impl Store {
             self.erase(Slot::Tombstone(id));
         }
         let added = record.as_ref().map(|record| Summary::of(id, record));
-        let old = match (&mut self.records, record) {
-            (Records::Memory(records), Some(record)) => records.insert(id, record),
-            (Records::Memory(records), None) => records.remove(&id),
-            (Records::Disk(disk), record) => {
-                let old = disk.get(id);
-                disk.set(id, record);
-                old
-            }
-        };
-        let removed = old.map(|record| Summary::of(id, &record));
-        self.account(id, added.unwrap_or_default(), removed.unwrap_or_default());
+        if let Some(unsynced) = &mut self.unsynced {
+            unsynced.next.records.insert(id, record.clone());
+        }
+        let removed = self.cache.set(id, record).map(|record| Summary::of(id, &record));
+        self.segments.account(
+            &self.cache,
+            id,
+            added.unwrap_or_default(),
+            removed.unwrap_or_default(),
+        );
     }
 
     /// Deletes the first records of `range`, about `budget` bytes of them, and returns the rest.
@@ -154,84 +173,72 @@ impl Store {
         range.after(covered.last())
     }
 
-    fn account(&mut self, id: Id, added: Summary, removed: Summary) {
-        let (&first, segment) = self.segments.range_mut(..=id).next_back().expect("one at zero");
-        for summary in [&mut *segment, &mut self.total] {
-            *summary += added;
-            *summary -= removed;
-        }
-        let segment = *segment;
-        if segment.keys == 0 && first != Id::MIN {
-            self.segments.remove(&first);
-        } else if segment.keys > SEGMENT_KEYS || (segment.bytes > SEGMENT_BYTES && segment.keys > 1)
-        {
-            self.halve(first, segment);
-        }
-        self.touch_segment(first);
-    }
-
-    fn halve(&mut self, first: Id, mut segment: Summary) {
-        let mut records = self.scan(Range::from(first..=Id::MAX));
-        let lower = records.by_ref().take(segment.keys as usize / 2);
-        let lower: Summary = lower.map(|(id, record)| Summary::of(id, &record)).sum();
-        let middle = records.next();
-        drop(records);
-        if let Some((middle, _)) = middle {
-            segment -= lower;
-            self.segments.extend([(first, lower), (middle, segment)]);
-            self.touch_segment(middle);
-        }
-    }
-
-    fn touch_segment(&mut self, first: Id) {
-        if self.is_durable() {
-            self.unsaved_segments.insert(first);
-        }
+    /// The ranges that the summary of `range` needs in memory: none once it is aligned.
+    pub fn ends(&self, range: Range) -> impl Iterator<Item = Range> {
+        self.segments.ends(range)
     }
 
     pub fn summary(&self, range: Range) -> Summary {
-        let scanned = |range: Option<Range>| -> Summary {
-            let records = range.into_iter().flat_map(|range| self.scan(range));
-            records.map(|(id, record)| Summary::of(id, &record)).sum()
-        };
-        let mut inside = self.segments.range(range.ids());
-        let Some((&tail, _)) = inside.next_back() else { return scanned(Some(range)) };
-        let head = inside.clone().next().map_or(tail, |(&first, _)| first);
-        let before = (head > range.first()).then(|| range.upto(head.minus(1))).flatten();
-        let ends = [scanned(before), scanned(Range::new(tail, range.last()))];
-        inside.map(|(_, &summary)| summary).chain(ends).sum()
+        self.segments.summary(&self.cache, range)
+    }
+
+    pub fn is_aligned(&self, range: Range) -> bool {
+        self.segments.is_aligned(range)
+    }
+
+    /// Keeps the summary of a view's `range` at hand from now on. That needs its [ends](Store::ends).
+    pub fn align(&mut self, range: Range) {
+        self.segments.align(&self.cache, range);
+    }
+
+    /// The segments that wait for their records, to be [halved](Store::halve_segment).
+    pub fn oversized_segments(&self) -> impl Iterator<Item = Range> {
+        self.segments.oversized()
+    }
+
+    pub fn halve_segment(&mut self, id: Id) {
+        self.segments.halve(&self.cache, id);
     }
 
     /// All records but the tombstones.
     pub fn total(&self) -> Summary {
-        let mut total = self.total;
+        let mut total = self.segments.total;
         total.keys = total.keys.saturating_sub(self.tombstones.len() as u64);
         total
     }
 
-    /// It reads every record.
-    pub fn assert_invariants(&self) {
-        let scanned: Summary =
-            self.scan(Range::ALL).map(|(id, record)| Summary::of(id, &record)).sum();
-        assert_eq!(self.total, scanned, "the total is that of the records");
-        assert_eq!(
-            self.total,
-            self.segments.values().copied().sum(),
-            "the segments add up to the total"
-        );
-        let tombstones = self.scan(Range::ALL).filter(|(_, record)| record.is_tombstone());
+    /// `on_disk` has the records of all synced batches.
+    pub fn assert_invariants(&self, on_disk: &BTreeMap<Id, Record>) {
+        let mut all = Cache::new(u64::MAX, true);
+        let unsynced = self.unsynced.iter().flat_map(|unsynced| unsynced.ids(Range::ALL));
+        let unsynced: BTreeSet<Id> = unsynced.collect();
+        assert!(unsynced.iter().all(|&id| self.knows(id.into())), "unsynced writes stay in memory");
+        for (id, record) in self.cache.within(Range::ALL) {
+            let is_synced = self.is_durable() && !unsynced.contains(&id);
+            assert!(
+                !is_synced || on_disk.get(&id) == Some(record),
+                "the cache has the disk's record"
+            );
+            all.set(id, Some(record.clone()));
+        }
+        for (&id, record) in on_disk.iter().filter(|&(&id, _)| !self.knows(id.into())) {
+            all.set(id, Some(record.clone()));
+        }
+        self.segments.assert_invariants(&all);
+        let tombstones = all.scan(Range::ALL).filter(|(_, record)| record.is_tombstone());
         assert!(
             tombstones.map(|(id, _)| id).eq(self.tombstones.iter().copied()),
             "each tombstone is listed"
         );
+        let exists = |id| all.get(id).is_some_and(|record| !record.is_tombstone());
         assert!(
-            self.expiries.within(Range::ALL).all(|(_, id)| self.get(id).is_some()),
+            self.expiries.within(Range::ALL).all(|(_, id)| exists(id)),
             "only a record can expire"
         );
     }
 
     pub fn is_full(&self) -> bool {
-        self.total.bytes >= self.capacity
+        self.segments.total.bytes >= self.capacity
     }
 
     fn set_ttl(&mut self, id: Id, ttl: Duration, now: Time) {
@@ -246,8 +253,8 @@ impl Store {
         }
     }
 
-    pub fn first_tombstone(&self, range: Range) -> Option<Id> {
-        self.tombstones.range(range.ids()).next().copied()
+    pub fn tombstones(&self, range: Range) -> impl Iterator<Item = Id> {
+        self.tombstones.range(range.ids()).copied()
     }
 
     pub fn tombstone_count(&self) -> usize {
@@ -262,10 +269,10 @@ impl Store {
     /// It reaches the disk in the same batch as the records that were set before it.
     pub fn set_applied(&mut self, range: Range, write: Version) {
         self.applied.insert(range.last(), write);
-        let Records::Disk(disk) = &mut self.records else { return };
+        let Some(unsynced) = &mut self.unsynced else { return };
         // A placeholder, since a busy range has many writes to one batch.
         if self.unsaved_applied.insert(range.last()) {
-            disk.next.rows.insert(Slot::Applied(range.last()), None);
+            unsynced.next.rows.insert(Slot::Applied(range.last()), None);
         }
     }
 
@@ -277,6 +284,7 @@ impl Store {
     /// For a range that is gone, or has become part of another.
     pub fn take_applied(&mut self, range: Range) -> Version {
         self.unsaved_applied.remove(&range.last());
+        self.segments.stop_aligning(range.last());
         self.erase(Slot::Applied(range.last()));
         self.applied.remove(&range.last()).unwrap_or_default()
     }
@@ -284,71 +292,70 @@ impl Store {
     /// Saves the uptime, so that a restart does not lengthen lives by more than it must.
     pub fn checkpoint(&mut self, now: Time) {
         if !self.expiries.is_empty() {
-            self.save(Slot::Uptime, &self.expiries.uptime(now));
+            self.save_uptime(now);
         }
     }
 
+    /// This is also a write that is always harmless, with which to test the disk.
+    pub fn save_uptime(&mut self, now: Time) {
+        self.save(Slot::Uptime, &self.expiries.uptime(now));
+    }
+
     pub fn save(&mut self, slot: Slot, row: &impl Serialize) {
-        if let Records::Disk(disk) = &mut self.records {
-            disk.next.rows.insert(slot, Some(wire::encode(row)));
+        if let Some(unsynced) = &mut self.unsynced {
+            unsynced.next.rows.insert(slot, Some(wire::encode(row)));
         }
     }
 
     /// Adds the rows of `batch` to the next.
     pub fn save_all(&mut self, batch: Batch) {
-        if let Records::Disk(disk) = &mut self.records {
-            disk.next.rows.extend(batch.rows);
+        if let Some(unsynced) = &mut self.unsynced {
+            unsynced.next.rows.extend(batch.rows);
         }
     }
 
     pub fn erase(&mut self, slot: Slot) {
-        if let Records::Disk(disk) = &mut self.records {
-            disk.next.rows.insert(slot, None);
+        if let Some(unsynced) = &mut self.unsynced {
+            unsynced.next.rows.insert(slot, None);
         }
     }
 
-    fn disk(&self) -> Option<&Buffered> {
-        if let Records::Disk(disk) = &self.records { Some(disk) } else { None }
-    }
-
     pub fn is_durable(&self) -> bool {
-        self.disk().is_some()
+        self.unsynced.is_some()
     }
 
     /// The point at which everything written so far will be synced.
     pub fn sync_point(&self) -> SyncPoint {
-        self.disk().map(Buffered::sync_point).unwrap_or_default()
+        self.unsynced.as_ref().map(Unsynced::sync_point).unwrap_or_default()
     }
 
     pub fn has_synced(&self, point: SyncPoint) -> bool {
-        self.disk().is_none_or(|disk| disk.synced >= point)
+        self.unsynced.as_ref().is_none_or(|unsynced| unsynced.synced >= point)
     }
 
     pub fn failure(&self) -> Option<&DiskError> {
-        self.disk()?.failure.get()
+        self.failure.as_ref()
     }
 
-    pub fn close(&mut self) {
-        if let Records::Disk(disk) = &mut self.records {
-            disk.close();
-        }
+    pub fn fail(&mut self, error: DiskError) {
+        self.failure.get_or_insert(error);
     }
 
     pub fn has_batch(&self) -> bool {
-        self.disk().is_some_and(Buffered::has_batch)
+        self.unsynced.as_ref().is_some_and(Unsynced::has_batch) && self.failure.is_none()
     }
 
     /// Whether forgetting the next batch could undo a write or a vote.
     pub fn has_binding_batch(&self) -> bool {
-        self.disk().is_some_and(|disk| disk.next.is_binding())
+        self.unsynced.as_ref().is_some_and(|unsynced| unsynced.next.is_binding())
     }
 
     pub fn take_batch(&mut self, now: Time) -> Option<Batch> {
         if !self.has_batch() {
             return None;
         }
-        for first in std::mem::take(&mut self.unsaved_segments) {
-            match self.segments.get(&first).copied() {
+        for (first, summary) in self.segments.take_unsaved() {
+            match summary {
                 Some(summary) => self.save(Slot::Segment(first), &summary),
                 None => self.erase(Slot::Segment(first)),
             }
@@ -358,13 +365,13 @@ impl Store {
             self.save(Slot::Applied(last), &write);
         }
         self.checkpoint(now);
-        let Records::Disk(disk) = &mut self.records else { return None };
-        Some(disk.take_batch())
+        self.unsynced.as_mut().map(Unsynced::take_batch)
     }
 
     pub fn on_synced(&mut self) {
-        if let Records::Disk(disk) = &mut self.records {
-            disk.on_synced();
+        if let Some(unsynced) = &mut self.unsynced {
+            unsynced.on_synced();
+            self.cache.on_synced();
         }
     }
 }
@@ -390,10 +397,46 @@ mod tests {
             }
             let range = Range::from(ends[0].min(ends[1]).into()..=ends[0].max(ends[1]).into());
             for range in [range, Range::ALL] {
-                let scanned = store.scan(range).map(|(id, record)| Summary::of(id, &record)).sum();
+                let scanned = store.scan(range).map(|(id, record)| Summary::of(id, record)).sum();
                 prop_assert_eq!(store.summary(range), scanned);
             }
             prop_assert_eq!(store.total(), store.summary(Range::ALL));
+        }
+
+        #[test]
+        fn a_small_cache_in_front_of_a_disk_loses_and_invents_nothing(
+            writes in prop::collection::vec((0..900u16, prop::bool::weighted(0.8)), 0..1500),
+            limit in 0..40_000u64,
+        ) {
+            let mut store = Store::new(Some(limit), &Rows::default(), Time::ZERO).unwrap();
+            let (mut disk, mut model) = (BTreeMap::<Id, Record>::new(), BTreeMap::new());
+            for batch in writes.chunks(50) {
+                for &(key, put) in batch {
+                    let record = Record::new(&key.to_be_bytes(), b"value");
+                    let id = record.id();
+                    store.fill(&[id.into()], Vec::from_iter(disk.get(&id).map(|old| (id, old.clone()))));
+                    prop_assert_eq!(store.get(id).is_some(), model.insert(id, put) == Some(true));
+                    store.set(id, put.then_some(Stored { record, ttl: None }), Time::ZERO);
+                }
+                store.evict(|_| Vec::new());
+                store.assert_invariants(&disk);
+                for (id, record) in store.take_batch(Time::ZERO).unwrap().records {
+                    match record {
+                        Some(record) => disk.insert(id, record),
+                        None => disk.remove(&id),
+                    };
+                }
+                store.on_synced();
+                for segment in store.oversized_segments().collect::<Vec<_>>() {
+                    let records = disk.range(segment.ids()).map(|(&id, record)| (id, record.clone()));
+                    store.fill(&[segment], records.collect());
+                    store.halve_segment(segment.first());
+                }
+                prop_assert_eq!(store.oversized_segments().count(), 0);
+                store.evict(|_| Vec::new());
+                let cached: usize = store.peek(Range::ALL).0.iter().map(|r| r.as_ref().len()).sum();
+                prop_assert!(cached as u64 <= limit);
+            }
         }
     }
 }

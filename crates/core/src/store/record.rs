@@ -29,7 +29,8 @@ impl Record {
         Record([&[0; VERSION_BYTES][..], &TOMBSTONE, &<[u8; 16]>::from(id)].concat().into())
     }
 
-    pub(crate) fn is_tombstone(&self) -> bool {
+    /// Whether it only stands for a key that was deleted.
+    pub fn is_tombstone(&self) -> bool {
         buried(&self.0[VERSION_BYTES..]).is_some()
     }
 

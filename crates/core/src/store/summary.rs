@@ -18,6 +18,11 @@ impl Summary {
     pub(super) fn of(id: Id, record: &Record) -> Summary {
         Summary { keys: 1, bytes: record.size() as u64, digest: record.fingerprint(id) }
     }
+
+    /// About the bytes of the whole records, with their versions and lengths.
+    pub(super) fn stored_bytes(self) -> u64 {
+        self.bytes + 32 * self.keys
+    }
 }
 
 impl ops::AddAssign for Summary {

@@ -155,6 +155,7 @@ fn replication_messages() -> Vec<replication::message::Message> {
         Note::Differs { token: 2, parts: vec![(range(), SUMMARY)] },
         Note::Ttls { token: 2, sooner: vec![(id(1), TIME)] },
         Note::Closed { token: 1 },
+        Note::Nudge { token: 1, index: 2 },
         Note::Synced { nonce: 1, seq: 2 },
         Note::AskLease { range: range(), epoch: 1.into(), nonce: 2 },
         Note::Lease { nonce: 1 },
@@ -308,8 +309,9 @@ fn messages() -> Vec<Message> {
     fn wrapped(messages: impl IntoIterator<Item = impl Into<Message>>) -> Vec<Message> {
         messages.into_iter().map(|message| message.into().stamped(Some(40))).collect()
     }
-    let standing = |presence| Standing { serial: 2, presence };
-    let plans = [Presence::Leaving, Presence::Left, Presence::Stopping, Presence::Stopped];
+    let standing = |presence| Standing { serial: 2, presence, disk_delay: Some(TIME) };
+    let plans =
+        [Presence::Leaving, Presence::Left, Presence::Stopping, Presence::Stopped, Presence::Sick];
     let load = Placing::Load(Load { share: 0.5, weight: 2.0 });
     [
         wrapped(plans.map(|plan| Ping { standing: standing(plan), sent: Time(70_000) })),

@@ -42,8 +42,8 @@ formats! {
         Ping { standing: Standing, sent: Time },
         Pong { standing: Standing, serial: u64, echo: Time },
     }
-    struct Standing { serial: u64, presence: Presence }
-    enum Presence { Present, Leaving, Left, Stopping, Stopped }
+    struct Standing { serial: u64, presence: Presence, disk_delay: Option<Duration> }
+    enum Presence { Present, Leaving, Left, Stopping, Stopped, Sick }
 
     // Chord.
     enum chord::Message {
@@ -113,6 +113,7 @@ formats! {
         AskLease { range: Range, epoch: Epoch, nonce: u64 },
         Lease { nonce: u64 },
         Merged { nonce: u64 },
+        Nudge { token: u64, index: u64 },
     }
     struct CopyState { summary: Summary, applied: Version, full: bool, late: bool }
     struct Entry { index: u64, progress: Progress, completes: bool, item: Item }

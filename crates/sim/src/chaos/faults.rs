@@ -13,7 +13,7 @@ use super::{
     setup::pick_host,
     verdict::Violation,
 };
-use crate::{Crash, Host, World};
+use crate::{Crash, Handicap, Host, World};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Kind {
@@ -42,6 +42,11 @@ enum Kind {
     /// Several peers stop cleanly, one soon after another.
     Stops,
     FullDisk,
+    HungDisk,
+    /// The disks of some hosts, or of all, take longer for writes and for reads.
+    SlowDisks,
+    /// Some hosts get little of a processor.
+    Starve,
     /// The operator gives up whoever is missing, whatever else is going on.
     Forget,
     /// Half of the peers crash, and are given up before they return.
@@ -51,11 +56,12 @@ enum Kind {
 }
 
 const GENTLE: [Kind; 3] = [Kind::Join, Kind::Leave, Kind::Reweigh];
-const HARSH: [Kind; 20] = {
+const HARSH: [Kind; 23] = {
     use Kind::*;
     [
         Loss, Stragglers, Stall, Reject, Split, OneWay, Holes, Flap, Pause, Suspend, Crash, Bounce,
-        PowerCut, Stop, Stops, FullDisk, Forget, Outage, RollBack, Clone,
+        PowerCut, Stop, Stops, FullDisk, HungDisk, SlowDisks, Starve, Forget, Outage, RollBack,
+        Clone,
     ]
 };
 
@@ -71,6 +77,7 @@ enum Later {
     Calm,
     Stop(Host),
     MakeRoom(Host),
+    Repair(Host),
     /// The second half of [`Kind::Reject`], and when it ends.
     Reject(Host, Duration),
     Forget,
@@ -233,6 +240,7 @@ impl Faults {
                     world.with(host, |core, _| core.set_capacity(u64::MAX));
                 }
                 Later::Reject(victim, until) => reject(world, victim, until),
+                Later::Repair(host) => *world.handicap(host) = Handicap::default(),
                 Later::Forget => self.forget(world),
                 Later::Cut(links) => world.network.cuts.extend(links),
                 Later::Mend(links) => world.network.cuts.retain(|link| !links.contains(link)),
@@ -365,6 +373,25 @@ impl Faults {
                 });
                 self.after(world, 10_000, Later::MakeRoom(victim));
             }
+            Kind::HungDisk => {
+                let until =
+                    world.now() + Duration::from_millis(world.rng.random_range(100..15_000));
+                world.handicap(victim).hung_until = until;
+                self.later.push((until, Later::Repair(victim)));
+            }
+            Kind::SlowDisks => {
+                let sync_delay = Duration::from_millis(world.rng.random_range(0..1500));
+                let read_delay = Duration::from_millis(world.rng.random_range(0..100));
+                self.hamper(
+                    world,
+                    these,
+                    Handicap { sync_delay, read_delay, ..Handicap::default() },
+                );
+            }
+            Kind::Starve => {
+                let work = Duration::from_micros(world.rng.random_range(100..10_000));
+                self.hamper(world, these, Handicap { work, ..Handicap::default() });
+            }
             Kind::Forget => self.forget(world),
             Kind::Outage => {
                 hosts.retain(|host| self.peers.contains(host));
@@ -410,6 +437,13 @@ impl Faults {
                     self.crash(world, host, 1000);
                 }
             }
+        }
+    }
+
+    fn hamper(&mut self, world: &mut World, hosts: &[Host], handicap: Handicap) {
+        for &host in hosts {
+            *world.handicap(host) = handicap;
+            self.after(world, 12_000, Later::Repair(host));
         }
     }
 

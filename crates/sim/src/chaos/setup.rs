@@ -39,6 +39,7 @@ pub(super) fn pick_timings(rng: &mut Rng) -> Timings {
 pub(super) fn pick_host(rng: &mut Rng, zones: u32) -> HostSpec {
     HostSpec {
         disk: Some(Duration::from_micros(*[100, 2000, 20_000].choose(rng).expect("times"))),
+        cache: *[0, 0, 1 << 10, 16 << 20].choose(rng).expect("sizes"),
         clock_rate: 1.0 + rng.random_range(-MAX_DRIFT..MAX_DRIFT),
         zone: if zones == 0 {
             Zone::NONE

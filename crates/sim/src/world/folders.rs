@@ -1,18 +1,18 @@
 //! What an operator can do with data folders, rightly or not.
 
 use super::World;
-use crate::{Folder, Host, HostSpec, disk::SimDisk};
+use crate::{Folder, Host, HostSpec};
 
 impl World {
     /// A copy of what the host's disk holds at this instant.
     pub fn copy_folder(&self, host: Host) -> Folder {
-        self.machines[host.0].disk.copy()
+        self.machines[host.0].folder.clone()
     }
 
     /// Puts `folder` in the place of that of a host that is not running.
     pub fn put_folder(&mut self, host: Host, folder: Folder) {
         assert!(!self.is_running(host), "{host:?} is running");
-        self.machines[host.0].disk = SimDisk::holding(folder);
+        self.machines[host.0].folder = folder;
     }
 
     /// Starts another host as the same peer as `original`, on a copy of its folder.

@@ -1,6 +1,7 @@
 //! Hosts that run cores, and the one queue of events that drives them all.
 
 mod folders;
+mod hardware;
 mod links;
 mod observe;
 
@@ -11,17 +12,19 @@ use std::{
 };
 
 use chordial_core::{
-    Batch, Config, Core, Marks, Message, Output, Peer, Settings, Stamp, StartError, Time, Timings,
+    Batch, Config, Core, Disk, Id, Marks, Message, Output, Peer, Read, Record, Settings, Stamp,
+    StartError, Time, Timings,
 };
 use rand::{RngExt, SeedableRng};
 
 use crate::{
-    Crash, Host, HostSpec, Network, Release, Rng, disk::SimDisk, host::Process, queue::Queue,
+    Crash, Folder, Handicap, Host, HostSpec, Network, Release, Rng, host::Process, queue::Queue,
 };
 
 struct Machine {
     spec: HostSpec,
-    disk: SimDisk,
+    handicap: Handicap,
+    folder: Folder,
     core: Result<Box<Core>, Crash>,
     /// The one that runs, or ran last. A dead process's events are dropped.
     process: Process,
@@ -31,6 +34,8 @@ struct Machine {
     timer: Duration,
     writing: Option<Batch>,
     paused_until: Duration,
+    /// When its processor will have done all that has come so far.
+    busy_until: Duration,
     /// The hosts that this process has received from, and so has a connection to, each with
     /// the start of its process.
     links: BTreeMap<Host, u32>,
@@ -42,6 +47,9 @@ enum Event {
     Message(Process, Message),
     Timer,
     Synced,
+    Read(Box<(Read, Vec<(Id, Record)>)>),
+    /// The processor has spent its time on this.
+    Worked(Box<Event>),
     LinkLost(Peer),
     Refused(Host),
     TurnedAway(Stamp),
@@ -148,13 +156,15 @@ impl World {
         self.machines.push(Machine {
             peer: Peer::new(host.0 as u64, spec.zone),
             spec,
-            disk: SimDisk::default(),
+            handicap: Handicap::default(),
+            folder: Folder::default(),
             core: Err(Crash::Machine),
             process: Process { host, start: 0, lives: None, release: Release::Current },
             started: (self.now, Time::ZERO),
             timer: Duration::MAX,
             writing: None,
             paused_until: Duration::ZERO,
+            busy_until: Duration::ZERO,
             links: BTreeMap::new(),
             routes: BTreeMap::new(),
         });
@@ -208,7 +218,10 @@ impl World {
         let clock = Time::ZERO + Duration::from_secs(self.rng.random_range(1..7200));
         let machine = &mut self.machines[host.0];
         assert!(machine.core.is_err(), "{host:?} is running");
-        config.disk = machine.spec.disk.map(|_| machine.disk.open());
+        config.disk = machine
+            .spec
+            .disk
+            .map(|_| Disk { rows: machine.folder.load_rows(), cache: machine.spec.cache });
         config.timings = self.timings.clone();
         let core = Core::new(config, clock)?;
         machine.process.start += 1;
@@ -217,6 +230,7 @@ impl World {
         machine.started = (self.now, clock);
         machine.timer = Duration::MAX;
         machine.paused_until = self.now;
+        machine.busy_until = self.now;
         machine.links.clear();
         machine.routes.clear();
         self.with(host, |_, _| ());
@@ -230,7 +244,7 @@ impl World {
             self.marks = self.marks | core.marks();
         }
         if let Some(batch) = machine.writing.take().filter(|_| self.rng.random()) {
-            machine.disk.write(batch, machine.process.release);
+            machine.folder.write(batch, machine.process.release);
         }
         self.dialling.retain(|&(from, _), _| from != host);
         if how == Crash::Process {
@@ -258,15 +272,17 @@ impl World {
 
         let wait = (core.deadline() - local).min(Duration::from_secs(3600)).div_f64(rate)
             + Duration::from_micros(1);
-        let batch = core.take_batch();
+        let batch = core.take_batch(local);
+        if core.failure().is_some() {
+            self.crash(host, Crash::Process);
+            return Some(result);
+        }
         if self.now + wait < machine.timer {
             machine.timer = self.now + wait;
             self.schedule(wait, host, Event::Timer);
         }
-        if let (Some(batch), Some(mean)) = (batch, self.machines[host.0].spec.disk) {
-            self.machines[host.0].writing = Some(batch);
-            let time = mean.mul_f64(self.rng.sample(rand_distr::Exp1));
-            self.schedule(time, host, Event::Synced);
+        if let Some(batch) = batch {
+            self.start_write(host, batch);
         }
         while let Some(output) =
             self.machines[host.0].core.as_mut().ok().and_then(|core| core.poll_output())
@@ -275,6 +291,7 @@ impl World {
                 Output::Send(to, message) => self.send(host, to, message),
                 Output::Gained(..) | Output::Lost(_) if !self.tracks_ownership => {}
                 Output::Suspected(_) => {}
+                Output::Read(read) => self.start_read(host, read),
                 Output::Departing => {
                     self.name_links(host);
                 }
@@ -317,11 +334,8 @@ impl World {
             }
             return true;
         }
-        if machine.paused_until > time {
-            let delay = machine.paused_until - time;
-            self.schedule(delay, host, event);
-            return true;
-        }
+        let Some(event) = self.unless_held_up(host, event) else { return true };
+        let machine = &mut self.machines[host.0];
         match event {
             Event::Message(sender, message) => self.deliver(sender, host, message),
             Event::LinkLost(peer) => _ = self.with(host, |core, now| core.on_link_lost(now, peer)),
@@ -330,11 +344,9 @@ impl World {
                 machine.timer = Duration::MAX;
                 self.with(host, |core, now| core.on_timeout(now));
             }
-            Event::Synced => {
-                let batch = machine.writing.take().expect("a write was under way");
-                machine.disk.write(batch, machine.process.release);
-                self.with(host, |core, now| core.on_synced(now));
-            }
+            Event::Synced => self.finish_write(host),
+            Event::Read(done) => self.finish_read(host, &done.0, done.1),
+            Event::Worked(_) => unreachable!("it is unwrapped once the time is spent"),
             Event::Refused(by) => self.on_refused(host, by),
             Event::TurnedAway(stamp) => {
                 self.with(host, |core, now| core.on_refused(now, stamp));

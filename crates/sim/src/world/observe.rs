@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use chordial_core::{
-    Answer, Condition, Failure, Id, Marks, Op, Outcome, Output, Query, Record, Stored, Write,
+    Answer, Condition, Failure, Id, Marks, Op, Outcome, Output, Presence, Query, Record, Stored,
+    Write,
     report::Detail,
     survey::{Fault, Restart, Survey},
 };
@@ -44,7 +45,9 @@ impl World {
         Survey::new(
             self.settings,
             reports.filter(|report| {
-                report.routing.placing || !report.routing.neighbourhoods.is_empty()
+                report.routing.placing
+                    || report.presence == Presence::Sick
+                    || !report.routing.neighbourhoods.is_empty()
             }),
         )
     }
@@ -57,8 +60,10 @@ impl World {
 
     /// Panics if an invariant of any running core is broken.
     pub fn assert_invariants(&self) {
-        for core in self.machines.iter().flat_map(|machine| &machine.core) {
-            core.assert_invariants();
+        for machine in &self.machines {
+            if let Ok(core) = &machine.core {
+                core.assert_invariants(&machine.folder.records);
+            }
         }
     }
 

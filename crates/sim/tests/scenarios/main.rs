@@ -1,6 +1,7 @@
 //! Scenarios on simulated rings. Each is seeded, and ends the same way every time.
 
 mod chaos;
+mod disks;
 mod faults;
 mod folders;
 mod forgetting;
