@@ -40,6 +40,7 @@ impl Ring {
             (BTreeMap::<String, usize>::new(), BTreeMap::<&str, BTreeSet<Peer>>::new());
         let mut of_a_range = |problem: &str| *ranges.entry(problem.into()).or_default() += 1;
         let mut of_a_peer = |problem, peer| _ = peers.entry(problem).or_default().insert(peer);
+        let mut sick = BTreeSet::new();
         for fault in self.survey.faults() {
             match fault {
                 Fault::NoView(_) => {
@@ -61,7 +62,7 @@ impl Ring {
                 Fault::Leftover(_, peer) => {
                     of_a_peer("old copies or views are yet to be dropped", peer);
                 }
-                Fault::SickDisk(peer) => of_a_peer("waiting for a sick disk to get well", peer),
+                Fault::SickDisk(peer) => _ = sick.insert(peer),
                 Fault::InMotion(peer) => of_a_peer("joining, moving, stopping or leaving", peer),
                 Fault::Lists(at) => of_a_peer("successor lists are not right yet", at.peer),
             }
@@ -70,6 +71,17 @@ impl Ring {
             peers.insert(
                 "not reachable from all other peers; the network may be split",
                 self.survey.cut_off(),
+            );
+        }
+        // All else that is amiss with such a peer follows from its having stepped down.
+        peers.retain(|_, peers| {
+            peers.retain(|peer| !sick.contains(peer));
+            !peers.is_empty()
+        });
+        if !sick.is_empty() {
+            peers.insert(
+                "stepped down, since its disk hangs or is far slower than the others",
+                sick,
             );
         }
         let ranges = ranges

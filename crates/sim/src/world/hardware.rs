@@ -10,6 +10,8 @@ use crate::{Handicap, Host};
 
 /// A disk reads this many bytes at a time.
 const BLOCK: usize = 4 << 10;
+/// How soon a hung disk notices that it has been repaired early.
+const HUNG_POLL: Duration = Duration::from_millis(250);
 
 impl World {
     /// The state of the host's hardware, to be changed at will. What is under way ends as planned.
@@ -56,7 +58,9 @@ impl World {
         let Handicap { hung_until, work, .. } = machine.handicap;
         let (until, event) = match event {
             _ if machine.paused_until > self.now => (machine.paused_until, event),
-            Event::Synced | Event::Read(_) if hung_until > self.now => (hung_until, event),
+            Event::Synced | Event::Read(_) if hung_until > self.now => {
+                (hung_until.min(self.now + HUNG_POLL), event)
+            }
             Event::Worked(event) => return Some(*event),
             _ if work.is_zero() && machine.busy_until <= self.now => return Some(event),
             _ => {
