@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use chordial_core::{Batch, Id, Read, Record, Rows, wire};
+use chordial_core::{Batch, Id, Read, Record, Rows, Slot, wire};
 
 use crate::Release;
 
@@ -21,6 +21,12 @@ impl Folder {
             rows.load(key, value);
         }
         rows
+    }
+
+    /// Whether its peer has begun a life on it since it was `earlier`.
+    pub(crate) fn has_lived_since(&self, earlier: &Folder) -> bool {
+        let slot = wire::encode(&Slot::Lives);
+        self.rows.get(&slot) != earlier.rows.get(&slot)
     }
 
     /// How many of its rows this release passes over.

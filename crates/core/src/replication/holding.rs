@@ -453,10 +453,12 @@ impl Holding {
 
     fn discard(&mut self, cx: &mut Cx, rest: Range) {
         let view = &self.durable.view;
-        if !cx.has_fetched_page(view, rest, DISCARD_STEP) {
+        // A voter is released again at each check of its view, and must not read the disk for that.
+        let is_empty = cx.store.is_aligned(view.range) && cx.store.summary(view.range).keys == 0;
+        if !is_empty && !cx.has_fetched_page(view, rest, DISCARD_STEP) {
             return;
         }
-        if let Some(rest) = cx.store.clear(rest, DISCARD_STEP, cx.io.now) {
+        if !is_empty && let Some(rest) = cx.store.clear(rest, DISCARD_STEP, cx.io.now) {
             self.role = Role::Discarding(rest);
             cx.shared.next_discard = cx.io.now + cx.io.timings.discard;
             return cx.alarm.set(cx.shared.next_discard);

@@ -29,7 +29,7 @@ pub(super) enum Aftermath {
     Running,
     /// Its host has a folder that is fit to start.
     Stopped(Host),
-    /// Both copies were turned away.
+    /// Both copies were turned away, or would be.
     Lost(Host),
 }
 
@@ -40,7 +40,9 @@ impl Mishaps {
 
     pub fn back_up(&mut self, world: &World, host: Host) {
         // The folder of a host that is down may have been shut out, or have left.
-        if world.is_running(host) {
+        if world.is_running(host)
+            && !matches!(self.current, Some(Mishap::RolledBack(rolled, _)) if rolled == host)
+        {
             self.backups.insert(host, world.copy_folder(host));
         }
     }
@@ -72,6 +74,10 @@ impl Mishaps {
     pub fn resolve(&mut self, world: &mut World) -> Result<Aftermath, Host> {
         Ok(match self.current.take() {
             Some(Mishap::RolledBack(host, right)) if !world.is_running(host) => {
+                // Some peers let it in before another turned it away. To them the right folder is now the old one.
+                if world.copy_folder(host).has_lived_since(&self.backups[&host]) {
+                    return Ok(Aftermath::Lost(host));
+                }
                 world.put_folder(host, right);
                 Aftermath::Stopped(host)
             }

@@ -256,3 +256,15 @@ fn a_cold_burst_on_scarce_processors_makes_few_lookups_and_fails_no_request() {
         assert!(lookups(ring) - before < 1000, "{}", lookups(ring) - before);
     });
 }
+
+#[test]
+fn a_ring_at_rest_needs_no_read_however_often_it_checks_its_views() {
+    let mut world = World::new(1, settings(), Network::new(Latency::Fixed(millis(1))));
+    world.timings.view_check_at_rest = millis(200);
+    let specs = (0..6).map(|_| HostSpec { cache: 0, ..with_disk() });
+    let mut ring = Ring::in_world(world, specs, 100);
+    ring.run_for(seconds(10));
+    ring.hamper_all(Handicap { fails_reads: true, ..Handicap::default() });
+    ring.run_for(seconds(10));
+    assert_eq!(ring.running().count(), 6);
+}
