@@ -53,7 +53,7 @@ fn a_peer_whose_disk_hangs_says_so_fails_its_health_check_and_comes_back() {
     wait_for_state("sick");
     let (code, why) = health();
     assert!(code == 503 && why.contains("the disk takes"), "{code}: {why}");
-    let check = user.run("check --join ticket").err;
+    let check = String::from_utf8(user.run("check --join ticket").out).unwrap();
     assert!(check.contains("ill: stepped down") && !check.contains("split"), "{check}");
     wait_for("the reason in the log", || {
         read("log").contains("stepping down: the disk").then_some(())

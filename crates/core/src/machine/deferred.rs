@@ -1,12 +1,12 @@
-//! Holds messages back while this peer may not vote or serve yet.
+//! Holds messages back while this peer may not vote or serve yet, or may not speak of its views.
 
 use crate::{Message, Peer};
 
-/// While we may not vote or serve yet, at most this many messages wait. Others are lost.
+/// At most this many messages wait. Others are lost.
 const MAX_DEFERRED: usize = 4096;
 const MAX_DEFERRED_BYTES: usize = 16 << 20;
 
-/// The messages that wait for our life to begin.
+/// Each with its sender or its receiver.
 #[derive(Default)]
 pub(super) struct Deferred {
     messages: Vec<(Peer, Message)>,

@@ -124,7 +124,10 @@ pub struct Core {
     disk_health: DiskHealth,
     life: OwnLife,
     witness: Witness,
+    /// What has come before our life has begun.
     deferred: Deferred,
+    /// What is to leave once a lineage that we started is on disk.
+    withheld: Deferred,
     chord: Chord<Asker>,
     placer: Placer,
     replication: Replication,
@@ -189,6 +192,7 @@ impl Core {
             life: OwnLife::restore(&mut io, &store, &rows, roll)?,
             witness,
             deferred: Deferred::default(),
+            withheld: Deferred::default(),
             disk_health: DiskHealth::default(),
             chord: Chord::new(&io, Box::new(EveryZone::new(me, &settings))),
             placer: Placer::default(),
@@ -469,8 +473,15 @@ impl Core {
         while let Some(output) =
             self.io.outputs.pop_front().filter(|_| self.store.failure().is_none())
         {
-            if !matches!(&output, Output::Send(to, _) if self.cut_off.contains(to)) {
-                return Some(output);
+            match output {
+                Output::Send(to, _) if self.cut_off.contains(&to) => {}
+                Output::Send(to, message)
+                    if self.replication.has_unsaved_lineage(&self.store)
+                        && matches!(message.body, Body::Replication(_) | Body::Response(_)) =>
+                {
+                    self.withheld.push(to, message);
+                }
+                output => return Some(output),
             }
         }
         None

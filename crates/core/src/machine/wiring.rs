@@ -75,6 +75,12 @@ impl Core {
             } else if self.placer.deadline() <= io.now {
                 self.advance_placer();
             } else if self.life.advance(io, liveness, &mut self.store) {
+                // With one replica only pings tell others of this life, and a peer that hears from all sends none.
+                if io.settings.replicas == 1 {
+                    for peer in self.chord.known_peers() {
+                        liveness.ping(io, peer);
+                    }
+                }
                 for (from, message) in self.deferred.take() {
                     self.dispatch(from, message);
                 }

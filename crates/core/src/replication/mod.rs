@@ -55,7 +55,7 @@ use crate::{
     liveness::Liveness,
     ops::{Reply, Request},
     report::{Detail, HotKey, RangesReport},
-    store::Store,
+    store::{Store, SyncPoint},
     time::Alarm,
     version::Lineage,
 };
@@ -71,6 +71,8 @@ pub(crate) struct Replication {
 
     /// Since when part of our sectors has had no view.
     viewless_since: Option<Time>,
+    /// When the latest lineage that we started is on disk.
+    restarted: SyncPoint,
     tidy: Alarm,
     alarm: Alarm,
 }
@@ -293,6 +295,13 @@ impl Replication {
             nearby.map(|(_, (_, placement))| placement.peers.clone()).unwrap_or_default();
         self.table.restart(&mut Cx::new(env, &mut self.shared), range, latest, &witnesses);
         self.act(env);
+        self.restarted = env.store.sync_point();
+    }
+
+    /// Whether we have started a lineage that a crash would make us forget. No other peer may hear
+    /// of it yet: we could discard our copy, and then be told that the lineage rests on it.
+    pub fn has_unsaved_lineage(&self, store: &Store) -> bool {
+        !store.has_synced(self.restarted)
     }
 
     /// The sectors that Chord now gives us.

@@ -268,3 +268,24 @@ fn a_ring_at_rest_needs_no_read_however_often_it_checks_its_views() {
     ring.run_for(seconds(10));
     assert_eq!(ring.running().count(), 6);
 }
+
+#[test]
+fn no_peer_hears_of_a_restarted_range_before_its_source_has_that_on_disk() {
+    let mut ring = Ring::of(5, 50);
+    ring.crash_all(2..5);
+    ring.run_for(seconds(5));
+    let left = [Host(0), Host(1)];
+    let until = ring.now() + seconds(3);
+    ring.hamper_all(Handicap { hung_until: until, ..Handicap::default() });
+    ring.forget_missing(&left);
+    ring.run_for(seconds(2));
+    let reports = ring.survey(Detail::Ranges).reports;
+    let held = reports
+        .iter()
+        .flat_map(|(peer, report)| report.data.ranges.iter().map(move |held| (peer, &held.view)));
+    let restarted: Vec<_> = held.filter(|(_, view)| u128::from(view.epoch) >> 96 > 0).collect();
+    assert!(!restarted.is_empty());
+    assert!(restarted.iter().all(|&(&peer, view)| view.owner() == peer));
+    ring.restart_all(2..5);
+    ring.verify();
+}
