@@ -63,6 +63,3 @@ pub const SWEEP: Duration = ms(120_000);
 /// Between looks at its size and its ticket file.
 #[cfg(feature = "disk")]
 pub const FOLDER_UPKEEP: Duration = ms(1000);
-/// Between looks at a flush.
-#[cfg(feature = "disk")]
-pub const FLUSH_POLL: Duration = ms(10);

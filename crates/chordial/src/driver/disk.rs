@@ -21,7 +21,7 @@ impl Driver {
             if let Err(error) = self.serve(&mut folder) {
                 self.end(Err(error));
             }
-            self.readers.close();
+
             drop(folder);
             done.send(())
         });

@@ -7,7 +7,7 @@ use std::{
 };
 
 use chordial_core::{DiskError, Id, Range, Read, Record};
-use parking_lot::{Mutex, RwLock};
+use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
 use super::lock::Driver;
@@ -17,8 +17,7 @@ use crate::{Error, storage::Reader};
 pub(super) struct Readers {
     /// The core asks for only so many at once, which bounds this and the number of threads.
     queue: Mutex<Queue>,
-    folder: RwLock<Option<Reader>>,
-    home: OnceLock<(Handle, Weak<Driver>)>,
+    home: OnceLock<(Reader, Handle, Weak<Driver>)>,
 }
 
 #[derive(Default)]
@@ -30,14 +29,8 @@ struct Queue {
 
 impl Readers {
     pub fn open(&self, driver: &Arc<Driver>, folder: Reader) {
-        *self.folder.write() = Some(folder);
-        self.home.get_or_init(|| (Handle::current(), Arc::downgrade(driver)));
+        self.home.get_or_init(|| (folder, Handle::current(), Arc::downgrade(driver)));
         self.call_a_thread(&mut self.queue.lock());
-    }
-
-    /// Waits for the reads that are under way, and lets go of the folder.
-    pub fn close(&self) {
-        *self.folder.write() = None;
     }
 
     pub fn start(&self, reads: Vec<Read>) {
@@ -52,7 +45,7 @@ impl Readers {
     /// read, and reads from the page cache are done before a second thread has woken.
     fn call_a_thread(&self, queue: &mut Queue) {
         // A core that has just started may ask before its folder is in use.
-        let Some((runtime, driver)) = self.home.get() else { return };
+        let Some((_, runtime, driver)) = self.home.get() else { return };
         if queue.reads.is_empty() || std::mem::replace(&mut queue.has_called, true) {
             return;
         }
@@ -70,8 +63,7 @@ impl Readers {
     }
 
     fn read(&self, ranges: &[Range]) -> Result<Vec<(Id, Record)>, DiskError> {
-        let folder = self.folder.read();
-        folder.as_ref().ok_or_else(|| DiskError::Io("the store is closed".into()))?.read(ranges)
+        self.home.get().expect("a folder is in use before it is read").0.read(ranges)
     }
 }
 

@@ -61,6 +61,8 @@ pub(super) fn claim(path: &Path) -> Result<File> {
     let store = path.join("store");
     check_access(path, &store)
         .and_then(|()| check_access(path, &path.join("synced")))
+        .and_then(|()| check_access(path, &path.join("log")))
+        .and_then(|()| private_file(&path.join("log")).map(drop))
         .and_then(|()| fs::create_dir_all(&store))
         .and_then(|()| fs::set_permissions(&store, PermissionsExt::from_mode(0o700)))
         .map_err(failed)?;

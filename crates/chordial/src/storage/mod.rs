@@ -4,14 +4,20 @@
 //! format    the version of this layout; locked while a node runs
 //! ticket    a ticket with current addresses, for `chordial ticket`
 //! synced    how many batches the store must hold at least
-//! store/    records and protocol state, in fjall
+//! log       the latest small batches
+//! store/    all earlier ones: records and protocol state, in fjall
 //! ```
 
+mod changes;
+mod errors;
 mod files;
+mod log;
 mod reader;
 mod reclaim;
+mod rewrite;
 mod room;
 mod store;
+mod tree;
 
 use std::{
     fs::File,
@@ -69,21 +75,18 @@ impl Folder {
     }
 
     pub fn reader(&self) -> Reader {
-        self.store.tree.reader()
+        self.store.reader.clone()
     }
 
     /// Writes all of a batch or none, and syncs it.
     pub fn write(&mut self, batch: Batch) -> Result<()> {
-        self.store.write(batch).map_err(|error| store::failure(&self.path, error))
+        self.store.write(batch).map_err(|error| errors::failure(&self.path, error))
     }
 
     pub fn space(&self) -> Result<Space> {
         let disk = rustix::fs::statvfs(&self.path)
             .map_err(|error| Error::Folder { folder: self.path.clone(), source: error.into() })?;
-        Ok(Space {
-            free: disk.f_bavail.saturating_mul(disk.f_frsize),
-            files: self.store.tree.size(),
-        })
+        Ok(Space { free: disk.f_bavail.saturating_mul(disk.f_frsize), files: self.store.size() })
     }
 
     /// What to do about room, given what is `stored`.
@@ -96,22 +99,22 @@ impl Folder {
 
     pub fn compact(&mut self) -> Result<()> {
         tracing::info!("compacting the store to make room on the disk");
-        let compacted = self.reclaimer.finish().and_then(|()| self.store.tree.compact());
-        compacted.map_err(|error| store::failure(&self.path, error))
+        self.store.begin_rewrite();
+        self.store.finish_rewrite().map_err(|error| errors::failure(&self.path, error))
     }
 
-    /// Starts a compaction in the background, if one is due and the disk has room for it.
+    /// Starts a rewrite in the background, if one is due and the disk has room for it.
     pub fn reclaim_space(&mut self, stored: Summary) -> Result<()> {
         if !self.room.is_ample() {
             return Ok(());
         }
-        let looked = self.reclaimer.look(&self.store, stored.keys, stored.bytes);
-        looked.map_err(|error| store::failure(&self.path, error))
+        let looked = self.reclaimer.look(&mut self.store, stored.keys, stored.bytes);
+        looked.map_err(|error| errors::failure(&self.path, error))
     }
 
     /// The bytes that the folder takes, if it has changed since the last time.
     pub fn measure_if_changed(&mut self) -> Option<u64> {
-        let last = self.measured_at.replace((self.store.batches, self.store.tree.size()));
+        let last = self.measured_at.replace((self.store.batches, self.store.size()));
         (last != self.measured_at).then(|| files::disk_use(&self.path))
     }
 

@@ -1,46 +1,34 @@
 //! Reads records from the store. Any number of threads may do so at once.
 
+use std::{collections::BTreeMap, sync::Arc};
+
 use chordial_core::{DiskError, Id, Range, Record};
-use fjall::Keyspace;
+use parking_lot::RwLock;
 
-use super::store::{record_key, system_error};
+use super::{changes::Changes, tree::Tree};
 
-pub(crate) struct Reader(pub(super) Keyspace);
+#[derive(Clone)]
+pub(crate) struct Reader {
+    /// `None` once the store is closed.
+    pub(super) tree: Arc<RwLock<Option<Tree>>>,
+    /// What is in the log, and not in the tree yet.
+    pub(super) logged: Arc<RwLock<Changes>>,
+}
 
 impl Reader {
     /// All the records in `ranges`.
     pub fn read(&self, ranges: &[Range]) -> Result<Vec<(Id, Record)>, DiskError> {
-        let mut records = Vec::new();
+        // The log comes first, since it is emptied only after the tree has been written.
+        let mut found = BTreeMap::new();
         for range in ranges {
-            let (first, last) = (record_key(range.first()), record_key(range.last()));
-            // A lookup can pass tables over by their filters, and a scan cannot.
-            if first == last {
-                if let Some(bytes) = self.0.get(first).map_err(unreadable)? {
-                    records.push((range.first(), parse(&bytes)?));
-                }
-                continue;
-            }
-            for row in self.0.range(first..=last) {
-                let (key, value) = row.into_inner().map_err(unreadable)?;
-                let id: [u8; 16] = key[1..].try_into().map_err(|_| malformed("an id"))?;
-                records.push((id.into(), parse(&value)?));
-            }
+            let logged = self.logged.read();
+            found.extend(logged.records.range(range.ids()).map(|(&id, new)| (id, new.clone())));
         }
-        Ok(records)
-    }
-}
-
-fn malformed(what: &str) -> DiskError {
-    DiskError::Damaged(format!("{what} is malformed"))
-}
-
-fn parse(bytes: &[u8]) -> Result<Record, DiskError> {
-    Record::parse(bytes).ok_or_else(|| malformed("a record"))
-}
-
-pub(super) fn unreadable(error: fjall::Error) -> DiskError {
-    match system_error(&error) {
-        Some(cause) => DiskError::Io(cause.to_string()),
-        None => DiskError::Damaged(error.to_string()),
+        let tree = self.tree.read();
+        let tree = tree.as_ref().ok_or_else(|| DiskError::Io("the store is closed".into()))?;
+        for &range in ranges {
+            tree.read(range, &mut found)?;
+        }
+        Ok(found.into_iter().filter_map(|(id, record)| Some((id, record?))).collect())
     }
 }

@@ -1,64 +1,42 @@
 //! Gives the space of deleted and overwritten records back, even if nothing more is written.
 //!
-//! The store compacts only in the course of puts, and then seldom reaches its large values. So once
-//! over half of it is waste, and writes are few, a thread of its own rewrites all of it.
-
-use std::thread::JoinHandle;
+//! fjall compacts only in the course of puts, and then seldom reaches its large values. So once
+//! over half of the store is waste, and writes are few, it is [rewritten](super::rewrite).
 
 use super::{room::RECORD_OVERHEAD, store::Store};
 
-/// Less waste than this is not worth a compaction.
+/// Less waste than this is not worth a rewrite.
 const LEAST_WASTE: u64 = 32 << 20;
-/// The most bytes written between two looks. Flushes wait for a compaction, and so would puts.
+/// The most bytes written between two looks. A rewrite would slow a busy store, and fall behind it.
 const QUIET: u64 = 256 << 10;
 
 #[derive(Default)]
 pub(super) struct Reclaimer {
-    compaction: Option<JoinHandle<fjall::Result<()>>>,
+    has_begun: bool,
     /// The bytes that had been written at the last look.
     written: u64,
-    /// The waste as the running compaction began.
-    waste_before: u64,
-    /// The waste that the last compaction could do nothing about.
+    /// The waste that the last rewrite has left.
     lasting_waste: u64,
 }
 
 impl Reclaimer {
     /// To be called about every second, with the `keys` that are stored and their `bytes`.
-    pub fn look(&mut self, store: &Store, keys: u64, bytes: u64) -> fjall::Result<()> {
+    pub fn look(&mut self, store: &mut Store, keys: u64, bytes: u64) -> fjall::Result<()> {
         let is_quiet = store.written - std::mem::replace(&mut self.written, store.written) < QUIET;
         let live = bytes + RECORD_OVERHEAD * keys;
-        let waste = store.tree.size().saturating_sub(live);
-        match &self.compaction {
-            Some(compaction) if compaction.is_finished() => {
-                self.finish()?;
-                let has_helped = waste < self.waste_before - self.waste_before / 16;
-                self.lasting_waste = if has_helped { 0 } else { waste };
-            }
-            None if is_quiet && waste > live.max(LEAST_WASTE) + self.lasting_waste => {
-                tracing::debug!(waste, "compacting the store to give space back");
-                self.waste_before = waste;
-                let tree = store.tree.clone();
-                self.compaction = Some(std::thread::spawn(move || tree.compact()));
-            }
-            _ => {}
+        let waste = store.size().saturating_sub(live);
+        if self.has_begun && !store.is_rewriting() {
+            self.has_begun = false;
+            store.finish_rewrite()?;
+            let left = store.size().saturating_sub(live);
+            self.lasting_waste = if left < waste - waste / 16 { 0 } else { left };
+        } else if !self.has_begun && is_quiet && waste > live.max(LEAST_WASTE) + self.lasting_waste
+        {
+            tracing::debug!(waste, "rewriting the store to give space back");
+            self.has_begun = true;
+            store.begin_rewrite();
         }
         Ok(())
-    }
-
-    /// Waits for the compaction that is under way, if any.
-    pub fn finish(&mut self) -> fjall::Result<()> {
-        let ended = self.compaction.take().map(JoinHandle::join);
-        ended.map_or(Ok(()), |ended| ended.unwrap_or(Err(fjall::Error::Poisoned)))
-    }
-}
-
-impl Drop for Reclaimer {
-    /// The folder must not be opened again while a compaction writes to it.
-    fn drop(&mut self) {
-        if let Err(error) = self.finish() {
-            tracing::warn!(%error, "a compaction failed as the store closed");
-        }
     }
 }
 
@@ -66,32 +44,34 @@ impl Drop for Reclaimer {
 mod tests {
     use chordial_core::{Batch, Id, Record};
 
-    use super::*;
+    use super::{super::files::disk_use, *};
 
     #[test]
     fn the_space_of_scattered_deletes_comes_back_with_no_further_write() {
         const VALUE: usize = 64 << 10;
         let folder = tempfile::tempdir().unwrap();
         let (mut store, _) = Store::open(folder.path(), 1 << 20).unwrap();
-        let mut write = |keys: Vec<u32>, value: Option<&[u8]>| {
-            let record = |key: [u8; 4]| (Id::of(&key), value.map(|value| Record::new(&key, value)));
-            let records = keys.into_iter().map(u32::to_be_bytes).map(record).collect();
-            store.write(Batch { records, ..Batch::default() }).unwrap();
-        };
-        for hundred in 0..10 {
-            write((100 * hundred..100 * (hundred + 1)).collect(), Some(&[7; VALUE]));
-        }
-        write((0..1000).filter(|key| key % 10 > 0).collect(), None);
-        store.tree.flush().unwrap();
+        let record = |key: [u8; 4]| (Id::of(&key), Some(Record::new(&key, &[7; VALUE])));
+        let records = (0..1000).map(u32::to_be_bytes).map(record).collect();
+        store.write(Batch { records, ..Batch::default() }).unwrap();
+        // This leaves all of it in tables, without waiting for fjall to flush.
+        store.begin_rewrite();
+        store.finish_rewrite().unwrap();
+        let deletes =
+            (0..1000u32).filter(|key| key % 10 > 0).map(|key| (Id::of(&key.to_be_bytes()), None));
+        store.write(Batch { records: deletes.collect(), ..Batch::default() }).unwrap();
 
         let live = 100 * VALUE as u64;
-        assert!(store.tree.size() > 8 * live);
+        assert!(disk_use(folder.path()) > 8 * live);
         let mut reclaimer = Reclaimer::default();
-        reclaimer.look(&store, 100, live).unwrap();
-        assert!(reclaimer.compaction.is_none(), "it waits for a quiet spell");
-        reclaimer.look(&store, 100, live).unwrap();
-        reclaimer.finish().unwrap();
-        assert!(store.tree.size() < 2 * live);
-        assert_eq!(store.tree.reader().read(&[chordial_core::Range::ALL]).unwrap().len(), 100);
+        reclaimer.look(&mut store, 100, live).unwrap();
+        assert!(!reclaimer.has_begun, "it waits for a quiet spell");
+        reclaimer.look(&mut store, 100, live).unwrap();
+        while reclaimer.has_begun {
+            std::thread::sleep(crate::timings::POLL);
+            reclaimer.look(&mut store, 100, live).unwrap();
+        }
+        assert!(disk_use(folder.path()) < 2 * live);
+        assert_eq!(store.reader.read(&[chordial_core::Range::ALL]).unwrap().len(), 100);
     }
 }

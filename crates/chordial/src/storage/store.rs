@@ -1,209 +1,173 @@
-//! Records and protocol state in fjall. The first byte of a key says which it is.
+//! Batches go to the [log](super::log) while it has room, and then all together to the
+//! [tree](super::tree).
 
 use std::{
     fs::{self, File},
-    io::{self, ErrorKind},
     os::unix::fs::FileExt,
-    path::Path,
+    path::{Path, PathBuf},
+    sync::Arc,
 };
 
-use chordial_core::{Batch, Id, Record, Rows, wire};
-use fjall::{
-    CompressionType, Database, Keyspace, KeyspaceCreateOptions, KvSeparationOptions, PersistMode,
-    config::CompressionPolicy,
+use chordial_core::{Batch, Rows};
+use parking_lot::RwLock;
+
+use super::{
+    changes::Changes,
+    errors::failure,
+    files::private_file,
+    log::Log,
+    reader::Reader,
+    rewrite::{self, Rewrite},
+    tree::{Position, Tree},
 };
+use crate::{Error, Result};
 
-use super::{files::private_file, reader::Reader};
-use crate::{Error, Result, timings};
-
-const ROW: u8 = 0;
-const RECORD: u8 = 1;
-const BATCH_COUNT: [u8; 1] = [2];
-/// Only ever deleted, to have something to flush.
-const SCRATCH: [u8; 1] = [3];
-/// We have the memtable flushed at this size, before fjall would. fjall asks its worker anew at
-/// every commit until that is done, and once its queue is full the worker blocks on it for good.
-const FLUSH_AT: u64 = 12 << 20;
-/// What fjall counts for an entry of a memtable beyond its key and value, generously.
-const ENTRY_OVERHEAD: u64 = 64;
-/// fjall's default depends on its features, which any crate in the application can turn on.
-const COMPRESSION: CompressionType = CompressionType::None;
-
-/// The store's files, as far as any thread may work on them.
-#[derive(Clone)]
-pub(super) struct Tree {
-    database: Database,
-    keyspace: Keyspace,
-}
+/// A rewrite holds later writes in memory, so it is given up after this many bytes of them.
+const MOST_DURING_REWRITE: u64 = 64 << 20;
 
 pub(super) struct Store {
-    pub tree: Tree,
-    /// fjall takes a damaged journal for one that was torn by a crash, and drops the rest of it.
-    /// That would forget acknowledged writes and votes, so this file keeps count outside it.
+    folder: PathBuf,
+    cache: u64,
+    rewrite: Option<Rewrite>,
+    pub reader: Reader,
+    log: Log,
+    /// A damaged log or journal looks like one that was torn by a crash, whose rest is dropped.
+    /// That would forget acknowledged writes and votes, so this file keeps count outside them.
     synced: File,
     pub batches: u64,
-    /// The bytes written since the store was opened, and how many of them the memtable may hold.
+    /// The bytes written since the store was opened.
     pub written: u64,
-    unflushed: u64,
 }
 
 impl Store {
     pub fn open(folder: &Path, cache: u64) -> Result<(Store, Rows)> {
         let unusable = |error| failure(folder, error);
-        let database = Database::builder(folder.join("store"))
-            .cache_size(cache)
-            .worker_threads(1)
-            .max_journaling_size(64 << 20)
-            .journal_compression(COMPRESSION)
-            .open()
-            .map_err(unusable)?;
-        let options = || {
-            let large_values_apart = KvSeparationOptions::default()
-                .separation_threshold(16 << 10)
-                // By default only the oldest quarter of the stale files is rewritten.
-                .age_cutoff(1.0)
-                .compression(COMPRESSION);
-            KeyspaceCreateOptions::default()
-                .max_memtable_size(16 << 20)
-                .data_block_compression_policy(CompressionPolicy::all(COMPRESSION))
-                .index_block_compression_policy(CompressionPolicy::all(COMPRESSION))
-                .with_kv_separation(Some(large_values_apart))
-        };
-        let keyspace = database.keyspace("data", options).map_err(unusable)?;
-
-        let mut rows = Rows::default();
-        for row in keyspace.prefix([ROW]) {
-            let (key, value) = row.into_inner().map_err(unusable)?;
-            rows.load(&key[1..], &value);
-        }
-
         let failed = |source| Error::Folder { folder: folder.to_owned(), source };
-        let count =
-            |bytes: &[u8]| bytes.first_chunk().map_or(0, |&bytes| u64::from_le_bytes(bytes));
-        let batches = count(&keyspace.get(BATCH_COUNT).map_err(unusable)?.unwrap_or_default());
+        rewrite::put_in_place(folder)
+            .and_then(|()| rewrite::remove_leftovers(folder))
+            .map_err(failed)?;
+        let tree = Tree::open(&folder.join("store"), cache).map_err(unusable)?;
+        let position = tree.position().map_err(unusable)?;
+        let (log, entries) = Log::open(&folder.join("log"), position.round).map_err(failed)?;
+        let batches = position.batches + entries.len() as u64;
+        let mut logged = Changes::default();
+        for entry in entries {
+            logged.extend(entry);
+        }
+        let rows = tree.rows(&logged).map_err(unusable)?;
+
         let synced = private_file(&folder.join("synced")).map_err(failed)?;
-        let missing =
-            count(&fs::read(folder.join("synced")).map_err(failed)?).saturating_sub(batches);
-        if missing > 0 {
+        let count = fs::read(folder.join("synced")).map_err(failed)?;
+        let expected = count.first_chunk().map_or(0, |&bytes| u64::from_le_bytes(bytes));
+        if expected > batches {
+            let missing = expected - batches;
             return Err(Error::damaged(format!("the last {missing} synced batches are missing")));
         }
-        let unflushed = database.write_buffer_size();
-        let tree = Tree { database, keyspace };
-        Ok((Store { tree, synced, batches, written: 0, unflushed }, rows))
-    }
-
-    /// Writes all of a batch or none, and syncs it.
-    pub fn write(&mut self, Batch { records, rows }: Batch) -> fjall::Result<()> {
-        let Tree { database, keyspace } = &self.tree;
-        let mut batch = database.batch().durability(Some(PersistMode::SyncData));
-        let mut bytes = 0;
-        let mut set = |key: &[u8], value: Option<&[u8]>| {
-            bytes += (key.len() + value.map_or(0, <[u8]>::len)) as u64 + ENTRY_OVERHEAD;
-            match value {
-                Some(value) => batch.insert(keyspace, key, value),
-                None => batch.remove(keyspace, key),
-            }
+        let reader = Reader {
+            tree: Arc::new(RwLock::new(Some(tree))),
+            logged: Arc::new(RwLock::new(logged)),
         };
-        for (&id, record) in &records {
-            set(&record_key(id), record.as_ref().map(Record::as_ref));
-        }
-        for (slot, row) in &rows {
-            set(&wire::encode(&(ROW, slot)), row.as_deref());
-        }
-        self.batches += 1;
-        set(&BATCH_COUNT, Some(&self.batches.to_le_bytes()));
-        batch.commit()?;
-        self.synced.write_all_at(&self.batches.to_le_bytes(), 0)?;
-        self.written += bytes;
-        self.unflushed += bytes;
-        if self.unflushed >= FLUSH_AT {
-            self.unflushed = 0;
-            keyspace.rotate_memtable()?;
-        }
-        Ok(())
+        let folder = folder.to_owned();
+        Ok((Store { folder, cache, rewrite: None, reader, log, synced, batches, written: 0 }, rows))
     }
-}
 
-impl Tree {
-    pub fn reader(&self) -> Reader {
-        Reader(self.keyspace.clone())
+    fn tree(&self) -> Tree {
+        self.reader.tree.read().clone().expect("a store that has failed is not used again")
     }
 
     /// The bytes that compaction may have to rewrite.
     pub fn size(&self) -> u64 {
-        self.keyspace.disk_space()
+        self.tree().size()
     }
 
-    /// Rewrites the store without what has been deleted, which fjall would otherwise do only in
-    /// the course of further puts.
-    pub fn compact(&self) -> fjall::Result<()> {
-        // One round only marks the files of large values as unused, and the next drops them.
-        for _ in 0..2 {
-            self.flush()?;
-            self.keyspace.major_compact()?;
+    /// Writes all of a batch or none, and syncs it.
+    pub fn write(&mut self, batch: Batch) -> fjall::Result<()> {
+        let changes = Changes::from(batch);
+        let bytes = changes.bytes();
+        self.batches += 1;
+        self.written += bytes;
+        self.rewrite.take_if(|rewrite| {
+            rewrite.add(&changes);
+            rewrite.bytes_since > MOST_DURING_REWRITE
+        });
+        if self.log.takes(bytes) {
+            self.log.append(&changes)?;
+            self.reader.logged.write().extend(changes);
+        } else {
+            self.reader.logged.write().extend(changes);
+            let position = self.next_position();
+            self.tree().commit(&self.reader.logged.read(), position)?;
+            self.empty_log(position);
         }
-        self.flush()
+        Ok(self.synced.write_all_at(&self.batches.to_le_bytes(), 0)?)
     }
 
-    /// fjall also deletes replaced files then, provided that there is something to flush.
-    pub fn flush(&self) -> fjall::Result<()> {
-        self.keyspace.remove(SCRATCH)?;
-        self.keyspace.rotate_memtable()?;
-        // fjall's own wait lasts for ever if its worker has failed. `persist` reports that.
-        while self.keyspace.sealed_memtable_count() > 0 {
-            self.database.persist(PersistMode::Buffer)?;
-            std::thread::sleep(timings::FLUSH_POLL);
+    fn next_position(&self) -> Position {
+        Position { batches: self.batches, round: rand::random() }
+    }
+
+    /// The tree has got to `position`.
+    fn empty_log(&mut self, position: Position) {
+        self.log.restart(position.round);
+        let _freed_once_unlocked = std::mem::take(&mut *self.reader.logged.write());
+    }
+
+    /// Starts to rewrite the tree without what has been deleted, in the background.
+    pub fn begin_rewrite(&mut self) {
+        if self.rewrite.is_none() {
+            let logged = self.reader.logged.read().clone();
+            self.rewrite = Some(Rewrite::begin(&self.folder, self.tree(), logged));
         }
-        Ok(())
+    }
+
+    pub fn is_rewriting(&self) -> bool {
+        self.rewrite.as_ref().is_some_and(|rewrite| !rewrite.has_copied())
+    }
+
+    /// Waits for the rewrite, if there is one, and changes to its tree.
+    pub fn finish_rewrite(&mut self) -> fjall::Result<()> {
+        let Some(rewrite) = self.rewrite.take() else { return Ok(()) };
+        let position = self.next_position();
+        rewrite.complete(position)?;
+        let mut tree = self.reader.tree.write();
+        *tree = None;
+        rewrite::put_in_place(&self.folder)?;
+        *tree = Some(Tree::open(&self.folder.join("store"), self.cache)?);
+        drop(tree);
+        self.empty_log(position);
+        Ok(rewrite::remove_leftovers(&self.folder)?)
     }
 }
 
-/// A full disk, a lack of descriptors or a missing permission is no reason to give the data up.
-pub(super) fn failure(folder: &Path, error: fjall::Error) -> Error {
-    let source = match (system_error(&error), error) {
-        (Some(cause), _) => cause,
-        (None, fjall::Error::Locked) => return Error::FolderInUse(folder.to_owned()),
-        // fjall logs what ended its worker, and keeps no more of it than this.
-        (None, fjall::Error::Poisoned) => io::Error::other(
-            "the store failed to flush or compact its files; the log has the cause, such as a full disk",
-        ),
-        (None, damage) => return Error::damaged(damage),
-    };
-    Error::Folder { folder: folder.to_owned(), source }
-}
-
-/// The operating system's refusal, if that is what `error` comes down to.
-pub(super) fn system_error(error: &fjall::Error) -> Option<io::Error> {
-    let cause = match error {
-        fjall::Error::Io(cause) => cause,
-        // A table that is gone, or too short to seek in, is damage.
-        fjall::Error::Storage(fjall::LsmError::Io(cause))
-            if !matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::InvalidInput) =>
-        {
-            cause
-        }
-        _ => return None,
-    };
-    cause.raw_os_error().map(io::Error::from_raw_os_error)
-}
-
-pub(super) fn record_key(id: Id) -> [u8; 17] {
-    let mut key = [RECORD; 17];
-    key[1..].copy_from_slice(&<[u8; 16]>::from(id));
-    key
+impl Drop for Store {
+    /// Waits for the reads that are under way, so that the folder can be opened again at once.
+    fn drop(&mut self) {
+        self.rewrite = None;
+        *self.reader.tree.write() = None;
+    }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::{sync::mpsc, time::Duration};
+    use std::collections::BTreeMap;
 
-    use rustix::io::Errno;
+    use chordial_core::{Id, Range, Record, Slot};
+    use rand::{RngExt, SeedableRng, rngs::StdRng};
 
-    use super::{super::reader::unreadable, *};
+    use super::*;
+
+    fn open(folder: &Path) -> Store {
+        Store::open(folder, 1 << 20).unwrap().0
+    }
 
     fn write(store: &mut Store, key: &[u8], value: &[u8]) {
         let records = [(Id::of(key), Some(Record::new(key, value)))].into();
         store.write(Batch { records, ..Batch::default() }).unwrap();
+    }
+
+    fn keys(store: &Store) -> Vec<Vec<u8>> {
+        let records = store.reader.read(&[Range::ALL]).unwrap();
+        itertools::sorted(records.iter().map(|(_, record)| record.key().to_vec())).collect()
     }
 
     fn any_file_holds(folder: &Path, bytes: &[u8]) -> bool {
@@ -214,54 +178,97 @@ mod tests {
     }
 
     #[test]
+    fn it_has_what_was_written_through_rounds_of_the_log_rewrites_and_restarts() {
+        let folder = tempfile::tempdir().unwrap();
+        let rng = &mut StdRng::seed_from_u64(1);
+        let (mut records, mut rows) = (BTreeMap::new(), BTreeMap::new());
+        let mut store = open(folder.path());
+        for step in 0..400u32 {
+            let key = [rng.random_range(0..30u8)];
+            let value = step.to_le_bytes().repeat([1, 1, 25_000, 40_000][rng.random_range(0..4)]);
+            let record = rng.random_bool(0.8).then(|| Record::new(&key, &value));
+            let slot = Slot::Transport(rng.random_range(0..5));
+            let row = rng.random_bool(0.5).then(|| step.to_le_bytes().to_vec());
+            records.insert(Id::of(&key), record.clone());
+            rows.insert(slot, row.clone());
+            let batch =
+                Batch { records: [(Id::of(&key), record)].into(), rows: [(slot, row)].into() };
+            store.write(batch).unwrap();
+            match rng.random_range(0..40) {
+                0 | 1 => store.begin_rewrite(),
+                2 | 3 => store.finish_rewrite().unwrap(),
+                4 => {
+                    drop(store);
+                    let (again, found) = Store::open(folder.path(), 1 << 20).unwrap();
+                    let expected =
+                        rows.iter().filter_map(|(slot, row)| Some((slot, row.as_ref()?)));
+                    assert!(found.0.iter().eq(expected));
+                    store = again;
+                }
+                _ => {}
+            }
+            let live = records.iter().filter_map(|(&id, record)| Some((id, record.clone()?)));
+            assert!(store.reader.read(&[Range::ALL]).unwrap().into_iter().eq(live), "step {step}");
+        }
+    }
+
+    #[test]
+    fn an_entry_that_a_crash_has_torn_is_dropped_and_written_over() {
+        let folder = tempfile::tempdir().unwrap();
+        let (log, synced) = (folder.path().join("log"), folder.path().join("synced"));
+        let mut store = open(folder.path());
+        write(&mut store, b"a", b"in the tree");
+        write(&mut store, b"b", b"in the log");
+        let count = fs::read(&synced).unwrap();
+        write(&mut store, b"c", b"torn");
+        drop(store);
+        fs::write(synced, count).unwrap();
+        private_file(&log).unwrap().set_len(log.metadata().unwrap().len() - 2).unwrap();
+
+        let mut store = open(folder.path());
+        write(&mut store, b"d", b"in the tree");
+        write(&mut store, b"e", b"in the log");
+        drop(store);
+        assert_eq!(keys(&open(folder.path())), [b"a", b"b", b"d", b"e"]);
+    }
+
+    #[test]
+    fn a_crash_at_any_step_of_a_rewrite_loses_nothing() {
+        for renames in 0..3 {
+            let folder = tempfile::tempdir().unwrap();
+            let path = |name| folder.path().join(name);
+            let mut store = open(folder.path());
+            write(&mut store, b"a", b"in the tree");
+            write(&mut store, b"b", b"in the log");
+            store.begin_rewrite();
+            write(&mut store, b"c", b"meanwhile");
+            store.rewrite.take().unwrap().complete(store.next_position()).unwrap();
+            drop(store);
+            match renames {
+                0 => fs::rename(path("store.next"), path("store.new")).unwrap(),
+                1 => {}
+                _ => fs::rename(path("store"), path("store.old")).unwrap(),
+            }
+            assert_eq!(keys(&open(folder.path())), [b"a", b"b", b"c"]);
+            assert!(
+                ["store.new", "store.next", "store.old"].iter().all(|name| !path(name).exists())
+            );
+        }
+    }
+
+    #[test]
     fn nothing_is_written_compressed_although_fjall_could() {
         let folder = tempfile::tempdir().unwrap();
-        let (mut store, _) = Store::open(folder.path(), 1 << 20).unwrap();
-        let (small, large) = ([b's'; 8 << 10], [b'l'; 32 << 10]);
+        let mut store = open(folder.path());
+        let (small, large) = ([b's'; 8 << 10], vec![b'l'; 256 << 10]);
         write(&mut store, b"small", &small);
         write(&mut store, b"large", &large);
         assert!(any_file_holds(&folder.path().join("store"), &small), "the journal");
-        store.tree.compact().unwrap();
+        store.begin_rewrite();
+        store.finish_rewrite().unwrap();
         drop(store);
         let keyspace = folder.path().join("store/keyspaces/1");
         assert!(any_file_holds(&keyspace.join("tables"), &small), "the tables");
         assert!(any_file_holds(&keyspace.join("blobs"), &large), "the large values");
-    }
-
-    #[test]
-    fn the_memtable_is_flushed_before_fjall_asks_its_worker_for_that() {
-        let folder = tempfile::tempdir().unwrap();
-        let (mut store, _) = Store::open(folder.path(), 1 << 20).unwrap();
-        // fjall's own limit is 16 MiB.
-        for key in 0..30u8 {
-            write(&mut store, &[key], &vec![0; 512 << 10]);
-        }
-        let keyspace = &store.tree.keyspace;
-        assert!(keyspace.sealed_memtable_count() + keyspace.table_count() > 0);
-    }
-
-    #[test]
-    fn a_flush_whose_worker_fails_ends_and_is_not_called_damage() {
-        let folder = tempfile::tempdir().unwrap();
-        let (mut store, _) = Store::open(folder.path(), 1 << 20).unwrap();
-        write(&mut store, b"k", b"v");
-        fs::remove_dir_all(folder.path().join("store/keyspaces/1/tables")).unwrap();
-        let (ended, end) = mpsc::channel();
-        std::thread::spawn(move || ended.send(store.tree.compact()));
-        let error = end.recv_timeout(Duration::from_secs(60)).expect("it hangs").unwrap_err();
-        assert!(matches!(failure(folder.path(), error), Error::Folder { .. }));
-    }
-
-    #[test]
-    fn an_error_of_the_system_in_a_table_is_not_called_damage() {
-        let in_table = |errno: Errno| fjall::Error::Storage(fjall::LsmError::Io(errno.into()));
-        for errno in [Errno::ACCESS, Errno::IO, Errno::MFILE, Errno::NOSPC] {
-            let at_start = failure(Path::new("d"), in_table(errno));
-            let in_a_read = Error::of_disk(unreadable(in_table(errno)));
-            for message in [at_start.to_string(), in_a_read.to_string()] {
-                assert!(message.ends_with(&errno.to_string()), "{message}");
-            }
-        }
-        assert!(matches!(failure(Path::new("d"), in_table(Errno::NOENT)), Error::Damaged(_)));
     }
 }

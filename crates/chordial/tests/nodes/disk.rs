@@ -74,15 +74,17 @@ async fn a_folder_takes_one_node_of_one_ring_and_is_private() {
 #[tokio::test]
 async fn a_damaged_or_cut_file_is_noticed_and_never_served() {
     let flip: fn(&mut Vec<u8>, usize) = |bytes, at| bytes[at] ^= 1;
-    for damage in [flip, Vec::truncate] {
+    // A large value takes all before it from the log to the tree's journal.
+    let places = [(1, "."), (1 << 20, "store")];
+    for (damage, (later_bytes, place)) in itertools::iproduct!([flip, Vec::truncate], places) {
         let folder = tempfile::tempdir().unwrap();
         let node = start(folder.path()).await.unwrap();
         node.put("first", "the value to damage").await.unwrap();
-        node.put("second", "a later one").await.unwrap();
+        node.put("second", vec![0; later_bytes]).await.unwrap();
         node.abort().await;
 
         let files =
-            fs::read_dir(folder.path().join("store")).unwrap().map(|entry| entry.unwrap().path());
+            fs::read_dir(folder.path().join(place)).unwrap().map(|entry| entry.unwrap().path());
         let damaged = files.filter(|path| path.is_file()).filter_map(|path| {
             let mut bytes = fs::read(&path).unwrap();
             let at = bytes.windows(9).position(|window| window == b"to damage")?;

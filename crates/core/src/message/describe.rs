@@ -151,11 +151,11 @@ impl fmt::Display for Note {
 impl fmt::Display for Item {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Item::Write(id, Some(stored)) if stored.record.is_tombstone() => {
+            Item::Write { id, stored: Some(stored), .. } if stored.record.is_tombstone() => {
                 write!(f, "tombstone {id:?}")
             }
-            Item::Write(id, Some(_)) => write!(f, "put {id:?}"),
-            Item::Write(id, None) => write!(f, "delete {id:?}"),
+            Item::Write { id, stored: Some(_), .. } => write!(f, "put {id:?}"),
+            Item::Write { id, stored: None, .. } => write!(f, "delete {id:?}"),
             Item::Compare(parts) => write!(f, "compare {} parts", parts.len()),
             Item::Replace(range, records) => {
                 write!(f, "replace {range} with {} records", records.len())

@@ -177,7 +177,7 @@ impl Feed {
     /// Sends `item` if the feed is open. If not, opening it will make up for the item.
     pub fn send(&mut self, cx: &mut Cx, view: &View, progress: Progress, item: Item) {
         let Some(token) = self.token() else { return };
-        if matches!(item, Item::Write(_, Some(_))) && self.has_no_room(view) {
+        if matches!(item, Item::Write { stored: Some(_), .. }) && self.has_no_room(view) {
             self.skipped = true;
             if self.is_live() {
                 self.phase = Phase::syncing(token, Differences::default());

@@ -20,8 +20,6 @@ use crate::{Id, Mark, Peer, Range, Version, io::Io};
 /// The most entries that wait for an earlier one or for the disk. Past it the feed is opened again.
 const MAX_WAITING: usize = 8192;
 const MAX_WAITING_BYTES: usize = 32 << 20;
-/// Entries are applied one by one, but the records of this many are read side by side.
-const READ_AHEAD: u64 = 64;
 const REPLACED_AT_ONCE: usize = 256 << 10;
 
 pub(super) struct Follower {
@@ -69,58 +67,53 @@ impl Follower {
     pub fn on_entry(&mut self, cx: &mut Cx, view: &View, entry: Entry) {
         let is_next = entry.index == self.applied + 1;
         let is_full = self.waiting.len() >= MAX_WAITING || self.waiting_bytes >= MAX_WAITING_BYTES;
-        if entry.index <= self.applied || is_full && !is_next {
+        if self.has_received(entry.index) || is_full && !is_next {
             return;
         }
         if !is_next && !self.waiting.contains_key(&(entry.index - 1)) {
             cx.io.mark(Mark::EntryCameEarly);
         }
-        let index = entry.index;
-        self.keep(entry);
-        if is_next {
-            self.apply_entries(cx, view);
-        } else if index <= self.applied + READ_AHEAD {
-            self.fetch_ahead(cx, view, index);
+        if !is_next {
+            self.keep(entry);
+        } else if self.apply_or_keep(cx, view, entry) {
+            self.apply_waiting(cx, view);
+            self.acknowledge(cx, view);
         }
-    }
-
-    fn fetch_ahead(&self, cx: &mut Cx, view: &View, index: u64) {
-        if let Some(&Entry { item: Item::Write(id, _), .. }) = self.waiting.get(&index)
-            && cx.shared.fetches.has_room()
-        {
-            cx.has_fetched(view, Priority::Urgent, [id.into()]);
-        }
-    }
-
-    /// The ids that the next entries write.
-    pub fn read_ahead(&self) -> impl Iterator<Item = Id> {
-        let next = self.waiting.range(..=self.applied + READ_AHEAD);
-        next.filter_map(
-            |(_, entry)| if let Item::Write(id, _) = entry.item { Some(id) } else { None },
-        )
     }
 
     fn keep(&mut self, entry: Entry) {
         self.waiting_bytes += entry.item.size();
-        let twin = self.waiting.insert(entry.index, entry);
-        self.waiting_bytes -= twin.map_or(0, |twin| twin.item.size());
+        self.waiting.insert(entry.index, entry);
     }
 
-    /// Applies entries until one is missing, or has to wait for the disk.
-    pub fn apply_entries(&mut self, cx: &mut Cx, view: &View) {
+    /// The records that the next entry waited for may be in memory now.
+    pub fn on_fetched(&mut self, cx: &mut Cx, view: &View) {
         let before = self.applied;
-        while let Some(mut entry) = self.waiting.remove(&(self.applied + 1)) {
-            self.waiting_bytes -= entry.item.size();
-            if !self.prepare(cx, view, &mut entry) {
-                self.keep(entry);
-                break;
-            }
-            self.apply(cx, view, entry);
-            self.fetch_ahead(cx, view, self.applied + READ_AHEAD);
-        }
+        self.apply_waiting(cx, view);
         if self.applied > before {
             self.acknowledge(cx, view);
         }
+    }
+
+    /// Applies entries until one is missing, or has to wait for the disk.
+    fn apply_waiting(&mut self, cx: &mut Cx, view: &View) {
+        while let Some(entry) = self.waiting.remove(&(self.applied + 1)) {
+            self.waiting_bytes -= entry.item.size();
+            if !self.apply_or_keep(cx, view, entry) {
+                break;
+            }
+        }
+    }
+
+    /// Says whether it has applied `entry`, which is the next.
+    fn apply_or_keep(&mut self, cx: &mut Cx, view: &View, mut entry: Entry) -> bool {
+        let is_ready = self.prepare(cx, view, &mut entry);
+        if is_ready {
+            self.apply(cx, view, entry)
+        } else {
+            self.keep(entry)
+        }
+        is_ready
     }
 
     pub fn has_received(&self, index: u64) -> bool {
@@ -139,7 +132,10 @@ impl Follower {
     /// Whether the records that `entry` touches are in memory. If not, it has them fetched.
     fn prepare(&mut self, cx: &mut Cx, view: &View, entry: &mut Entry) -> bool {
         match &mut entry.item {
-            Item::Write(id, _) => cx.has_fetched(view, Priority::Urgent, [Range::from(*id)]),
+            // Only a copy that is complete has the record that the owner has replaced.
+            Item::Write { id, .. } if !entry.completes => {
+                cx.has_fetched(view, Priority::Urgent, [Range::from(*id)])
+            }
             Item::Compare(parts) => {
                 let parts = sync::within(view.range, parts.clone()).map(|(part, _)| part);
                 cx.has_fetched_ends(view, Priority::Background, parts)
@@ -169,8 +165,8 @@ impl Follower {
         self.committed = progress.committed;
         self.copied_at.get_or_insert(progress.seq);
         match item {
-            Item::Write(id, stored) if view.range.contains(id) => {
-                cx.store.set(id, stored, cx.io.now);
+            Item::Write { id, stored, replaced } if view.range.contains(id) => {
+                cx.store.overwrite(id, stored, replaced, cx.io.now);
                 if completes {
                     cx.store
                         .set_applied(view.range, Version { epoch: view.epoch, seq: progress.seq });
@@ -198,7 +194,7 @@ impl Follower {
             Item::Watchers(id, watchers) => self.watchers.set(id, watchers),
             Item::Lease { nonce } => self.on_grant(view.owner(), nonce),
             Item::Seal => self.lease = None,
-            Item::Write(..) | Item::Replace(..) | Item::Ttls { .. } | Item::Poll => {}
+            Item::Write { .. } | Item::Replace(..) | Item::Ttls { .. } | Item::Poll => {}
         }
         while self.in_flight.pop_front_if(|&mut (seq, _)| Some(seq) <= self.committed).is_some() {}
     }

@@ -119,10 +119,6 @@ impl Holding {
         if let Role::Owner(owner) = &self.role { Some(owner) } else { None }
     }
 
-    pub fn follower(&self) -> Option<&Follower> {
-        if let Role::Follower(follower) = &self.role { Some(follower) } else { None }
-    }
-
     /// Whether this is the holding for `range`, and it has no records left.
     pub fn is_released(&self, range: Range) -> bool {
         self.view().range == range && matches!(self.role, Role::Released)
@@ -266,7 +262,7 @@ impl Holding {
     /// Some records that it has asked for are in memory.
     pub fn on_fetched(&mut self, cx: &mut Cx) {
         if let Role::Follower(follower) = &mut self.role {
-            follower.apply_entries(cx, &self.durable.view);
+            follower.on_fetched(cx, &self.durable.view);
         }
         if !matches!(self.role, Role::Follower(_)) || !cx.store.is_aligned(self.view().range) {
             cx.wake_now();

@@ -218,8 +218,8 @@ impl Journal {
             let answer = Answer { to: watcher.peer, id, kind: Kind::Notice, message };
             self.outstanding.waiting.push_back((at.seq, answer));
         }
-        self.broadcast(cx, view, &Item::Write(id, stored.clone()));
-        cx.store.set(id, stored, cx.io.now);
+        let replaced = cx.store.set(id, stored.clone(), cx.io.now);
+        self.broadcast(cx, view, &Item::Write { id, stored, replaced });
         cx.store.set_applied(view.range, at);
         self.sync(cx, view);
         at

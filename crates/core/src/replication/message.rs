@@ -123,7 +123,12 @@ pub(crate) struct Progress {
 
 #[derive(Clone, Debug)]
 pub(crate) enum Item {
-    Write(Id, Option<Stored>),
+    /// `replaced` sums up the record that the owner had at `id`, which saves the follower a read.
+    Write {
+        id: Id,
+        stored: Option<Stored>,
+        replaced: Summary,
+    },
     Compare(Vec<(Range, Summary)>),
     /// These are all the records in this range.
     Replace(Range, Vec<Stored>),
@@ -170,7 +175,7 @@ impl Item {
     /// Roughly the bytes of user data in it.
     pub fn size(&self) -> usize {
         match self {
-            Item::Write(_, stored) => Stored::size_of_all(stored.as_slice()),
+            Item::Write { stored, .. } => Stored::size_of_all(stored.as_slice()),
             Item::Replace(_, records) => Stored::size_of_all(records),
             Item::Ttls { ttls, .. } => size_of_val(&ttls[..]),
             _ => 0,

@@ -148,16 +148,9 @@ impl Replication {
         }
     }
 
-    /// The parts of `range` that must be kept in memory for work that is under way.
+    /// The parts of `range` that must be kept in memory for reads that are under way.
     pub fn in_use(&self, range: Range) -> Vec<Range> {
-        let followers = self.table.overlapping(range).filter_map(Holding::follower);
-        let read_ahead = followers.flat_map(|follower| follower.read_ahead()).map(Range::from);
-        self.shared
-            .fetches
-            .in_use()
-            .chain(read_ahead)
-            .filter_map(|used| used.overlap(range))
-            .collect()
+        self.shared.fetches.in_use().filter_map(|used| used.overlap(range)).collect()
     }
 
     pub fn reading_since(&self) -> Option<Time> {

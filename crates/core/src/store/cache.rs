@@ -80,6 +80,15 @@ impl Cache {
         old
     }
 
+    /// Takes `id` to have no record, unless it knows better. Says whether it did not know.
+    pub fn assume_empty(&mut self, id: Id) -> bool {
+        let is_unknown = !self.knows(id.into());
+        if is_unknown {
+            self.known.insert(id..=id);
+        }
+        is_unknown
+    }
+
     /// Takes in what the disk has in `ranges`. What we know already may be newer, and stays.
     pub fn fill(&mut self, ranges: &[Range], records: Vec<(Id, Record)>) {
         for (id, record) in records {

@@ -137,8 +137,24 @@ impl Store {
         (page, range)
     }
 
-    /// Writes or deletes the record at `id`.
-    pub fn set(&mut self, id: Id, stored: Option<Stored>, now: Time) {
+    /// Writes or deletes the record at `id`, and sums up what was there.
+    pub fn set(&mut self, id: Id, stored: Option<Stored>, now: Time) -> Summary {
+        self.write(id, stored, Summary::default(), now)
+    }
+
+    /// The same where the old record need not be in memory, since it is known to sum up to `old`.
+    pub fn overwrite(&mut self, id: Id, stored: Option<Stored>, old: Summary, now: Time) {
+        let only_on_disk = if self.cache.assume_empty(id) { old } else { Summary::default() };
+        self.write(id, stored, only_on_disk, now);
+    }
+
+    fn write(
+        &mut self,
+        id: Id,
+        stored: Option<Stored>,
+        only_on_disk: Summary,
+        now: Time,
+    ) -> Summary {
         match stored.as_ref().and_then(|stored| stored.ttl) {
             Some(ttl) => self.set_ttl(id, ttl, now),
             None if self.expiries.remove(id) => self.erase(Slot::Expiry(id)),
@@ -155,13 +171,9 @@ impl Store {
         if let Some(unsynced) = &mut self.unsynced {
             unsynced.next.records.insert(id, record.clone());
         }
-        let removed = self.cache.set(id, record).map(|record| Summary::of(id, &record));
-        self.segments.account(
-            &self.cache,
-            id,
-            added.unwrap_or_default(),
-            removed.unwrap_or_default(),
-        );
+        let removed = self.cache.set(id, record).map_or(only_on_disk, |old| Summary::of(id, &old));
+        self.segments.account(&self.cache, id, added.unwrap_or_default(), removed);
+        removed
     }
 
     /// Deletes the first records of `range`, about `budget` bytes of them, and returns the rest.

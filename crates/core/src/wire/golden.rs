@@ -128,7 +128,11 @@ fn replication_messages() -> Vec<replication::message::Message> {
     use replication::message::Message;
     let watcher = Watcher { peer: B, watch: REQUEST, cursor: CURSOR, expires: None };
     let items = [
-        Item::Write(id(1), Some(Stored { record: Record::tombstone(id(1)), ttl: None })),
+        Item::Write {
+            id: id(1),
+            stored: Some(Stored { record: Record::tombstone(id(1)), ttl: None }),
+            replaced: SUMMARY,
+        },
         Item::Compare(vec![(range(), SUMMARY)]),
         Item::Replace(range(), vec![stored()]),
         Item::Ttls { range: range(), ttls: vec![(id(1), TIME)], late: true },

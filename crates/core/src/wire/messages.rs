@@ -119,7 +119,7 @@ formats! {
     struct Entry { index: u64, progress: Progress, completes: bool, item: Item }
     struct Progress { seq: u64, committed: Option<u64> }
     enum Item {
-        Write(Id, Option<Stored>),
+        Write { id: Id, stored: Option<Stored>, replaced: Summary },
         Compare(Vec<(Range, Summary)>),
         Replace(Range, Vec<Stored>),
         Ttls { range: Range, ttls: Vec<(Id, Duration)>, late: bool },
