@@ -36,11 +36,11 @@ impl Rewrite {
     /// `logged` is what `tree` lacks.
     pub fn begin(folder: &Path, tree: Tree, logged: Changes) -> Rewrite {
         let (path, cancelled) = (folder.join("store.new"), Arc::<AtomicBool>::default());
-        let is_cancelled = cancelled.clone();
+        let (later, is_cancelled) = (logged.clone(), cancelled.clone());
         let copying = std::thread::spawn(move || {
             DirBuilder::new().mode(0o700).create(&path)?;
             let copy = Tree::open(&path, 0)?;
-            tree.copy(&copy, &is_cancelled).map(|()| copy)
+            tree.copy(&copy, &later, &is_cancelled).map(|()| copy)
         });
         Rewrite {
             folder: folder.to_owned(),

@@ -136,15 +136,19 @@ impl Tree {
         self.keyspace.disk_space()
     }
 
-    /// Fills the empty tree `to` with all that is live here, unless it is `cancelled` first.
-    pub fn copy(&self, to: &Tree, cancelled: &AtomicBool) -> fjall::Result<()> {
+    /// Fills the empty tree `to` with all that the `later` changes leave as it is, unless it is
+    /// `cancelled` first.
+    pub fn copy(&self, to: &Tree, later: &Changes, cancelled: &AtomicBool) -> fjall::Result<()> {
         let mut tables = to.keyspace.start_ingestion()?;
         for row in self.keyspace.iter() {
             if cancelled.load(Ordering::Relaxed) {
                 return Ok(());
             }
             let (key, value) = row.into_inner()?;
-            tables.write(key, value)?;
+            let id = key.strip_prefix(&[RECORD]).and_then(|id| <[u8; 16]>::try_from(id).ok());
+            if id.is_none_or(|id| !later.records.contains_key(&id.into())) {
+                tables.write(key, value)?;
+            }
         }
         tables.finish()
     }
