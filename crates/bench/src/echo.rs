@@ -33,7 +33,10 @@ impl Echo {
         let mut swarms = Vec::new();
         let mut tasks = JoinSet::new();
         for _ in 0..peers {
-            swarms.push(swarm::listening(|_| libp2p_stream::Behaviour::new()).await?);
+            swarms.push(
+                swarm::listening(swarm::Place::Loopback, |_| Ok(libp2p_stream::Behaviour::new()))
+                    .await?,
+            );
         }
         swarm::connect_all(&mut swarms).await?;
         let mut nodes = Vec::new();

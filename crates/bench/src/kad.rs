@@ -20,7 +20,7 @@ use tokio::{
 
 use crate::{
     load::{Contender, IN_FLIGHT, KEYS, Op, key, value},
-    swarm,
+    swarm::{self, Place},
 };
 
 type Request = (Op, u64, oneshot::Sender<bool>);
@@ -36,6 +36,11 @@ fn record(number: u64) -> Record {
 
 impl Kad {
     pub async fn start(peers: usize, copies: usize) -> Result<Kad> {
+        Kad::start_at(&vec![Place::Loopback; peers], copies).await
+    }
+
+    pub async fn start_at(places: &[Place], copies: usize) -> Result<Kad> {
+        let peers = places.len();
         let mut config = kad::Config::default();
         config.set_replication_factor(NonZeroUsize::try_from(copies)?);
         config
@@ -43,16 +48,18 @@ impl Kad {
             .set_replication_interval(None)
             .set_publication_interval(None);
         let mut swarms = Vec::new();
-        for _ in 0..peers {
+        for &place in places {
             let store = |id| {
                 MemoryStore::with_config(
                     id,
                     MemoryStoreConfig { max_records: usize::MAX, ..Default::default() },
                 )
             };
-            let (mut swarm, address) =
-                swarm::listening(|id| kad::Behaviour::with_config(id, store(id), config.clone()))
-                    .await?;
+            let (mut swarm, address) = swarm::listening(place, |key| {
+                let id = key.public().to_peer_id();
+                Ok(kad::Behaviour::with_config(id, store(id), config.clone()))
+            })
+            .await?;
             swarm.behaviour_mut().set_mode(Some(kad::Mode::Server));
             swarms.push((swarm, address));
         }

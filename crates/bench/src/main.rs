@@ -11,6 +11,7 @@ mod load;
 mod opendht;
 mod operations;
 mod ours;
+mod regions;
 mod swarm;
 
 use std::path::PathBuf;
@@ -48,6 +49,8 @@ enum Command {
         #[arg(long)]
         read_delay_us: Option<u32>,
     },
+    /// Gets and puts on a ring that spans three regions, beside libp2p-kad
+    Regions,
     /// How soon a watcher on another peer hears of a write
     Watch,
     /// Memory for each peer in a ring of 64, and for each copy
@@ -75,6 +78,7 @@ async fn main() -> Result<()> {
         Some(Command::Durable { program }) => durable::run(&program).await,
         Some(Command::Large { read_delay_us: None }) => large::run().await,
         Some(Command::Large { read_delay_us: Some(delay) }) => large::run_on_slow_disk(delay).await,
+        Some(Command::Regions) => regions::run().await,
         Some(Command::Watch) => figures::watch().await,
         Some(Command::Memory) => figures::memory().await,
         Some(Command::Restart { keys }) => figures::restart(keys).await,

@@ -53,6 +53,9 @@ impl Serialize for Change {
             || ["value", "version"].into_iter().map(|name| (name.into(), Value::Null)).collect();
         let mut fields = self.entry.as_ref().map_or_else(absent, entry);
         fields.insert("missed".into(), self.missed.into());
+        if self.stale {
+            fields.insert("stale".into(), true.into());
+        }
         fields.serialize(serializer)
     }
 }

@@ -4,7 +4,12 @@ use std::time::Duration;
 
 use futures::future::try_join_all;
 
-pub use crate::transport::frame::reframe;
+pub use chordial_core::Slowness;
+
+pub use crate::transport::{
+    frame::reframe,
+    shaping::{Carried, Line},
+};
 use crate::{Builder, Member, Node, Result, ring::Ring};
 
 const PATIENCE: Duration = Duration::from_secs(60);

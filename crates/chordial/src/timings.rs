@@ -8,7 +8,7 @@ const fn ms(millis: u64) -> Duration {
 
 // Calls.
 
-/// When a call gives up, unless its handle says otherwise.
+/// When a call that gets no further gives up, unless its handle says otherwise.
 pub const CALL: Duration = ms(10_000);
 /// What a query may take on top of that, since it can run a whole call at another peer.
 pub const QUERY_GRACE: Duration = ms(2000);
@@ -40,12 +40,16 @@ pub const DIAL_BACK: Duration = ms(7000);
 
 // Links.
 
-/// For making a connection, and for a listener to report or to give up its port.
+/// For the first answer to a dial, and for a listener to report or to give up its port.
 pub const CONNECT: Duration = ms(5000);
+/// For a whole connection, with its encryption. Like the next, it allows for a lost packet on a link of 2 s.
+pub const SECURE: Duration = ms(12_000);
 /// For opening a stream, and again for admission.
-pub const ADMISSION: Duration = ms(5000);
+pub const ADMISSION: Duration = ms(8000);
 /// How long a connection lasts with no link on it.
-pub const UNUSED_CONNECTION: Duration = ms(3000);
+pub const UNUSED_CONNECTION: Duration = ms(5000);
+/// How long what we send may queue on a link's way.
+pub const QUEUEING: Duration = ms(50);
 /// A wildcard listener reports its interfaces one by one, with nothing to mark the last.
 pub const INTERFACES: Duration = ms(30);
 /// Between looks at a port that is being given up.

@@ -5,6 +5,7 @@
 
 use std::time::Duration;
 
+use bytes::Bytes;
 use chordial_core::{Lives, Message, Peer, Stamp, wire::Versions};
 use libp2p::{Multiaddr, PeerId, StreamProtocol};
 use serde::{Deserialize, Serialize};
@@ -75,10 +76,15 @@ pub(crate) enum Frame {
     /// A joiner asks whether it can be dialled. The new link says yes.
     DialMe,
     Undialable,
-    /// The sender will put nothing more on this link. It goes on reading for a while.
+    /// The sender will put no further message on this link. The receiver is to say the same.
     Retire,
     /// The sender has seen the receiver's data folder at this stamp, which the folder lacks.
     TurnedAway(Stamp),
+    /// The next bytes of the frames in this [lane](chordial_core::Lane).
+    Piece(u8, Bytes),
+    /// To be answered with [`Frame::Reached`] once all before it has been taken in.
+    Mark,
+    Reached,
 }
 
 #[cfg(test)]
@@ -107,14 +113,17 @@ mod tests {
         let greeting = Greeting { versions, contact: contact(), lives: Some(Lives::default()) };
         assert_eq!(HEXLOWER.encode(&encode(&greeting)), format!("0203{contact_bytes}01000000"));
 
-        let ping = [0, 0, 1, 2, 0, 3, 0];
+        let ping = [0, 0, 1, 2, 0, 3, 0, 0];
         let frames = [
-            (Frame::Message(decode(&ping).unwrap()), "0000000102000300"),
+            (Frame::Message(decode(&ping).unwrap()), "000000010200030000"),
             (Frame::Contact(Box::new(contact())), &format!("01{contact_bytes}")),
             (Frame::DialMe, "02"),
             (Frame::Undialable, "03"),
             (Frame::Retire, "04"),
             (Frame::TurnedAway(decode(&[1, 2, 3]).unwrap()), "05010203"),
+            (Frame::Piece(2, "a".into()), "06020161"),
+            (Frame::Mark, "07"),
+            (Frame::Reached, "08"),
         ];
         for (frame, bytes) in frames {
             assert_eq!(HEXLOWER.encode(&encode(&frame)), bytes);

@@ -22,7 +22,7 @@ pub struct Global {
     /// Start the request at this peer: a name, or a unique part of an id
     #[arg(long, global = true, value_name = "PEER")]
     pub via: Option<String>,
-    /// Give up after this long [default: 10s; 60s for `testnet wait`]
+    /// Give up after this long [default: 10s with no progress; 60s for `testnet wait`]
     #[arg(long, global = true, value_parser = humantime::parse_duration, value_name = "DURATION")]
     pub timeout: Option<Duration>,
     /// Print one JSON object per line

@@ -105,24 +105,21 @@ impl Command {
 
 async fn watch(node: &Node, key: &[u8], out: Out) -> Result<()> {
     let mut changes = node.watch(key).await?;
-    let mut checks = tokio::time::interval(Duration::from_secs(2));
-    let mut was_linked = true;
+    let mut last: Option<Change> = None;
     while output::failure().is_none() {
-        tokio::select! {
-            change = changes.next() => {
-                let change = change.ok_or(chordial::Error::Stopped)?;
-                out.print(&change, || describe(&change))?;
-            }
-            _ = checks.tick() => {
-                let linked = node.metrics().links > 0;
-                match (was_linked, linked) {
-                    (true, false) => output::note("lost touch with the ring; still trying"),
-                    (false, true) => output::note("in touch with the ring again"),
-                    _ => {}
-                }
-                was_linked = linked;
-            }
+        let change = changes.next().await.ok_or(chordial::Error::Stopped)?;
+        let was_stale = last.as_ref().is_some_and(|last| last.stale);
+        if change.stale {
+            output::note("lost touch with the ring; still trying");
+        } else if was_stale {
+            output::note("in touch with the ring again");
         }
+        let is_repeat =
+            (change.stale || was_stale) && last.is_some_and(|last| last.entry == change.entry);
+        if out.json || !is_repeat {
+            out.print(&change, || describe(&change))?;
+        }
+        last = Some(change);
     }
     Ok(())
 }

@@ -7,6 +7,7 @@ use std::{
 };
 
 use anyhow::Result;
+use chordial::testing::Slowness;
 use chordial_gateway::{Action, Gateway};
 use chordial_testnet::{Options, PeerSpec, Testnet};
 use clap::{Args, Subcommand};
@@ -18,6 +19,7 @@ use crate::{
     global::Global,
     output::{self, Out},
     settings::RingSettings,
+    values::Rate,
 };
 
 const WAIT: Duration = Duration::from_secs(60);
@@ -42,6 +44,12 @@ pub enum Command {
         /// Deal the peers into these zones, such as a,b,c
         #[arg(long, value_delimiter = ',')]
         zones: Vec<String>,
+        /// The round trip between any two peers, such as 80ms
+        #[arg(long, value_parser = humantime::parse_duration, value_name = "DURATION")]
+        latency: Option<Duration>,
+        /// The most links that each peer keeps [default: 512]
+        #[arg(long, value_name = "N")]
+        max_links: Option<usize>,
         #[command(flatten)]
         ring: RingSettings,
     },
@@ -73,7 +81,22 @@ pub enum Command {
     Restart(Peers),
     /// Cut these peers off from the rest
     Split(Peers),
-    /// End a split
+    /// Put peers on a far or a narrow line, or on a slow disk
+    #[command(group = clap::ArgGroup::new("how").required(true).multiple(true))]
+    Slow {
+        #[command(flatten)]
+        peers: Peers,
+        /// Add this to each round trip to them, such as 300ms
+        #[arg(long, group = "how", value_parser = humantime::parse_duration, value_name = "DURATION")]
+        delay: Option<Duration>,
+        /// What the line of each carries a second, either way, such as 4Mbit
+        #[arg(long, group = "how")]
+        rate: Option<Rate>,
+        /// Add this to each write of their disks, such as 500ms
+        #[arg(long, group = "how", value_parser = humantime::parse_duration, value_name = "DURATION")]
+        disk: Option<Duration>,
+    },
+    /// End a split, and what `slow` has done
     Heal,
     /// Wait until the testnet has settled
     Wait,
@@ -100,11 +123,13 @@ pub enum Command {
 
 impl Command {
     pub async fn run(self, global: &Global, out: Out) -> Result<()> {
-        if let Command::Up { peers, memory, zones, ring } = self {
+        if let Command::Up { peers, memory, zones, latency, max_links, ring } = self {
             let options = Options {
                 peers: peers.into(),
                 memory,
                 zones,
+                latency: latency.unwrap_or_default(),
+                max_links,
                 settings: ring.over(Options::default().settings),
             };
             let start = Instant::now();
@@ -159,6 +184,13 @@ impl Command {
             Command::Split(Peers { peers }) => {
                 testnet.split(&peers).await?;
                 done("split", &peers)
+            }
+            Command::Slow { peers: Peers { peers }, delay, rate, disk } => {
+                let [delay, disk] = [delay, disk].map(Option::unwrap_or_default);
+                testnet
+                    .slow(&peers, Slowness { delay, rate: rate.and_then(|rate| rate.0), disk })
+                    .await?;
+                done("slowed", &peers)
             }
             Command::Heal => {
                 testnet.heal().await?;

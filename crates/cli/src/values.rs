@@ -14,10 +14,12 @@ impl FromStr for Rate {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Rate, String> {
-        match text.trim_end_matches("/s").parse() {
+        let amount = text.trim_end_matches("/s");
+        let (amount, per_byte) = amount.strip_suffix("bit").map_or((amount, 1), |bits| (bits, 8));
+        match amount.parse().map(|ByteSize(amount)| amount / per_byte) {
             _ if text == "off" => Ok(Rate(None)),
-            Ok(ByteSize(rate @ 1..)) => Ok(Rate(Some(rate))),
-            _ => Err("expected bytes a second, such as 50MiB, or \"off\"".into()),
+            Ok(rate @ 1..) => Ok(Rate(Some(rate))),
+            _ => Err("expected bytes a second, such as 50MiB or 4Mbit, or \"off\"".into()),
         }
     }
 }

@@ -7,16 +7,27 @@ use rand::{RngExt, SeedableRng, rngs::Xoshiro256PlusPlus};
 
 use crate::{
     Answer, Epoch, Failure, Id, LookupResult, Mark, Message, Outcome, Peer, Range, RequestId,
-    Settings, Time, Timings, Update, View, marks::Reached,
+    Settings, Time, Timings, Update, View, marks::Reached, round_trips::RoundTrips,
 };
 
 /// Something that the core wants done or known.
 #[derive(Debug)]
 pub enum Output {
-    /// Deliver this message at most once. It may be lost, delayed or overtaken.
+    /// Put this message on the link to this peer, once. It may be lost, delayed or overtaken.
     Send(Peer, Message),
-    /// This peer has gone silent. A new connection may fare better than the one there is.
+    /// Make a link to this peer. That ends in [`Core::on_link`](crate::Core::on_link) or
+    /// [`Core::on_unreachable`](crate::Core::on_unreachable).
+    Dial(Peer),
+    /// Close the link to this peer at once.
+    Close(Peer),
+    /// Close it once all that either side has sent has arrived.
+    Retire(Peer),
+    /// This peer has gone silent.
     Suspected(Peer),
+    /// No link to the first peer works, so it is reached through the second.
+    RoutedRound(Peer, Peer),
+    /// A test wants this peer to be slow.
+    Slow(crate::Slowness),
     /// Records are wanted from the disk.
     Read(crate::Read),
     /// A request has ended.
@@ -27,6 +38,9 @@ pub enum Output {
     Answered(RequestId, Option<Answer>),
     /// A watched key has a new state.
     Changed(RequestId, Update),
+    /// A watch has lost touch with its key's owner for this reason, or with `None` is in touch
+    /// again and has found the key unchanged.
+    OutOfTouch(RequestId, Option<Failure>),
     /// A routed request has reached this peer, which owns its key.
     Call(Call),
     /// This peer now owns these ids.
@@ -35,9 +49,6 @@ pub enum Output {
     Lost(Range),
     /// This peer has taken its place on the ring.
     Joined,
-    /// This peer is on its way out, or steps down. Name every link to [`Core::on_link`](crate::Core::on_link)
-    /// again, so that even those that have long been idle are told.
-    Departing,
     /// This peer is out of the ring, and can exit.
     Departed,
     /// This peer's data folder is an older copy, or another copy of it runs. It must exit.
@@ -67,12 +78,18 @@ pub struct Call {
 pub(crate) struct Io {
     pub me: Peer,
     pub settings: Settings,
+    /// As they are for the farthest peer.
     pub timings: Timings,
+    /// As they are with no distance, and the round trip for which `timings` have been stretched.
+    unstretched: (Timings, Duration),
+    pub round_trips: RoundTrips,
     pub now: Time,
     /// How far our disk has got, once others may hold us to it. See [`lives`](crate::lives).
     pub progress: Option<u64>,
     pub rng: Xoshiro256PlusPlus,
     pub outputs: VecDeque<Output>,
+    /// Messages that are yet to be given a way to their receiver.
+    pub outbox: VecDeque<(Peer, Message)>,
     /// Messages to this peer itself, so that no part needs a special case for them.
     pub loopback: VecDeque<Message>,
     /// For the failure detector: peers to ping, unless it has done so lately and after that time.
@@ -86,11 +103,14 @@ impl Io {
         Io {
             me,
             settings,
+            unstretched: (timings.clone(), Duration::ZERO),
             timings,
+            round_trips: RoundTrips::default(),
             now,
             progress: None,
             rng,
             outputs: VecDeque::new(),
+            outbox: VecDeque::new(),
             loopback: VecDeque::new(),
             probes: VecDeque::new(),
             reached: Reached::default(),
@@ -101,8 +121,23 @@ impl Io {
         if to == self.me {
             self.loopback.push_back(message.into());
         } else {
-            self.outputs.push_back(Output::Send(to, message.into().stamped(self.progress)));
+            self.outbox.push_back((to, message.into().stamped(self.progress)));
         }
+    }
+
+    /// Fits the timings to the farthest peer, if that has changed notably.
+    pub fn stretch_timings(&mut self) {
+        let ((timings, stretched_for), farthest) =
+            (&mut self.unstretched, self.round_trips.farthest());
+        if farthest.abs_diff(*stretched_for) > *stretched_for / 8 + Duration::from_millis(1) {
+            *stretched_for = farthest;
+            self.timings = timings.stretched(farthest);
+        }
+    }
+
+    /// One timing as it is for `peer` alone, so that a far peer does not slow what we do about a near one.
+    pub fn towards(&self, peer: Peer, pick: fn(&Timings) -> Duration) -> Duration {
+        self.unstretched.0.stretch(pick, self.round_trips.to(peer))
     }
 
     /// We wait on `peer`, so the failure detector is to find out soon whether it is there.

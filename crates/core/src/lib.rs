@@ -20,17 +20,20 @@ mod marks;
 mod membership;
 mod message;
 mod ops;
+mod paths;
 mod peer;
 pub mod placement;
 mod replication;
 pub mod report;
 mod request_id;
+mod round_trips;
 mod settings;
 mod store;
 pub mod survey;
 mod time;
 mod timings;
 mod version;
+mod window;
 pub mod wire;
 
 pub use crate::{
@@ -38,15 +41,16 @@ pub use crate::{
         message::{Hop, LookupResult, TableEntry},
         position::{Finger, Lost, Neighbourhood, Position, Profile},
     },
-    control::message::{Answer, Query},
+    control::message::{Answer, Query, Slowness},
     disk_health::DiskTrouble,
     id::{Id, Range, Sector, turns},
     io::{Call, Output},
     lives::{Ending, Lives, Stamp},
-    machine::{Config, Core, Disk, LocalPage, StartError},
+    machine::{Config, Core, Disk, Handshake, LocalPage, StartError},
     marks::{Mark, Marks},
-    message::Message,
-    ops::{Change, Condition, Failure, Leg, List, Op, Outcome, SentBy, Update, Write},
+    message::{Lane, Message},
+    ops::{Change, Condition, Failure, Leg, List, Op, Outcome, SentBy, Timeout, Update, Write},
+    paths::DEFAULT_MAX_LINKS,
     peer::{Peer, Presence, Zone},
     placement::{Placement, Positions},
     replication::{
@@ -59,6 +63,7 @@ pub use crate::{
     time::Time,
     timings::{TimingKind, Timings},
     version::{BadVersion, Epoch, Version},
+    window::Window,
 };
 
 /// The same few cases on every run.

@@ -69,6 +69,16 @@ marks! {
     ExpiredOnDemand,
     /// A peer stepped down because its disk was sick.
     SteppedDown,
+    /// A detour took the place of a link that did not work.
+    RoutedRound,
+    /// A message got no further on its detour, and went back.
+    DetourBroke,
+    /// A link was retired to make room for another.
+    LinkGaveWay,
+    /// A request was given more time, since a slow link was getting it across.
+    JudgedByProgress,
+    /// A lease was granted for longer than usual, to a replica that is far away.
+    LongLease,
 }
 
 /// A set of marks.

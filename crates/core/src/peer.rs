@@ -67,6 +67,11 @@ pub enum Presence {
 }
 
 impl Presence {
+    /// Whether the peer is about to exit.
+    pub(crate) fn has_said_goodbye(self) -> bool {
+        matches!(self, Presence::Left | Presence::Stopped)
+    }
+
     /// Whether the peer is going, or has gone, never to return.
     pub(crate) fn is_for_good(self) -> bool {
         matches!(self, Presence::Leaving | Presence::Left)

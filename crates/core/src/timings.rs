@@ -1,7 +1,11 @@
 //! Every period and timeout of the protocol.
 //!
-//! Only the lease term bears on safety, and all peers of a ring must share it. The others trade
-//! speed against traffic, so the simulator draws them from its seed.
+//! They trade speed against traffic, and none bears on safety as long as a data folder is always
+//! started with the same lease term. So the simulator draws them from its seed.
+//!
+//! Whatever waits on other peers is a time plus a number of round trips, as
+//! [measured](crate::round_trips). The time covers their work, and the round trips cover the exchange
+//! itself, a dial before it, and a packet or two that have to be sent again.
 
 use std::time::Duration;
 
@@ -17,7 +21,7 @@ pub enum TimingKind {
 }
 
 macro_rules! timings {
-    ($($(#[$doc:meta])* $name:ident: $kind:ident = $millis:expr,)*) => {
+    ($($(#[$doc:meta])* $name:ident: $kind:ident = $millis:literal $(+ $trips:literal trips)?,)*) => {
         /// One peer's periods and timeouts.
         #[derive(Clone, Debug)]
         pub struct Timings {
@@ -29,8 +33,23 @@ macro_rules! timings {
             pub fn adjusted(mut adjust: impl FnMut(TimingKind, Duration) -> Duration) -> Timings {
                 Timings { $($name: adjust(TimingKind::$kind, Duration::from_millis($millis)),)* }
             }
+
+            /// What each grows by if a round trip takes a second.
+            const GROWTH: Timings = Timings { $($name: Duration::from_secs(0 $(+ $trips)?),)* };
+
+            /// These timings for peers that are this far away.
+            pub(crate) fn stretched(&self, round_trip: Duration) -> Timings {
+                Timings { $($name: self.stretch(|timings| timings.$name, round_trip),)* }
+            }
         }
     };
+}
+
+impl Timings {
+    /// The same for the one that `pick` names.
+    pub(crate) fn stretch(&self, pick: fn(&Timings) -> Duration, round_trip: Duration) -> Duration {
+        pick(self) + round_trip * pick(&Timings::GROWTH).as_secs() as u32
+    }
 }
 
 impl Default for Timings {
@@ -43,7 +62,7 @@ timings! {
     // Failure detection.
 
     /// How long a probed peer may stay silent.
-    suspect_after: Timeout = 2000,
+    suspect_after: Timeout = 2000 + 5 trips,
     /// Between pings of a peer that some part waits on, and between those of the rotation.
     ping: Pace = 400,
     /// The least time in which the rotation pings all watched peers.
@@ -55,16 +74,29 @@ timings! {
     /// The same for one that is not.
     remember_absent: Timeout = 120_000,
 
+    // Links.
+
+    /// How long a peer may be late with an answer before lookups go round it.
+    late: Timeout = 400 + 2 trips,
+    /// Between searches for a detour to a peer that is suspected.
+    seek_lost: Pace = 4000 + 4 trips,
+    /// Between tries to replace a detour with a link.
+    redial: Pace = 3000 + 6 trips,
+    /// How long a detour is kept with nothing sent on it.
+    path_sweep: Upkeep = 60_000 + 12 trips,
+    /// The same for a link.
+    idle_link: Upkeep = 600_000 + 60 trips,
+
     // Chord.
 
     /// From a change of our nearest neighbours to the next round of stabilization.
     stabilize_soon: Pace = 10,
     /// Between rounds while the lists change.
-    stabilize_fastest: Pace = 200,
+    stabilize_fastest: Pace = 200 + 2 trips,
     /// Between rounds at rest.
     stabilize_slowest: Upkeep = 30_000,
     /// How long a notification may go unanswered.
-    notify: Timeout = 1000,
+    notify: Timeout = 1000 + 6 trips,
     /// How long the lists may settle before fingers are looked up again.
     fingers_settle: Pace = 500,
     /// Between lookups of all tuned fingers.
@@ -72,9 +104,9 @@ timings! {
     /// The same for textbook fingers, which nothing else corrects.
     fix_textbook_fingers: Upkeep = 30_000,
     /// How long the next hop has to take a lookup.
-    hop: Timeout = 500,
+    hop: Timeout = 500 + 4 trips,
     /// How long after its first hop was taken a lookup counts as lost.
-    lookup: Timeout = 6000,
+    lookup: Timeout = 6000 + 12 trips,
     /// Until a lost neighbour is first tried again.
     lost_probe_first: Pace = 250,
     /// The most between tries of lost neighbours.
@@ -83,77 +115,79 @@ timings! {
     // Joining and departing.
 
     /// How long a joiner queues before it goes ahead.
-    join_queue: Timeout = 100_000,
+    join_queue: Timeout = 100_000 + 100 trips,
     /// How often a queued joiner asks again.
     join_queue_poll: Pace = 1000,
     /// How long the queue waits for one joiner to choose.
-    join_choice: Timeout = 2000,
+    join_choice: Timeout = 2000 + 12 trips,
     /// How long a joiner waits for the stragglers of a sample.
-    join_sample: Timeout = 1500,
+    join_sample: Timeout = 1500 + 8 trips,
     /// How long one of a joiner's lookups may take.
-    join_lookup: Timeout = 2000,
+    join_lookup: Timeout = 2000 + 12 trips,
     /// Until a joiner repeats a lookup that found no way in.
     join_lookup_pause: Pace = 200,
     /// A returning member waits this long for the ring. After that, the others may be waiting too.
-    rejoin: Timeout = 700,
+    rejoin: Timeout = 700 + 8 trips,
     /// How long a restarted peer waits for those that are down, since they may be starting too.
     roll_call: Timeout = 1000,
     /// Between a departing peer's looks at what still needs it.
     departure_poll: Pace = 10,
     /// A peer that cannot step out of its views in this time exits as if it had crashed.
-    stop: Timeout = 4000,
+    stop: Timeout = 4000 + 12 trips,
     /// How long a departing peer waits for its goodbye to be confirmed.
-    goodbye: Timeout = 2000,
+    goodbye: Timeout = 2000 + 4 trips,
     /// How long it stays after that, since a confirmation can overtake a large request.
-    linger: Timeout = 200,
+    linger: Timeout = 200 + 2 trips,
     /// How long a leaver may find no successor before it concludes that it is the last.
-    alone: Timeout = 1000,
+    alone: Timeout = 1000 + 6 trips,
 
     // Views.
 
-    /// How long a read lease lasts for its holder.
+    /// How long a read lease lasts for its holder, among replicas that are near each other.
     lease: Timeout = 1000,
+    /// How long after its last read a replica that is far from the others keeps its lease.
+    keep_lease: Upkeep = 60_000,
     /// Until a request for a lease is repeated.
-    lease_retry: Pace = 300,
+    lease_retry: Pace = 300 + 2 trips,
     /// Chord's changes come in bursts. Replication hears of a burst once, after this long.
     placement_delay: Pace = 10,
     /// The most between lookups of a range that is in another peer's sector.
-    placement_lookup: Pace = 1000,
+    placement_lookup: Pace = 1000 + 4 trips,
     /// How long a returning replica has to show up in Chord's lists.
-    return_grace: Timeout = 3000,
+    return_grace: Timeout = 3000 + 12 trips,
     /// How long a drain waits for a follower that neither answers nor is suspected.
-    drain: Timeout = 1000,
+    drain: Timeout = 1000 + 6 trips,
     /// Between its looks for signs of life from the next view.
     drain_poll: Pace = 2,
     /// Until an owner first tells a view again to voters that have not confirmed it.
-    inform: Pace = 200,
+    inform: Pace = 200 + 2 trips,
     /// How long the first round of Paxos may take. It doubles, up to ten times as much.
-    ballot: Timeout = 400,
+    ballot: Timeout = 400 + 4 trips,
     /// Replicas take over one after another, so that they rarely compete.
-    takeover_stagger: Pace = 150,
+    takeover_stagger: Pace = 150 + 2 trips,
     /// The same for peers that restart a range in a ring that forgets.
-    forget_stagger: Timeout = 400,
+    forget_stagger: Timeout = 400 + 4 trips,
     /// Until a peer first asks a view's owner whether the view is current.
     view_check_first: Pace = 20,
     /// How long the owner may leave that unanswered before the other voters are asked.
-    view_check: Timeout = 250,
+    view_check: Timeout = 250 + 3 trips,
     /// The most between checks while something is left to ask.
-    view_check_busy: Pace = 2000,
+    view_check_busy: Pace = 2000 + 2 trips,
     /// Between checks of a view that needs nothing.
     view_check_at_rest: Upkeep = 60_000,
     /// Between looks for views to coalesce, and how long such a view must have lasted.
-    tidy: Pace = 1000,
+    tidy: Pace = 1000 + 2 trips,
 
     // Copies.
 
     /// How long a feed may stall before its follower is probed.
     feed_probe: Timeout = 300,
     /// How long it may stall before its follower is asked whether something is lost. It doubles.
-    feed_first: Timeout = 700,
+    feed_first: Timeout = 700 + 4 trips,
     /// The most that it doubles to.
-    feed_longest: Timeout = 8000,
+    feed_longest: Timeout = 8000 + 8 trips,
     /// A follower that answers pings but has stored nothing for this long is treated as absent.
-    feed_stuck: Timeout = 15_000,
+    feed_stuck: Timeout = 15_000 + 12 trips,
     /// How often a full learner is asked whether it has room.
     full_poll: Pace = 1000,
     /// Between looks at a link that has too many copies on their way.
@@ -167,7 +201,7 @@ timings! {
     /// Between the steps in which an unneeded copy is deleted.
     discard: Pace = 2,
     /// Until a chunk of a merge is sent again.
-    merge: Timeout = 500,
+    merge: Timeout = 500 + 4 trips,
     /// Between saves of what need not be on disk at once.
     checkpoint: Upkeep = 5000,
 
@@ -187,7 +221,7 @@ timings! {
     // Requests.
 
     /// An owner that cannot serve a request within this time sends it back, not applied.
-    hold: Timeout = 500,
+    hold: Timeout = 500 + 6 trips,
     /// Between looks at the requests that are under way, and the longest pause between two tries.
     request_sweep: Pace = 100,
     /// The pause between two tries starts here, and doubles with each setback.
@@ -195,11 +229,13 @@ timings! {
     /// How long a request may go unanswered before its receiver is probed.
     request_probe: Timeout = 250,
     /// How long a read or a lookup may go unanswered before it is tried another way.
-    request: Timeout = 1000,
+    request: Timeout = 1000 + 8 trips,
     /// A range that stays blocked for this long is not just restarting.
-    refuse_after: Timeout = 3000,
+    refuse_after: Timeout = 3000 + 12 trips,
     /// How long past its deadline a write waits for the answer to its last sending.
-    write_grace: Timeout = 750,
+    write_grace: Timeout = 750 + 6 trips,
+    /// What an [elastic](crate::Timeout::Elastic) request may take on top of its timeout.
+    request_allowance: Timeout = 0 + 12 trips,
     /// How long a key counts as hot after a replica last said so.
     stays_hot: Upkeep = 2000,
     /// The counts of requested keys halve this often, so that they follow the present.
@@ -207,5 +243,5 @@ timings! {
     /// Between renewals of a watch, which also find changes whose messages were lost.
     watch_renewal: Pace = 2000,
     /// How long a renewal may take, and how long a watcher that has not renewed is kept.
-    watch: Timeout = 10_000,
+    watch: Timeout = 10_000 + 10 trips,
 }

@@ -81,5 +81,7 @@ async fn forward(
 fn event(mut change: Change, missed: bool) -> Bytes {
     change.missed |= missed;
     let json = serde_json::to_string(&change).expect("a change is plain data");
-    ["data: ", &json, "\n\n"].concat().into()
+    // A client that listens only for messages is not shown a state that it has had.
+    let kind = if change.stale { "event: stale\n" } else { "" };
+    [kind, "data: ", &json, "\n\n"].concat().into()
 }

@@ -149,6 +149,18 @@ fn a_watch_is_a_stream_of_events() {
 }
 
 #[test]
+fn a_watch_says_when_its_node_is_cut_off_and_goes_on_afterwards() {
+    let served = Served::start();
+    let watch = served.send("GET", "/v1/watch/k", &[], b"").into_body().into_reader();
+    let mut lines = BufReader::new(watch).lines().map(Result::unwrap).take(100);
+    served.runtime.block_on(served.ring.split(&[0])).unwrap();
+    assert!(lines.any(|line| line == "event: stale"));
+    served.runtime.block_on(served.ring.node(1).put("k", "meanwhile").into_future()).unwrap();
+    served.runtime.block_on(served.ring.heal()).unwrap();
+    assert!(lines.any(|line| line.contains("meanwhile") && !line.contains("stale")));
+}
+
+#[test]
 fn a_connection_that_never_finishes_its_request_is_closed() {
     let served = Served::start();
     let mut slow = TcpStream::connect(served.url.trim_start_matches("http://")).unwrap();

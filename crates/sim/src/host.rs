@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use chordial_core::{Lives, Peer, Positions, Zone};
+use chordial_core::{DEFAULT_MAX_LINKS, Lives, Peer, Positions, Zone};
 
 use crate::Release;
 
@@ -31,6 +31,17 @@ pub struct HostSpec {
     pub weight: f64,
     /// How it comes by its positions.
     pub positions: Positions,
+    /// The most links that it keeps.
+    pub max_links: usize,
+    /// Whether it takes no connections.
+    pub is_client: bool,
+}
+
+impl HostSpec {
+    /// A host that only makes requests, and that nobody can dial.
+    pub fn client() -> HostSpec {
+        HostSpec { is_client: true, ..HostSpec::default() }
+    }
 }
 
 impl Default for HostSpec {
@@ -43,6 +54,8 @@ impl Default for HostSpec {
             zone: Zone::NONE,
             weight: 1.0,
             positions,
+            max_links: DEFAULT_MAX_LINKS,
+            is_client: false,
         }
     }
 }

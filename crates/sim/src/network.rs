@@ -5,10 +5,18 @@ use std::{
     time::Duration,
 };
 
+use chordial_core::Lane;
 use rand::RngExt;
 use rand_distr::Exp1;
 
 use crate::{Host, Rng};
+
+/// The user data in one full packet.
+const PACKET: usize = 1400;
+/// What TCP waits on top of a round trip before it sends a packet again.
+const RETRANSMISSION: Duration = Duration::from_millis(200);
+/// What a message takes beside its user data.
+const OVERHEAD: usize = 64;
 
 /// How long a message takes.
 #[derive(Clone, Copy, Debug)]
@@ -26,30 +34,49 @@ pub enum Latency {
 pub struct Network {
     /// How long messages take.
     pub latency: Latency,
+    /// How many round trips it takes to make a link. TCP, Noise and admission take three.
+    pub handshake: u32,
+    /// The hosts that are far away, each with its round trip to any host that is no farther.
+    pub far: BTreeMap<Host, Duration>,
+    /// The hosts on a narrow line, each with the bytes a second that it carries either way.
+    pub narrow: BTreeMap<Host, u64>,
     /// The chance that a message is lost.
     pub loss: f64,
+    /// The chance that a packet is lost and sent again, which delays large messages more often.
+    pub packet_loss: f64,
     /// The chance that a message is held up for as much as a few seconds.
     pub stragglers: f64,
-    /// If set, large messages queue on each link, which carries this many bytes a second.
-    pub bandwidth: Option<u64>,
-    busy_until: BTreeMap<(Host, Host), Duration>,
     /// The directions in which nothing gets through.
     pub cuts: BTreeSet<(Host, Host)>,
+    /// Those in which no full packet does. The first that is sent ends all traffic on its link.
+    pub black_holes: BTreeSet<(Host, Host)>,
     /// The directions in which messages are held up, those under way too, and until when.
     pub stalls: BTreeMap<(Host, Host), Duration>,
+    /// Until when each lane of a narrow line is taken, towards its host or away from it.
+    lines: BTreeMap<(Host, Direction), [Duration; Lane::ALL.len()]>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Direction {
+    In,
+    Out,
 }
 
 impl Network {
-    /// A network with no faults.
+    /// A network with no faults, on which links are made at once.
     pub fn new(latency: Latency) -> Network {
         Network {
             latency,
+            handshake: 0,
+            far: BTreeMap::new(),
+            narrow: BTreeMap::new(),
             loss: 0.0,
+            packet_loss: 0.0,
             stragglers: 0.0,
-            bandwidth: None,
-            busy_until: BTreeMap::new(),
             cuts: BTreeSet::new(),
+            black_holes: BTreeSet::new(),
             stalls: BTreeMap::new(),
+            lines: BTreeMap::new(),
         }
     }
 
@@ -62,11 +89,15 @@ impl Network {
 
     /// Ends all faults.
     pub fn heal(&mut self) {
-        *self = Network::new(self.latency);
+        *self = Network { handshake: self.handshake, ..Network::new(self.latency) };
     }
 
     /// The typical time from `from` to `to`.
     pub fn distance(&self, from: Host, to: Host) -> Duration {
+        self.nearby(from, to) + self.afar(from, to)
+    }
+
+    fn nearby(&self, from: Host, to: Host) -> Duration {
         match self.latency {
             Latency::Fixed(time) | Latency::Exponential(time) => time,
             Latency::Space(side) => {
@@ -77,25 +108,74 @@ impl Network {
         }
     }
 
-    /// How long a large message waits for its link, and takes to get through it.
-    pub(crate) fn queue(&mut self, now: Duration, link: (Host, Host), bytes: usize) -> Duration {
-        let Some(bandwidth) = self.bandwidth else { return Duration::ZERO };
-        let until = self.busy_until.entry(link).or_default();
-        *until = now.max(*until) + Duration::from_secs_f64(bytes as f64 / bandwidth as f64);
-        *until - now
+    fn afar(&self, from: Host, to: Host) -> Duration {
+        self.far
+            .get(&from)
+            .max(self.far.get(&to))
+            .map_or(Duration::ZERO, |&round_trip| round_trip / 2)
     }
 
-    /// How long this message takes, unless it is lost.
-    pub(crate) fn carry(&self, rng: &mut Rng, from: Host, to: Host) -> Option<Duration> {
+    /// Whether a handshake gets through. It has full packets in both directions.
+    pub(crate) fn connects(&self, now: Duration, a: Host, b: Host) -> bool {
+        [(a, b), (b, a)].iter().all(|way| {
+            !self.cuts.contains(way)
+                && !self.black_holes.contains(way)
+                && self.stalls.get(way).is_none_or(|&until| until <= now)
+        })
+    }
+
+    pub(crate) fn swallows(&self, from: Host, to: Host, bytes: usize) -> bool {
+        bytes >= PACKET && self.black_holes.contains(&(from, to))
+    }
+
+    /// How long `bytes` in `lane` wait for the narrow lines on their way, and take to get through.
+    pub(crate) fn queue(
+        &mut self,
+        now: Duration,
+        (from, to): (Host, Host),
+        lane: Lane,
+        bytes: usize,
+    ) -> Duration {
+        let mut through = now;
+        for line in [(from, Direction::Out), (to, Direction::In)] {
+            let Some(&rate) = self.narrow.get(&line.0) else { continue };
+            let time = Duration::from_secs_f64((bytes + OVERHEAD) as f64 / rate as f64);
+            let lanes = self.lines.entry(line).or_default();
+            // It goes ahead of the less urgent lanes.
+            for until in &mut lanes[lane as usize..] {
+                *until = now.max(*until) + time;
+            }
+            through = through.max(lanes[lane as usize]);
+        }
+        through - now
+    }
+
+    /// How long a message with this many `bytes` takes, unless it is lost.
+    pub(crate) fn carry(
+        &self,
+        rng: &mut Rng,
+        from: Host,
+        to: Host,
+        bytes: usize,
+    ) -> Option<Duration> {
         if self.cuts.contains(&(from, to)) || self.loss > 0.0 && rng.random_bool(self.loss) {
             return None;
         }
-        let mut time = self.distance(from, to);
+        let mut time = self.nearby(from, to);
         if let Latency::Exponential(_) = self.latency {
             time = time.mul_f64(rng.sample(Exp1));
         }
+        time += self.afar(from, to);
         if self.stragglers > 0.0 && rng.random_bool(self.stragglers) {
             time += Duration::from_secs(1).mul_f64(rng.sample(Exp1));
+        }
+        if self.packet_loss > 0.0 {
+            let mut chance = (self.packet_loss * (1 + bytes / PACKET) as f64).min(1.0);
+            let mut wait = 2 * self.distance(from, to) + RETRANSMISSION;
+            while rng.random_bool(chance) {
+                time += wait;
+                (chance, wait) = (self.packet_loss, 2 * wait);
+            }
         }
         Some(time)
     }

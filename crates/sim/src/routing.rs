@@ -80,7 +80,7 @@ impl Overlay {
         spec: HostSpec,
     ) -> Overlay {
         let mut world = World::new(seed, settings, Network::new(latency));
-        world.tracks_links = false;
+
         world.timings = timings;
         let founder = world.add(spec.clone());
         world.with(founder, |core, now| core.create_ring(now));

@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use chordial::{Member, ring::Ring};
+use chordial::{Member, ring::Ring, testing::Slowness};
 use futures::future::try_join_all;
 use rustix::process::Signal;
 
@@ -37,7 +37,7 @@ impl Testnet {
     /// Stops these peers cleanly, with SIGTERM.
     pub async fn stop(&self, names: &[impl AsRef<str>]) -> Result<()> {
         // A peer with no data folder must hand everything over first, however much that is.
-        let patience = if self.memory { Duration::MAX } else { EXIT_TIMEOUT };
+        let patience = if self.manifest.memory { Duration::MAX } else { EXIT_TIMEOUT };
         self.end(&self.named(names, Peer::is_answering)?, Signal::TERM, Mark::Stopped, patience)
             .await
     }
@@ -82,7 +82,7 @@ impl Testnet {
         let peers = self.named(names, |peer| peer.state() != "paused")?;
         let staying =
             |peer: &Peer| peer.is_answering() && peers.iter().all(|named| named.name != peer.name);
-        if self.memory && !self.peers().any(|peer| staying(&peer)) {
+        if self.manifest.memory && !self.peers().any(|peer| staying(&peer)) {
             return Err(chordial::Error::Usage(
                 "the ring is all in memory, so some peer must keep running; or start a new testnet",
             )
@@ -121,8 +121,20 @@ impl Testnet {
         Ok(())
     }
 
-    /// Ends a split.
+    /// Makes these peers slower than the rest by this much, until they are healed or restart.
+    pub async fn slow(&self, names: &[impl AsRef<str>], slowness: Slowness) -> Result<()> {
+        let peers = self.named(names, Peer::is_answering)?;
+        let client = self.client().await?;
+        let members = self.members(&client.ring().await?, &peers)?;
+        let slowness = Slowness { delay: slowness.delay + self.manifest.latency / 2, ..slowness };
+        try_join_all(members.iter().map(|peer| client.slow_down(peer, slowness))).await?;
+        Ok(())
+    }
+
+    /// Ends a split, and all slowness but the testnet's own latency.
     pub async fn heal(&self) -> Result<()> {
+        let names: Vec<_> = self.peers().filter(Peer::is_answering).map(|peer| peer.name).collect();
+        self.slow(&names, Slowness::default()).await?;
         self.split(&[] as &[&str]).await
     }
 

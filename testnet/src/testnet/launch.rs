@@ -57,8 +57,7 @@ impl Testnet {
         self.clear().await?;
         match self.populate(options).await {
             Ok(children) => {
-                serde_json::to_writer(&manifest, &Manifest { memory: self.memory })
-                    .map_err(std::io::Error::from)?;
+                serde_json::to_writer(&manifest, &self.manifest).map_err(std::io::Error::from)?;
                 self.adopt(children).await?;
                 Ok(self)
             }
@@ -111,7 +110,12 @@ impl Testnet {
                 command.env_remove(name);
             }
             command.arg("node").args(flags).arg("--token-file").arg(self.folder.join("token"));
-            peer.spawn(command, self.memory, http)
+            let Manifest { latency, max_links, .. } = self.manifest;
+            command.args(
+                (!latency.is_zero()).then(|| format!("--delay={}us", latency.as_micros() / 2)),
+            );
+            command.args(max_links.map(|links| format!("--max-links={links}")));
+            peer.spawn(command, self.manifest.memory, http)
         };
         let mut children: Vec<Child> =
             peers.iter().zip(addresses).map(spawn).collect::<Result<_, _>>()?;

@@ -42,25 +42,46 @@ pub struct Options {
     pub zones: Vec<String>,
     /// The ring's settings.
     pub settings: Settings,
+    /// The round trip between any two peers. A client's to a peer is half of it.
+    pub latency: Duration,
+    /// The most links that each peer keeps, if not the default.
+    pub max_links: Option<usize>,
 }
 
 impl Default for Options {
     fn default() -> Options {
         let settings = Settings { repair_delay: Duration::from_secs(2), ..Settings::default() };
-        Options { peers: 8, memory: false, zones: Vec::new(), settings }
+        Options {
+            peers: 8,
+            memory: false,
+            zones: Vec::new(),
+            settings,
+            latency: Duration::ZERO,
+            max_links: None,
+        }
     }
 }
 
-#[derive(Serialize, Deserialize)]
+/// What all peers are started with, also those that are added later.
+#[derive(Clone, Copy, Serialize, Deserialize)]
 struct Manifest {
     memory: bool,
+    #[serde(default)]
+    latency: Duration,
+    max_links: Option<usize>,
+}
+
+impl From<&Options> for Manifest {
+    fn from(&Options { memory, latency, max_links, .. }: &Options) -> Manifest {
+        Manifest { memory, latency, max_links }
+    }
 }
 
 /// Real peers on loopback, named `p0`, `p1` and so on.
 pub struct Testnet {
     program: PathBuf,
     folder: PathBuf,
-    memory: bool,
+    manifest: Manifest,
     /// A temporary testnet keeps its peers on their leash, so that they end with this process.
     temporary: Option<(Mutex<Vec<Child>>, TempDir)>,
 }
@@ -75,7 +96,7 @@ impl Testnet {
     ) -> Result<Testnet> {
         DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
         let folder = std::path::absolute(folder)?;
-        Testnet { program: program.into(), folder, memory: options.memory, temporary: None }
+        Testnet { program: program.into(), folder, manifest: options.into(), temporary: None }
             .start(options)
             .await
     }
@@ -85,7 +106,7 @@ impl Testnet {
         let home = TempDir::with_prefix("chordial-")?;
         let folder = home.path().to_owned();
         let temporary = Some((Mutex::default(), home));
-        Testnet { program: program.into(), folder, memory: options.memory, temporary }
+        Testnet { program: program.into(), folder, manifest: options.into(), temporary }
             .start(options)
             .await
     }
@@ -101,11 +122,11 @@ impl Testnet {
             Err(error) if error.kind() == ErrorKind::PermissionDenied => return Err(error.into()),
             read => read.ok().and_then(|bytes| serde_json::from_slice(&bytes).ok()),
         };
-        let Manifest { memory } = manifest.ok_or_else(|| Error::NoTestnet(folder.to_owned()))?;
+        let manifest = manifest.ok_or_else(|| Error::NoTestnet(folder.to_owned()))?;
         Ok(Testnet {
             program: program.into(),
             folder: std::path::absolute(folder)?,
-            memory,
+            manifest,
             temporary: None,
         })
     }

@@ -1,22 +1,28 @@
 //! The handshake that opens a link. Until it succeeds, only fixed-size hashes are read.
 //!
 //! ```text
-//! dialler:  ring tag (32), proof (32)
-//! listener: verdict (1), and if admitted: proof (32), greeting
+//! dialler:  ring tag (32), proof (32), padding
+//! listener: verdict (1), and if admitted: proof (32), padding, greeting
 //! dialler:  greeting
 //! ```
 
-use std::io;
+use std::{
+    io,
+    time::{Duration, Instant},
+};
 
 use chordial_core::wire::{Versions, decode, encode};
 use futures::{AsyncReadExt, AsyncWriteExt};
-use libp2p::{PeerId, Stream};
+use libp2p::{PeerId, Stream, core::upgrade::NegotiationError};
 
 use crate::{Refusal, Ticket, wire::Greeting};
 
 const ADMITTED: u8 = 0;
 const OTHER_RING: u8 = 1;
 const WRONG_SECRET: u8 = 2;
+/// More than a packet holds. A way that loses full packets then gives no link at all, rather than
+/// one that fails at its first large message, again and again.
+const PADDING: usize = 1600;
 
 /// Why there is no link.
 #[derive(Debug, thiserror::Error)]
@@ -27,30 +33,46 @@ pub(crate) enum NoLink {
     Broken(#[from] io::Error),
 }
 
+/// Like [`listen`], it returns the other's greeting, and the time of one round trip.
 pub(crate) async fn dial(
     stream: &mut Stream,
     ticket: &Ticket,
     own: &Greeting,
     remote: PeerId,
-) -> Result<Greeting, NoLink> {
+) -> Result<(Greeting, Duration), NoLink> {
+    let start = Instant::now();
     stream
         .write_all(
             &[
-                *ticket.ring_tag(own.contact.id, remote).as_bytes(),
-                *ticket.proof(own.contact.id, remote).as_bytes(),
+                &ticket.ring_tag(own.contact.id, remote).as_bytes()[..],
+                ticket.proof(own.contact.id, remote).as_bytes(),
+                &[0; PADDING],
             ]
             .concat(),
         )
         .await?;
     stream.flush().await?;
-    match read(stream).await? {
+    // A swarm may have taken the protocol for agreed, and hears only now that it is not.
+    let is_unknown_protocol = |error: &io::Error| {
+        matches!(
+            error.get_ref().and_then(|cause| cause.downcast_ref()),
+            Some(NegotiationError::Failed)
+        )
+    };
+    let verdict = match read(stream).await {
+        Err(error) if is_unknown_protocol(&error) => return Err(Refusal::OtherProtocol.into()),
+        verdict => verdict?,
+    };
+    let round_trip = start.elapsed();
+    match verdict {
         [ADMITTED] if ticket.proof(remote, own.contact.id) == read::<32>(stream).await? => {}
         [OTHER_RING] => return Err(Refusal::OtherRing.into()),
         _ => return Err(Refusal::WrongSecret.into()),
     }
+    read::<PADDING>(stream).await?;
     let greeting = read_greeting(stream, remote).await?;
     write_greeting(stream, Vec::new(), own).await?;
-    Ok(greeting)
+    Ok((greeting, round_trip))
 }
 
 pub(crate) async fn listen(
@@ -58,7 +80,7 @@ pub(crate) async fn listen(
     ticket: &Ticket,
     own: &Greeting,
     remote: PeerId,
-) -> Result<Greeting, NoLink> {
+) -> Result<(Greeting, Duration), NoLink> {
     let tag = read::<32>(stream).await?;
     let proof = read::<32>(stream).await?;
     // Comparing a `blake3::Hash` takes constant time.
@@ -67,13 +89,12 @@ pub(crate) async fn listen(
     } else if ticket.proof(remote, own.contact.id) != proof {
         (WRONG_SECRET, Refusal::WrongSecret)
     } else {
-        write_greeting(
-            stream,
-            [&[ADMITTED][..], ticket.proof(own.contact.id, remote).as_bytes()].concat(),
-            own,
-        )
-        .await?;
-        return read_greeting(stream, remote).await;
+        read::<PADDING>(stream).await?;
+        let proof = ticket.proof(own.contact.id, remote);
+        let start = Instant::now();
+        write_greeting(stream, [&[ADMITTED][..], proof.as_bytes(), &[0; PADDING]].concat(), own)
+            .await?;
+        return Ok((read_greeting(stream, remote).await?, start.elapsed()));
     };
     stream.write_all(&[verdict]).await?;
     stream.close().await?;

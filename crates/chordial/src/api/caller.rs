@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use chordial_core::{Answer, Failure, Id, Op, Outcome, Query};
+use chordial_core::{Answer, Failure, Id, Op, Outcome, Query, Timeout};
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
 use super::window::Window;
@@ -18,7 +18,7 @@ pub(crate) struct Caller {
     driver: Arc<Driver>,
     window: Arc<Window>,
     _keeps: Option<Arc<StopOnDrop>>,
-    timeout: Duration,
+    timeout: Timeout,
     via: Option<Member>,
 }
 
@@ -42,7 +42,7 @@ impl Caller {
             _keeps: Some(Arc::new(StopOnDrop(driver.clone()))),
             driver,
             window: Arc::new(Window::new()),
-            timeout: timings::CALL,
+            timeout: Timeout::Elastic(timings::CALL),
             via: None,
         }
     }
@@ -53,7 +53,7 @@ impl Caller {
     }
 
     pub fn with_timeout(&self, timeout: Duration) -> Caller {
-        Caller { timeout, ..self.clone() }
+        Caller { timeout: Timeout::Fixed(timeout), ..self.clone() }
     }
 
     pub fn through(&self, peer: Member) -> Caller {
@@ -65,7 +65,7 @@ impl Caller {
     }
 
     pub fn timeout(&self) -> Duration {
-        self.timeout
+        self.timeout.duration()
     }
 
     /// The peer at which its requests start, if that is not this node.
@@ -84,7 +84,7 @@ impl Caller {
 
     async fn request_via(&self, peer: &Member, target: Id, op: Op) -> Result<Outcome> {
         let has_effect = op.has_effect();
-        match self.ask(peer, Query::Run(target, op, self.timeout)).await {
+        match self.ask(peer, Query::Run(target, op, self.timeout())).await {
             Ok(Answer::Ran(ended)) => ended.map_err(|failure| self.explain(failure)),
             Ok(_) => Err(Error::Busy),
             Err(_) if has_effect => Err(Error::OutcomeUnknown),
@@ -123,7 +123,8 @@ impl Caller {
 
     pub(super) fn explain(&self, failure: Failure) -> Error {
         match failure {
-            Failure::NoRing if self.driver.is_linked_to_a_peer() => Error::NotFounded,
+            Failure::NotFounded => Error::NotFounded,
+            Failure::NoRing if self.driver.is_linked_to_a_peer() => Error::TimedOut,
             Failure::NoRing => self.driver.no_ring(),
             Failure::Blocked(missing) => Error::Blocked { missing: self.driver.members(missing) },
             Failure::NoView => Error::RangeLost,
@@ -135,7 +136,7 @@ impl Caller {
     }
 
     pub async fn ask(&self, member: &Member, query: Query) -> Result<Answer> {
-        let timeout = self.timeout.saturating_add(timings::QUERY_GRACE);
+        let timeout = self.timeout().saturating_add(timings::QUERY_GRACE);
         let answer = self.driver.query(member.peer, query, timeout)?.await;
         answer.map_err(|_| Error::Stopped)?.ok_or_else(|| Error::Unreachable(member.clone()))
     }

@@ -22,6 +22,9 @@ pub struct Change {
     pub entry: Option<Entry>,
     /// Whether states may have been skipped, because the watcher fell behind or lost touch.
     pub missed: bool,
+    /// The watch has lost touch with the ring, so `entry` is only the last state that it knows. It goes on
+    /// trying, and the next change says how the key stands.
+    pub stale: bool,
 }
 
 /// The states of one key: the current one, then each change in order, across handoffs and crashes.
@@ -30,15 +33,16 @@ pub struct Watch {
     caller: Caller,
     id: RequestId,
     updates: UpdateReader,
+    last: Option<Entry>,
 }
 
 impl Watch {
     pub(crate) async fn start(caller: Caller, target: Id) -> Result<Watch> {
         let (id, updates) = caller.driver().watch(target)?;
         // Made first, so that a call which is dropped meanwhile ends its watch.
-        let watch = Watch { caller, id, updates };
+        let watch = Watch { caller, id, updates, last: None };
         match poll_fn(|cx| watch.updates.poll_peek(cx)).await {
-            Next::Update(_) => Ok(watch),
+            Next::Update(_) | Next::Stale(_) => Ok(watch),
             Next::Failed(failure) => Err(watch.caller.explain(failure)),
             Next::Ended => Err(Error::Stopped),
         }
@@ -53,10 +57,17 @@ impl Watch {
 impl Stream for Watch {
     type Item = Change;
 
-    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Change>> {
-        let next = std::task::ready!(self.updates.poll_next(cx));
-        let Next::Update(Update { record, missed }) = next else { return Poll::Ready(None) };
-        Poll::Ready(Some(Change { entry: record.map(|record| Entry::new(&record, None)), missed }))
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Change>> {
+        let (missed, stale) = match std::task::ready!(self.updates.poll_next(cx)) {
+            Next::Update(Update { record, missed }) => {
+                self.last = record.map(|record| Entry::new(&record, None));
+                (missed, false)
+            }
+            // To a reader that knows nothing of `stale`, a state that repeats is explained by this.
+            Next::Stale(stale) => (true, stale),
+            Next::Failed(_) | Next::Ended => return Poll::Ready(None),
+        };
+        Poll::Ready(Some(Change { entry: self.last.clone(), missed, stale }))
     }
 }
 

@@ -63,6 +63,8 @@ impl Builder {
 
     /// Makes the node for a swarm of your own, which has `keypair` and does its own listening.
     /// Add the behaviour to the swarm and run that; then wait for [`Node::joined`].
+    ///
+    /// This opens the data folder, if there is one, and blocks meanwhile.
     pub fn attach(self, keypair: &Keypair) -> Result<(Node, Behaviour)> {
         let mut opened = self.open(Some(keypair.public().to_peer_id()))?;
         let (node, behaviour) = self.assemble(&mut opened, keypair.public().to_peer_id())?;
@@ -78,6 +80,7 @@ impl Builder {
         let mut config = Config::new(me.peer, identity.ticket.settings(), rand::random());
         config.generation = clock::generation();
         config.obeys_faults = self.obeys_faults;
+        config.max_links = self.max_links;
         #[cfg(feature = "disk")]
         if let Some(folder) = &opened.folder {
             let rows = std::mem::take(&mut opened.rows);
@@ -102,6 +105,7 @@ impl Builder {
         };
         let contacts = std::mem::take(&mut opened.contacts);
         let driver = Driver::new(Start { core, identity, me, contacts, role });
+        driver.slow_down(self.slowness);
         Ok((Node::new(Caller::new(driver.clone())), Behaviour::new(driver, self.announce.clone())))
     }
 

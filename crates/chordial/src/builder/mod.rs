@@ -5,6 +5,7 @@ mod open;
 
 use std::{path::PathBuf, time::Duration};
 
+use chordial_core::{DEFAULT_MAX_LINKS, Slowness};
 use libp2p::Multiaddr;
 
 use crate::{Node, Settings, Ticket, timings};
@@ -28,6 +29,8 @@ pub struct Builder {
     capacity: u64,
     #[cfg_attr(not(feature = "disk"), expect(dead_code))]
     cache: u64,
+    max_links: usize,
+    slowness: Slowness,
     join_timeout: Duration,
 }
 
@@ -48,6 +51,8 @@ impl Default for Builder {
             replace: None,
             capacity: u64::MAX,
             cache: 32 << 20,
+            max_links: DEFAULT_MAX_LINKS,
+            slowness: Slowness::default(),
             join_timeout: timings::JOIN,
         }
     }
@@ -140,7 +145,19 @@ impl Builder {
         Builder { capacity: bytes, ..self }
     }
 
-    /// For tests: lets anyone with the ticket [cut this peer off](Node::cut_off) from others.
+    /// The most links that this node keeps to other peers: 512 by default, and at least 8. It reaches
+    /// the rest through those, which takes more hops. Links from clients do not count.
+    pub fn max_links(self, links: usize) -> Builder {
+        Builder { max_links: links, ..self }
+    }
+
+    /// For tests: has the node's own TCP connections and its disk be this slow from the start.
+    pub fn slow(self, slowness: Slowness) -> Builder {
+        Builder { slowness, ..self }
+    }
+
+    /// For tests: lets anyone with the ticket [cut this peer off](Node::cut_off) from others,
+    /// or [slow it down](Node::slow_down).
     pub fn obey_faults(self) -> Builder {
         Builder { obeys_faults: true, ..self }
     }

@@ -16,6 +16,8 @@ use crate::{
 
 /// The most stored addresses through which an outdated folder looks for its ring.
 const MAX_SEEDS: usize = 16;
+/// With fewer, two peers would too often have no neighbour in common to pass their messages on.
+const LEAST_LINKS: usize = 8;
 
 /// A node's stored state, or a fresh one.
 pub(super) struct Opened {
@@ -112,6 +114,9 @@ impl Builder {
             .any(|text| text.is_empty() || text.len() > MAX_NAME)
         {
             return Err(Error::Usage("a name or a zone must have from 1 to 64 bytes"));
+        }
+        if self.max_links < LEAST_LINKS {
+            return Err(Error::Usage("a node needs room for at least 8 links"));
         }
         if self.client && self.folder.is_some() {
             return Err(Error::Usage("a client stores nothing, so it takes no data folder"));

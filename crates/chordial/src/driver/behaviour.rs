@@ -25,7 +25,10 @@ use super::{
 use crate::{
     Member,
     member::is_loopback,
-    transport::{links::Dial, ports::is_closed_loopback_port},
+    transport::{
+        links::Dial,
+        ports::{is_closed_loopback_port, is_quic},
+    },
 };
 
 /// Chordial as a [`NetworkBehaviour`], for a swarm of your own. [`Builder::attach`] makes one.
@@ -36,7 +39,7 @@ use crate::{
 /// [`Builder::attach`]: crate::Builder::attach
 /// [`Node`]: crate::Node
 pub struct Behaviour {
-    driver: Arc<Driver>,
+    pub(super) driver: Arc<Driver>,
     _ends_the_node: EndOnDrop,
     dials: HashMap<ConnectionId, Dial>,
     listening: Vec<Multiaddr>,
@@ -163,14 +166,17 @@ impl NetworkBehaviour for Behaviour {
         let Some(dial) = self.driver.with(|state, _| state.links.poll_dial(cx.waker())) else {
             return Poll::Pending;
         };
-        // From the listening port, two peers that dial each other at once would collide.
+        // From TCP's listening port, two peers that dial each other at once would collide.
         let opts = match &dial {
             Dial::Member(member) | Dial::Back(member) => {
                 let opts = DialOpts::peer_id(member.id).condition(PeerCondition::Always);
-                opts.addresses(member.addresses.clone()).allocate_new_port().build()
+                let opts = opts.addresses(member.addresses.clone());
+                if member.addresses.iter().all(is_quic) { opts } else { opts.allocate_new_port() }
+                    .build()
             }
             Dial::Seed(address) => {
-                DialOpts::unknown_peer_id().address(address.clone()).allocate_new_port().build()
+                let opts = DialOpts::unknown_peer_id().address(address.clone());
+                if is_quic(address) { opts } else { opts.allocate_new_port() }.build()
             }
         };
         self.dials.insert(opts.connection_id(), dial);

@@ -5,6 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use chordial_core::{
     Answer, Call, Failure, Id, LookupResult, Op, Peer, Query, Range, Record, RequestId, Time,
+    Timeout,
     report::{Detail, Report},
 };
 use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot, watch};
@@ -29,7 +30,7 @@ impl Submission<'_> {
         &mut self,
         target: Id,
         op: Op,
-        timeout: Duration,
+        timeout: Timeout,
         permit: OwnedSemaphorePermit,
     ) -> Result<oneshot::Receiver<Ended>> {
         let state = &mut *self.state;

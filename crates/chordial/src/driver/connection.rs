@@ -5,6 +5,7 @@ use std::{
     io,
     sync::Arc,
     task::{Context, Poll},
+    time::Duration,
 };
 
 use chordial_core::wire::Versions;
@@ -32,7 +33,7 @@ use crate::{
     wire::{Frame, Greeting, PROTOCOL},
 };
 
-/// Reads of one stream before the other streams and connections get their turn.
+/// Reads of the stream before other connections get their turn.
 const READS_PER_TURN: usize = 8;
 
 type Upgrade = ReadyUpgrade<StreamProtocol>;
@@ -43,24 +44,21 @@ enum Phase {
     Opening,
     /// The other side may open a link. If it never does, the connection is not our business.
     Idle,
-    Admitting(BoxFuture<'static, Result<(Stream, Greeting), NoLink>>),
+    Admitting(BoxFuture<'static, Result<Admitted, NoLink>>),
     Linked(Box<Linked>),
     Ended,
 }
 
-enum BulkOut {
-    Unneeded,
-    Requested,
-    Open(Stream, Writer),
-}
+/// The stream, who is at its other end, and the round trip to there.
+type Admitted = (Stream, (Greeting, Duration));
 
 struct Linked {
     link: Arc<Link>,
     stream: Stream,
     reader: Reader,
-    bulk_reader: Reader,
+
     writer: Writer,
-    bulk_out: BulkOut,
+
     frames: Vec<Frame>,
 }
 
@@ -72,8 +70,6 @@ pub struct Handler {
     /// What we dialled for, until it is known how that went.
     dial: Option<Dial>,
     phase: Phase,
-    /// It can overtake the end of admission, and is not read before that.
-    bulk_in: Option<Stream>,
 }
 
 impl Handler {
@@ -84,7 +80,7 @@ impl Handler {
         dial: Option<Dial>,
     ) -> Handler {
         let phase = if dial.is_some() { Phase::Dialled } else { Phase::Idle };
-        Handler { driver, remote, loopback, dial, phase, bulk_in: None }
+        Handler { driver, remote, loopback, dial, phase }
     }
 
     fn admit(&mut self, mut stream: Stream) {
@@ -108,19 +104,19 @@ impl Handler {
         self.phase = Phase::Admitting(timed.map(|result| result.map_err(io::Error::from)?).boxed());
     }
 
-    fn on_admitted(&mut self, stream: Stream, greeting: Greeting) {
+    fn on_admitted(&mut self, (stream, (greeting, round_trip)): Admitted) {
         let Greeting { versions, contact, lives } = greeting;
         let member = Member(Arc::new(Contact::from(contact).heard_over(self.loopback)));
-        let link = Link::new(member, lives, self.loopback);
+        let link = Link::new(member, lives, self.loopback, round_trip);
         self.driver.with(|state, now| state.on_link_up(now, link.clone(), self.dial.take()));
 
         self.phase = Phase::Linked(Box::new(Linked {
             link,
             stream,
             reader: Reader::new(versions),
-            bulk_reader: Reader::new(versions),
+
             writer: Writer::default(),
-            bulk_out: BulkOut::Unneeded,
+
             frames: Vec::new(),
         }));
     }
@@ -128,7 +124,7 @@ impl Handler {
     /// Leaves the connection to whatever other protocols use it.
     fn end(&mut self, cause: NoLink) {
         tracing::debug!(remote = %self.remote, %cause, "no link");
-        self.bulk_in = None;
+
         if let Phase::Linked(linked) = std::mem::replace(&mut self.phase, Phase::Ended) {
             self.driver.with(|state, now| state.on_link_down(now, &linked.link));
         } else if let Some(dial) = self.dial.take() {
@@ -139,17 +135,9 @@ impl Handler {
 }
 
 impl Linked {
-    /// Moves frames both ways, and says whether the bulk stream must now be opened.
-    fn poll(
-        &mut self,
-        cx: &mut Context,
-        driver: &Driver,
-        bulk_in: &mut Option<Stream>,
-    ) -> io::Result<bool> {
-        let mut result = read_some(&mut self.stream, &mut self.reader, cx, &mut self.frames);
-        if let Some(stream) = bulk_in {
-            result = result.and(read_some(stream, &mut self.bulk_reader, cx, &mut self.frames));
-        }
+    /// Moves frames both ways.
+    fn poll(&mut self, cx: &mut Context, driver: &Driver) -> io::Result<()> {
+        let result = read_some(&mut self.stream, &mut self.reader, cx, &mut self.frames);
         if !self.frames.is_empty() {
             // What the core answers is written just below, so it need not wake us.
             self.link.waker.take();
@@ -165,18 +153,14 @@ impl Linked {
         self.link.waker.register(cx.waker());
         let outbox = &self.link.outbox;
         let _ = self.writer.poll_write(&mut self.stream, cx, |next| {
-            std::mem::swap(next, &mut outbox.lock().small);
+            std::mem::swap(next, &mut outbox.lock().ready);
         })?;
-        if let BulkOut::Open(stream, writer) = &mut self.bulk_out {
-            let _ = writer
-                .poll_write(stream, cx, |next| std::mem::swap(next, &mut outbox.lock().bulk))?;
-        }
         let mut outbox = outbox.lock();
         outbox.unattended_since = None;
         if outbox.closed {
             return Err(io::Error::other("closed on this side"));
         }
-        Ok(!outbox.bulk.is_empty() && matches!(self.bulk_out, BulkOut::Unneeded))
+        Ok(())
     }
 }
 
@@ -220,14 +204,13 @@ impl ConnectionHandler for Handler {
                 Phase::Dialled => self.phase = Phase::Opening,
                 Phase::Admitting(handshake) => {
                     match std::task::ready!(handshake.poll_unpin(cx)) {
-                        Ok((stream, greeting)) => self.on_admitted(stream, greeting),
+                        Ok(admitted) => self.on_admitted(admitted),
                         Err(cause) => self.end(cause),
                     }
                     continue;
                 }
-                Phase::Linked(linked) => match linked.poll(cx, &self.driver, &mut self.bulk_in) {
-                    Ok(true) => linked.bulk_out = BulkOut::Requested,
-                    Ok(false) => return Poll::Pending,
+                Phase::Linked(linked) => match linked.poll(cx, &self.driver) {
+                    Ok(()) => return Poll::Pending,
                     Err(error) => {
                         self.end(error.into());
                         continue;
@@ -250,21 +233,11 @@ impl ConnectionHandler for Handler {
             ConnectionEvent::FullyNegotiatedInbound(FullyNegotiatedInbound {
                 protocol: stream,
                 ..
-            }) => match self.phase {
-                Phase::Idle => self.admit(stream),
-                Phase::Admitting(_) | Phase::Linked(_) => {
-                    _ = self.bulk_in.get_or_insert(stream);
-                }
-                Phase::Dialled | Phase::Opening | Phase::Ended => {}
-            },
+            }) if matches!(self.phase, Phase::Idle) => self.admit(stream),
             ConnectionEvent::FullyNegotiatedOutbound(FullyNegotiatedOutbound {
                 protocol: stream,
                 ..
-            }) => match &mut self.phase {
-                Phase::Opening => self.admit(stream),
-                Phase::Linked(linked) => linked.bulk_out = BulkOut::Open(stream, Writer::default()),
-                _ => {}
-            },
+            }) if matches!(self.phase, Phase::Opening) => self.admit(stream),
             ConnectionEvent::DialUpgradeError(DialUpgradeError { error, .. }) => {
                 self.end(match error {
                     StreamUpgradeError::NegotiationFailed => Refusal::OtherProtocol.into(),

@@ -51,6 +51,9 @@ impl Driver {
     /// Also looks at the room that is left, since a fast disk fills between two upkeeps.
     fn write(&self, folder: &mut Folder, batch: Option<Batch>) -> Result<()> {
         let written = batch.map(|batch| folder.write(batch)).transpose()?.is_some();
+        if written {
+            std::thread::sleep(self.line.slowness().disk);
+        }
         let space = folder.space()?;
         let verdict = self.with(|state, now| {
             let verdict = folder.judge(space, state.core.stored());

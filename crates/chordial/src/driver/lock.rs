@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use chordial_core::{Core, Time};
+use chordial_core::{Core, Slowness, Time};
 use parking_lot::{Condvar, Mutex};
 use tokio::sync::{Notify, watch};
 
@@ -10,7 +10,7 @@ use super::{
     bootstrap::{Role, Status},
     state::State,
 };
-use crate::{Contact, Error, Ticket, access::identity::Identity, clock};
+use crate::{Contact, Error, Ticket, access::identity::Identity, clock, transport::shaping::Line};
 
 /// What a node starts from.
 pub(crate) struct Start {
@@ -30,6 +30,8 @@ pub(crate) struct Driver {
     pub(super) released: watch::Sender<bool>,
     #[cfg(feature = "disk")]
     pub(super) readers: super::readers::Readers,
+    /// What a test can make slow.
+    pub(super) line: Arc<Line>,
     locked: Mutex<Locked>,
     earlier_deadline: Notify,
     disk_has_work: Condvar,
@@ -60,10 +62,15 @@ impl Driver {
             released: watch::Sender::new(false),
             #[cfg(feature = "disk")]
             readers: Default::default(),
+            line: state.line.clone(),
             locked: Mutex::new(Locked { state, armed: Time::ZERO }),
             earlier_deadline: Notify::new(),
             disk_has_work: Condvar::new(),
         })
+    }
+
+    pub fn slow_down(&self, slowness: Slowness) {
+        self.line.set(slowness);
     }
 
     /// Answers a question.

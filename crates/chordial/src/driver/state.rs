@@ -18,6 +18,7 @@ use crate::{
     transport::{
         directory::Directory,
         links::{Dial, Link, Links},
+        shaping::Line,
     },
     wire::{Frame, IDENTITY_ROW},
 };
@@ -33,6 +34,7 @@ pub(super) struct State {
     pub identity: Identity,
     pub directory: Directory,
     pub links: Links,
+    pub line: Arc<Line>,
     pub waiters: Waiters,
     /// Why the node ended, until somebody asks.
     pub failure: Option<Error>,
@@ -64,6 +66,7 @@ impl State {
             identity,
             directory,
             links: Links::default(),
+            line: Arc::default(),
             waiters: Waiters::default(),
             failure: None,
             stopping: false,
@@ -144,7 +147,7 @@ impl State {
     pub fn on_link_up(&mut self, now: Time, link: Arc<Link>, dial: Option<Dial>) {
         let peer = link.member.peer;
         if let Err(stamp) = self.core.vet(peer, link.lives.as_ref()) {
-            self.turn_away(&link, stamp);
+            self.turn_away(now, &link, stamp);
             if let Some(dial) = dial {
                 self.on_dial_failed(now, dial, None);
             }
@@ -157,13 +160,11 @@ impl State {
         self.learn(now, (*link.member).clone());
         // Our addresses may have changed while the handshake ran.
         link.send(&self.me.introduction());
+        let handshake = link.handshake();
         if self.links.add(link) {
             self.core.on_link_lost(now, peer);
         }
-        for message in self.links.take_waiting(peer).unwrap_or_default() {
-            self.send(now, peer, message);
-        }
-        self.core.on_link(now, peer);
+        self.core.on_link(now, peer, handshake);
         match dial {
             Some(Dial::Seed(address)) => {
                 self.bootstrap.on_reached(address);
@@ -184,9 +185,11 @@ impl State {
         }
     }
 
-    fn turn_away(&mut self, link: &Arc<Link>, stamp: Stamp) {
+    fn turn_away(&mut self, now: Time, link: &Arc<Link>, stamp: Stamp) {
         tracing::warn!(peer = %link.member, "turned away an older or a second copy of a peer's data folder");
-        self.links.turn_away(link, stamp);
+        if self.links.turn_away(link, stamp, now) {
+            self.on_link_lost(now, link.member.peer);
+        }
     }
 
     /// The process of `peer` is over, as far as anything but a link to it can show.
@@ -197,21 +200,28 @@ impl State {
     }
 
     pub fn on_link_down(&mut self, now: Time, link: &Arc<Link>) {
-        let peer = link.member.peer;
         if !self.links.remove(link) {
             return;
         }
-        if !self.directory.member(peer).is_dialable() && self.links.current(peer).is_none() {
-            self.core.on_unreachable(now, peer, []);
-        } else {
-            self.core.on_link_lost(now, peer);
+        self.on_link_lost(now, link.member.peer);
+        // Nobody can dial a client, so there is nothing to wait for.
+        if !link.member.is_dialable() {
+            self.core.on_unreachable(now, link.member.peer);
+        }
+    }
+
+    /// Where two peers have dialled each other at once, the other link takes over.
+    fn on_link_lost(&mut self, now: Time, peer: Peer) {
+        self.core.on_link_lost(now, peer);
+        if let Some(other) = self.links.current(peer) {
+            self.core.on_link(now, peer, other.handshake());
         }
     }
 
     pub fn on_dial_failed(&mut self, now: Time, dial: Dial, refusal: Option<Refusal>) {
         match dial {
             Dial::Member(member) => {
-                self.give_up_on(now, member.peer);
+                self.core.on_unreachable(now, member.peer);
                 if self.links.dialable().any(|linked| member.is_succeeded_by(linked)) {
                     self.on_ended(now, member.peer);
                 }
@@ -234,12 +244,6 @@ impl State {
         self.bootstrap.on_dialled_self(address);
     }
 
-    fn give_up_on(&mut self, now: Time, peer: Peer) {
-        if let Some(undelivered) = self.links.take_waiting(peer) {
-            self.core.on_unreachable(now, peer, undelivered);
-        }
-    }
-
     pub fn on_frame(&mut self, now: Time, link: &Arc<Link>, frame: Frame) {
         match frame {
             _ if self.has_ended() => {}
@@ -253,8 +257,7 @@ impl State {
             Frame::Message(message) => {
                 let from = link.member.peer;
                 if let Err(stamp) = self.core.vet_message(from, link.lives.as_ref(), &message) {
-                    self.turn_away(link, stamp);
-                    return self.core.on_link_lost(now, from);
+                    return self.turn_away(now, link, stamp);
                 }
                 log_request(&message, &link.member);
                 self.core.on_message(now, from, message);
@@ -268,7 +271,22 @@ impl State {
                 self.end(Err(Error::Undialable { addresses: self.me.addresses.clone() }));
             }
             Frame::Undialable => {}
-            Frame::Retire => self.links.retire(link),
+            Frame::Retire => {
+                // The core has answered the frames before this one, and takes that to be sent.
+                self.flush(now);
+                let peer = link.member.peer;
+                if self.links.retire(link, true, now) && self.links.current(peer).is_none() {
+                    self.core.on_link_retired(now, peer);
+                }
+            }
+            Frame::Mark => link.send(&Frame::Reached),
+            Frame::Reached => {
+                let standing = link.outbox.lock().on_reached(now);
+                if let Some(lane) = standing {
+                    self.core.on_progress(now, link.member.peer, lane);
+                }
+            }
+            Frame::Piece(..) => unreachable!("the reader has put the pieces together"),
         }
     }
 
@@ -285,8 +303,8 @@ impl State {
             self.core.excuse(now, peer);
         }
         self.core.on_timeout(now);
-        for (peer, undelivered) in self.links.take_overdue(now) {
-            self.core.on_unreachable(now, peer, undelivered);
+        while let Some(peer) = self.links.take_overdue(now) {
+            self.core.on_unreachable(now, peer);
         }
         self.bootstrap.on_timeout(&mut self.links, &self.me, now);
         if now >= self.next_sweep {
@@ -307,25 +325,33 @@ impl State {
             self.core.save_for_transport(unused.incarnation(), None);
         }
         self.links.forget_introductions();
-        // A client keeps its links, since nobody could call it back.
-        if self.me.is_dialable() {
-            self.links.retire_unused(self.me.peer);
-        }
-    }
-
-    fn send(&mut self, now: Time, to: Peer, message: Message) {
-        if let Some(refused) = self.links.send(&self.directory, to, message, now)
-            && let Some(stand_in) = self.core.on_congested(now, to, &refused)
-        {
-            self.links.send(&self.directory, to, stand_in, now);
-        }
+        self.links.retire_twins(self.me.peer, now);
     }
 
     /// Carries out the core's outputs.
     pub fn flush(&mut self, now: Time) {
         while let Some(output) = self.core.poll_output() {
             match output {
-                Output::Send(to, message) => self.send(now, to, message),
+                Output::Send(to, message) => {
+                    if let Some(refused) = self.links.send(&self.directory, to, message, now) {
+                        self.core.on_congested(now, to, refused);
+                    }
+                }
+                Output::Dial(peer) => match self.links.current(peer) {
+                    // It has come up since the core asked.
+                    Some(link) => self.core.on_link(now, peer, link.handshake()),
+                    None => self.links.reach(&self.directory, peer, now),
+                },
+                Output::Close(peer) => self.links.close(peer),
+                Output::Retire(peer) => self.links.retire_all(peer, now),
+                Output::RoutedRound(peer, helper) => {
+                    let [peer, through] = [peer, helper].map(|peer| self.directory.member(peer));
+                    if peer.is_dialable() {
+                        tracing::info!(%peer, %through, "reaching a peer through another, for want of a link");
+                    }
+                }
+                Output::Slow(slowness) => self.line.set(slowness),
+                Output::OutOfTouch(id, failure) => self.waiters.on_out_of_touch(id, failure),
                 Output::Read(read) => self.reads.push(read),
                 Output::Done(id, ended) => self.waiters.on_done(id, ended),
                 Output::LookedUp(id, result) => self.waiters.on_looked_up(id, result),
@@ -346,11 +372,6 @@ impl State {
                         let _ = leaver.send(());
                     }
                 }
-                Output::Departing => {
-                    for member in self.links.members() {
-                        self.core.on_link(now, member.peer);
-                    }
-                }
                 Output::Departed
                     if !self.is_joined() && !self.stopping && self.waiters.leavers.is_empty() =>
                 {
@@ -365,11 +386,10 @@ impl State {
         }
     }
 
-    fn on_suspected(&mut self, peer: Peer) {
+    fn on_suspected(&self, peer: Peer) {
         if let Some(member) = self.directory.get(peer).filter(|member| member.is_dialable()) {
             tracing::info!(peer = %member, "a peer does not answer");
         }
-        self.links.close(peer);
     }
 }
 

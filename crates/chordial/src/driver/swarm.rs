@@ -6,6 +6,7 @@ use futures::StreamExt;
 use libp2p::{
     Multiaddr, Swarm,
     connection_limits::{self, ConnectionLimits},
+    core::upgrade::Version,
     identity::Keypair,
     swarm::{self, NetworkBehaviour, SwarmEvent},
 };
@@ -37,10 +38,12 @@ impl OwnSwarm {
             .with_max_pending_incoming(Some(MAX_HANDSHAKES))
             .with_max_established_incoming(Some(MAX_INBOUND));
         Ok(OwnSwarm(Swarm::new(
-            transport(&keypair)?,
+            transport(&keypair, chordial.driver.line.clone())?,
             Behaviours { limits: connection_limits::Behaviour::new(limits), chordial },
             keypair.public().to_peer_id(),
             swarm::Config::with_tokio_executor()
+                // A stream is used at once, which saves a round trip.
+                .with_substream_upgrade_protocol_override(Version::V1Lazy)
                 .with_idle_connection_timeout(timings::UNUSED_CONNECTION),
         )))
     }

@@ -2,33 +2,28 @@
 
 use std::time::Duration;
 
-use chordial_core::{Condition, Id, Op, Query, Record, Stored, Write};
+use chordial_core::{Condition, Id, Lane, Op, Query, Record, Stored, Write};
 
 use crate::{Node, testing::TestRing};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 
 #[tokio::test]
-async fn idle_links_are_let_go_and_made_again_without_a_failed_write() {
+async fn links_are_retired_and_made_again_without_a_failed_write() {
     let ring = TestRing::start(3).await.unwrap();
-    let node = ring.node(0);
-    let ticket = node.ticket().with_addresses(node.member().addresses.clone());
-    let client = Node::builder().client(ticket).start().await.unwrap();
-    client.put("k", "v").await.unwrap();
     for _ in 0..10 {
         let puts = futures::future::try_join_all(
-            (0..50).map(|key| ring.node(1).put([key], "v").into_future()),
+            (0..50).map(|key| ring.node(1).put([key], vec![0; 50_000]).into_future()),
         );
-        let sweeps = async {
-            node.caller().driver().with(|state, now| {
-                for _ in 0..6 {
-                    state.sweep(now);
+        let retiring = async {
+            ring.node(0).caller().driver().with(|state, now| {
+                for peer in state.links.members().map(|member| member.peer).collect::<Vec<_>>() {
+                    state.links.retire_all(peer, now);
+                    state.core.on_link_retired(now, peer);
                 }
-                assert_eq!(state.links.dialable().count(), 0);
-                assert!(state.links.has_identity(client.member().id));
             });
         };
-        let (puts, ()) = tokio::join!(puts, sweeps);
+        let (puts, ()) = tokio::join!(puts, retiring);
         assert!(puts.unwrap().iter().all(|put| put.copies == 3));
     }
 }
@@ -48,11 +43,13 @@ async fn a_link_that_is_full_of_requests_still_takes_what_keeps_the_ring_going()
             state.core.request(now, Id::of(b"k"), put.clone(), TIMEOUT);
         }
         state.flush(now);
-        let full = state.links.current(to).unwrap().queued();
-        assert!((16 << 20..17 << 20).contains(&full), "{full}");
+        let link = state.links.current(to).unwrap().clone();
+        let queued = |lane| link.outbox.lock().queued(lane);
+        assert!((16 << 20..17 << 20).contains(&queued(Some(Lane::Small))));
+        let ready = queued(None);
         state.core.query(now, to, Query::LimitTransfers(None), TIMEOUT);
         state.flush(now);
-        assert!(state.links.current(to).unwrap().queued() > full);
+        assert!((ready + 1..1 << 20).contains(&queued(None)));
     });
 }
 

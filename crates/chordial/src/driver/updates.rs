@@ -16,6 +16,8 @@ const MAX_UNREAD_BYTES: usize = 16 << 20;
 #[derive(Clone)]
 pub(crate) enum Next {
     Update(Update),
+    /// Whether the last update may be out of date, because its key's owner cannot be reached.
+    Stale(bool),
     /// The watch could not start.
     Failed(Failure),
     /// The node has ended.
@@ -24,7 +26,7 @@ pub(crate) enum Next {
 
 #[derive(Default)]
 struct Unread {
-    updates: VecDeque<Update>,
+    updates: VecDeque<Next>,
     bytes: usize,
     /// What comes after them, once the writer is gone.
     last: Option<Next>,
@@ -39,20 +41,27 @@ pub(super) fn channel() -> (UpdateWriter, UpdateReader) {
     (UpdateWriter(unread.clone()), UpdateReader(unread))
 }
 
-fn size(update: &Update) -> usize {
-    update.record.as_ref().map_or(0, |record| record.size())
+fn size(next: &Next) -> usize {
+    if let Next::Update(Update { record: Some(record), .. }) = next { record.size() } else { 0 }
 }
 
 impl UpdateWriter {
-    pub fn push(&self, mut update: Update) {
+    pub fn push(&self, mut next: Next) {
         let mut unread = self.0.lock();
-        if unread.updates.len() >= MAX_UNREAD || unread.bytes >= MAX_UNREAD_BYTES {
-            unread.updates = VecDeque::new();
-            unread.bytes = 0;
-            update.missed = true;
+        let is_behind = unread.updates.len() >= MAX_UNREAD || unread.bytes >= MAX_UNREAD_BYTES;
+        match &mut next {
+            Next::Update(update) if is_behind => {
+                unread.updates = VecDeque::new();
+                unread.bytes = 0;
+                update.missed = true;
+            }
+            Next::Stale(_) if is_behind => {
+                _ = unread.updates.pop_back_if(|last| matches!(last, Next::Stale(_)));
+            }
+            _ => {}
         }
-        unread.bytes += size(&update);
-        unread.updates.push_back(update);
+        unread.bytes += size(&next);
+        unread.updates.push_back(next);
         unread.reader.take().into_iter().for_each(Waker::wake);
     }
 
@@ -74,7 +83,7 @@ impl UpdateReader {
     pub fn poll_peek(&self, cx: &mut Context<'_>) -> Poll<Next> {
         let mut unread = self.0.lock();
         unread.reader = Some(cx.waker().clone());
-        let first = unread.updates.front().cloned().map(Next::Update);
+        let first = unread.updates.front().cloned();
         first.or_else(|| unread.last.clone()).map_or(Poll::Pending, Poll::Ready)
     }
 
@@ -82,7 +91,7 @@ impl UpdateReader {
         let mut unread = self.0.lock();
         if let Some(update) = unread.updates.pop_front() {
             unread.bytes -= size(&update);
-            return Poll::Ready(Next::Update(update));
+            return Poll::Ready(update);
         }
         unread.reader = Some(cx.waker().clone());
         unread.last.clone().map_or(Poll::Pending, Poll::Ready)

@@ -5,7 +5,7 @@ use foldhash::HashMap;
 use rangemap::RangeInclusiveMap;
 use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot, watch};
 
-use super::updates::UpdateWriter;
+use super::updates::{Next, UpdateWriter};
 
 pub(crate) type Ended = Result<Outcome, Failure>;
 
@@ -63,7 +63,14 @@ impl Waiters {
 
     pub fn on_changed(&mut self, id: RequestId, update: Update) {
         if let Some(Waiter::Watch(watch)) = self.by_id.get(&id) {
-            watch.push(update);
+            watch.push(Next::Update(update));
+        }
+    }
+
+    pub fn on_out_of_touch(&mut self, id: RequestId, failure: Option<Failure>) {
+        if let Some(Waiter::Watch(watch)) = self.by_id.get(&id) {
+            tracing::debug!(%id, ?failure, "a watch has lost touch with its key, or found it again");
+            watch.push(Next::Stale(failure.is_some()));
         }
     }
 

@@ -35,7 +35,8 @@ impl Node {
         &self.caller
     }
 
-    /// A handle whose calls give up after `timeout`, not after 10 seconds.
+    /// A handle whose calls give up after `timeout`, come what may. By default they do after 10
+    /// seconds and a few round trips in which a slow link has not got them any further.
     #[must_use]
     pub fn with_timeout(&self, timeout: Duration) -> Node {
         Node::new(self.caller.with_timeout(timeout))

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use chordial_core::{Query, Slowness};
+
 use super::Node;
 use crate::{
     Member, Range, Result,
@@ -90,5 +92,10 @@ impl Node {
     /// unless that peer [obeys faults](crate::Builder::obey_faults).
     pub async fn cut_off(&self, peer: &Member, others: &[Member]) -> Result<()> {
         self.operator().cut_off(peer, others).await
+    }
+
+    /// For tests: `peer` is this slow from now on. It too must obey faults.
+    pub async fn slow_down(&self, peer: &Member, slowness: Slowness) -> Result<()> {
+        self.operator().cause_fault(peer, Query::Slow(slowness)).await
     }
 }

@@ -203,7 +203,10 @@ impl Operator<'_> {
     }
 
     pub async fn cut_off(&self, peer: &Member, others: &[Member]) -> Result<()> {
-        let order = Query::CutOff(others.iter().map(|other| other.peer).collect());
+        self.cause_fault(peer, Query::CutOff(others.iter().map(|other| other.peer).collect())).await
+    }
+
+    pub async fn cause_fault(&self, peer: &Member, order: Query) -> Result<()> {
         match self.0.ask(peer, order).await? {
             Answer::Refused => Err(Error::NotUnderTest(peer.clone())),
             _ => Ok(()),

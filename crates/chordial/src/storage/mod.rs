@@ -103,12 +103,10 @@ impl Folder {
         self.store.finish_rewrite().map_err(|error| errors::failure(&self.path, error))
     }
 
-    /// Starts a rewrite in the background, if one is due and the disk has room for it.
+    /// Starts a rewrite in the background, if one is due and the disk has room for it, or finishes one.
     pub fn reclaim_space(&mut self, stored: Summary) -> Result<()> {
-        if !self.room.is_ample() {
-            return Ok(());
-        }
-        let looked = self.reclaimer.look(&mut self.store, stored.keys, stored.bytes);
+        let looked =
+            self.reclaimer.look(&mut self.store, stored.keys, stored.bytes, self.room.is_ample());
         looked.map_err(|error| errors::failure(&self.path, error))
     }
 

@@ -12,7 +12,6 @@ const QUIET: u64 = 256 << 10;
 
 #[derive(Default)]
 pub(super) struct Reclaimer {
-    has_begun: bool,
     /// The bytes that had been written at the last look.
     written: u64,
     /// The waste that the last rewrite has left.
@@ -21,19 +20,28 @@ pub(super) struct Reclaimer {
 
 impl Reclaimer {
     /// To be called about every second, with the `keys` that are stored and their `bytes`.
-    pub fn look(&mut self, store: &mut Store, keys: u64, bytes: u64) -> fjall::Result<()> {
+    pub fn look(
+        &mut self,
+        store: &mut Store,
+        keys: u64,
+        bytes: u64,
+        has_room: bool,
+    ) -> fjall::Result<()> {
         let is_quiet = store.written - std::mem::replace(&mut self.written, store.written) < QUIET;
         let live = bytes + RECORD_OVERHEAD * keys;
         let waste = store.size().saturating_sub(live);
-        if self.has_begun && !store.is_rewriting() {
-            self.has_begun = false;
+        // The copy itself may have taken the room.
+        if store.has_rewritten() {
             store.finish_rewrite()?;
             let left = store.size().saturating_sub(live);
             self.lasting_waste = if left < waste - waste / 16 { 0 } else { left };
-        } else if !self.has_begun && is_quiet && waste > live.max(LEAST_WASTE) + self.lasting_waste
+        } else if has_room
+            && !store.is_rewriting()
+            && is_quiet
+            && waste > live.max(LEAST_WASTE) + self.lasting_waste
         {
             tracing::debug!(waste, "rewriting the store to give space back");
-            self.has_begun = true;
+
             store.begin_rewrite();
         }
         Ok(())
@@ -64,12 +72,12 @@ mod tests {
         let live = 100 * VALUE as u64;
         assert!(disk_use(folder.path()) > 8 * live);
         let mut reclaimer = Reclaimer::default();
-        reclaimer.look(&mut store, 100, live).unwrap();
-        assert!(!reclaimer.has_begun, "it waits for a quiet spell");
-        reclaimer.look(&mut store, 100, live).unwrap();
-        while reclaimer.has_begun {
+        reclaimer.look(&mut store, 100, live, true).unwrap();
+        assert!(!store.is_rewriting(), "it waits for a quiet spell");
+        reclaimer.look(&mut store, 100, live, true).unwrap();
+        while store.is_rewriting() {
             std::thread::sleep(crate::timings::POLL);
-            reclaimer.look(&mut store, 100, live).unwrap();
+            reclaimer.look(&mut store, 100, live, false).unwrap();
         }
         assert!(disk_use(folder.path()) < 2 * live);
         assert_eq!(store.reader.read(&[chordial_core::Range::ALL]).unwrap().len(), 100);

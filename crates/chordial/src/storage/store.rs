@@ -121,7 +121,12 @@ impl Store {
     }
 
     pub fn is_rewriting(&self) -> bool {
-        self.rewrite.as_ref().is_some_and(|rewrite| !rewrite.has_copied())
+        self.rewrite.is_some()
+    }
+
+    /// Whether a rewrite can be finished without waiting.
+    pub fn has_rewritten(&self) -> bool {
+        self.rewrite.as_ref().is_some_and(Rewrite::has_copied)
     }
 
     /// Waits for the rewrite, if there is one, and changes to its tree.

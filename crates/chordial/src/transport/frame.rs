@@ -6,7 +6,10 @@ use std::{
     task::{Context, Poll, Waker, ready},
 };
 
-use chordial_core::wire::{MAX_ENCODED, Versions, encode_into};
+use chordial_core::{
+    Lane,
+    wire::{MAX_ENCODED, Versions, encode_into},
+};
 use futures::{AsyncRead, AsyncWrite};
 
 use crate::wire::Frame;
@@ -32,11 +35,13 @@ pub(crate) struct Reader {
     versions: Versions,
     buffer: Vec<u8>,
     filled: usize,
+    /// For each lane, the pieces of a frame that is not whole yet.
+    lanes: [Vec<u8>; Lane::ALL.len()],
 }
 
 impl Reader {
     pub fn new(versions: Versions) -> Reader {
-        Reader { versions, buffer: Vec::new(), filled: 0 }
+        Reader { versions, buffer: Vec::new(), filled: 0, lanes: Default::default() }
     }
 
     /// Reads once, and adds the frames that are now whole to `frames`.
@@ -58,14 +63,17 @@ impl Reader {
         let was_sparse = 8 * self.filled < self.buffer.len();
 
         let mut rest = &self.buffer[..self.filled];
-        while let Some((header, body)) = rest.split_first_chunk::<HEADER>() {
-            let length = u32::from_le_bytes(*header) as usize;
-            if length > MAX_ENCODED {
-                return Poll::Ready(Err(io::Error::other(format!("a frame of {length} bytes"))));
+        while let Some(frame) = take_frame(self.versions, &mut rest)? {
+            match frame {
+                Frame::Piece(lane, piece) => {
+                    let lane = self
+                        .lanes
+                        .get_mut(usize::from(lane))
+                        .ok_or_else(|| io::Error::other("a piece of no lane"))?;
+                    add_piece(self.versions, lane, &piece, frames)?;
+                }
+                frame => frames.push(frame),
             }
-            let Some((frame, after)) = body.split_at_checked(length) else { break };
-            frames.extend(self.versions.read(frame).map_err(io::Error::other)?);
-            rest = after;
         }
         let used = self.filled - rest.len();
         if used > 0 {
@@ -80,6 +88,42 @@ impl Reader {
         }
         Poll::Ready(Ok(()))
     }
+}
+
+/// The next frame that we can read, if all of it is in `bytes`.
+fn take_frame(versions: Versions, bytes: &mut &[u8]) -> io::Result<Option<Frame>> {
+    while let Some((header, body)) = bytes.split_first_chunk::<HEADER>() {
+        let length = u32::from_le_bytes(*header) as usize;
+        if length > MAX_ENCODED {
+            return Err(io::Error::other(format!("a frame of {length} bytes")));
+        }
+        let Some((frame, after)) = body.split_at_checked(length) else { break };
+        *bytes = after;
+        if let Some(frame) = versions.read(frame).map_err(io::Error::other)? {
+            return Ok(Some(frame));
+        }
+    }
+    Ok(None)
+}
+
+fn add_piece(
+    versions: Versions,
+    lane: &mut Vec<u8>,
+    piece: &[u8],
+    frames: &mut Vec<Frame>,
+) -> io::Result<()> {
+    lane.extend_from_slice(piece);
+    let mut rest = &lane[..];
+    while let Some(frame) = take_frame(versions, &mut rest)? {
+        if matches!(frame, Frame::Piece(..)) {
+            return Err(io::Error::other("a piece within a piece"));
+        }
+        frames.push(frame);
+    }
+    if rest.len() < lane.len() {
+        *lane = rest.to_vec();
+    }
+    Ok(())
 }
 
 #[derive(Default)]

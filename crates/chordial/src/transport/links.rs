@@ -1,4 +1,4 @@
-//! The links that are up, and the messages that wait for one.
+//! The links that are up, and the dials that are wanted.
 
 use std::{
     collections::VecDeque,
@@ -7,48 +7,24 @@ use std::{
         atomic::{AtomicBool, Ordering},
     },
     task::Waker,
+    time::Duration,
 };
 
-use chordial_core::{Lives, Message, Peer, Stamp, Time};
+use chordial_core::{Handshake, Lives, Message, Peer, Stamp, Time};
 use foldhash::HashMap;
 use futures::task::AtomicWaker;
 use libp2p::{Multiaddr, PeerId};
 use parking_lot::Mutex;
 
-use super::directory::Directory;
+use super::{directory::Directory, outbox::Outbox};
 use crate::{Member, member::Serial, timings, wire::Frame};
-
-/// The most bytes that may wait on one stream, or for one link to come up.
-const MAX_QUEUED_BYTES: usize = 32 << 20;
-/// Requests and the answers to reads may use only this much of it, so that what keeps the ring in
-/// order still gets through.
-const MAX_SHEDDABLE_BYTES: usize = 16 << 20;
-/// What a message that waits for its link counts for, beside its user data.
-const WAITING_OVERHEAD: usize = 1 << 10;
-
-/// A link on which we have sent nothing for this many sweeps, ten minutes, is retired.
-const IDLE_SWEEPS: u8 = 5;
-
-/// Whether `message` may join a queue that has `queued` bytes.
-fn has_room(queued: usize, message: &Message) -> bool {
-    queued < MAX_SHEDDABLE_BYTES || queued < MAX_QUEUED_BYTES && !message.is_sheddable()
-}
-
-/// What a connection's task is to send.
-#[derive(Default)]
-pub(crate) struct Outbox {
-    pub small: Vec<u8>,
-    pub bulk: Vec<u8>,
-    pub closed: bool,
-    /// Since when there has been work for the task, if it has not run since.
-    pub unattended_since: Option<Time>,
-}
 
 /// The driver's end of one admitted connection.
 pub(crate) struct Link {
     pub member: Member,
     /// The lives of its data folder, if it has one.
     pub lives: Option<Lives>,
+    round_trip: Duration,
     /// Whether that folder is out of date, so that nothing on this link counts.
     turned_away: AtomicBool,
     /// Whether the other end is on this host.
@@ -60,26 +36,31 @@ pub(crate) struct Link {
 }
 
 impl Link {
-    pub(crate) fn new(member: Member, lives: Option<Lives>, loopback: bool) -> Arc<Link> {
+    pub(crate) fn new(
+        member: Member,
+        lives: Option<Lives>,
+        loopback: bool,
+        round_trip: Duration,
+    ) -> Arc<Link> {
         Arc::new(Link {
             member,
             lives,
             turned_away: AtomicBool::new(false),
             loopback,
             dialled_back: AtomicBool::new(false),
-            outbox: Mutex::default(),
+            round_trip,
+            outbox: Mutex::new(Outbox::new(round_trip)),
             waker: AtomicWaker::new(),
         })
     }
 
     pub fn send(&self, frame: &Frame) {
-        frame.append_to(&mut self.outbox.lock().small);
+        frame.append_to(&mut self.outbox.lock().ready);
         self.waker.wake();
     }
 
-    #[cfg(test)]
-    pub fn queued(&self) -> usize {
-        self.outbox.lock().small.len()
+    pub fn handshake(&self) -> Handshake {
+        Handshake { round_trip: self.round_trip, is_client: !self.member.is_dialable() }
     }
 
     pub fn is_turned_away(&self) -> bool {
@@ -95,16 +76,8 @@ impl Link {
 struct Linked {
     /// We send on the last. There are two when both peers dialled at once.
     links: Vec<Arc<Link>>,
-    /// The serial that we have introduced of each peer, on the small and on the bulk stream.
-    introduced: HashMap<(Peer, bool), Serial>,
-    idle_sweeps: u8,
-}
-
-struct Waiting {
-    messages: Vec<Message>,
-    bytes: usize,
-    /// Set if there is no address to dial.
-    until: Option<Time>,
+    /// The serial that we have introduced of each peer.
+    introduced: HashMap<Peer, Serial>,
 }
 
 /// A connection to make.
@@ -120,15 +93,14 @@ pub(crate) enum Dial {
 #[derive(Default)]
 pub(crate) struct Links {
     up: HashMap<Peer, Linked>,
-    /// Links that are only read from, until the next sweep closes them.
-    retired: Vec<Arc<Link>>,
-    waiting: HashMap<Peer, Waiting>,
+    /// Links that get no further messages, each with when it is closed if the other end does not do its part.
+    retired: Vec<(Arc<Link>, Time)>,
+    /// Peers that we have no address for, and until when they may yet dial us. Earliest first.
+    awaited: VecDeque<(Time, Peer)>,
     dials: VecDeque<Dial>,
     behaviour: Option<Waker>,
     /// Tasks with something to do, to wake once the driver is unlocked.
     wakers: Vec<Waker>,
-    /// No message is overdue before this.
-    next_overdue: Option<Time>,
 }
 
 impl Links {
@@ -167,53 +139,26 @@ impl Links {
         message: Message,
         now: Time,
     ) -> Option<Message> {
-        let Some(Linked { links, introduced, idle_sweeps }) = self.up.get_mut(&to) else {
-            return self.hold(directory, to, message, now);
-        };
-        *idle_sweeps = 0;
+        let Linked { links, introduced } = self.up.get_mut(&to)?;
         let link = links.last().expect("a linked peer has a link");
-        let bulk = message.is_bulk();
         let mut outbox = link.outbox.lock();
-        let buffer = if bulk { &mut outbox.bulk } else { &mut outbox.small };
-        if !has_room(buffer.len(), &message) {
-            return Some(message);
-        }
         message.mentions(|peer| {
             if let Some(member) = directory.get(peer).filter(|_| peer != to)
-                && introduced.insert((peer, bulk), member.serial) != Some(member.serial)
+                && introduced.insert(peer, member.serial) != Some(member.serial)
             {
-                member.introduction().append_to(buffer);
+                member.introduction().append_to(&mut outbox.ready);
             }
         });
-        Frame::Message(message).append_to(buffer);
-        outbox.unattended_since.get_or_insert(now);
         self.wakers.extend(link.waker.take());
-        None
+        outbox.push(message, now)
     }
 
-    fn hold(
-        &mut self,
-        directory: &Directory,
-        to: Peer,
-        message: Message,
-        now: Time,
-    ) -> Option<Message> {
-        if !self.waiting.contains_key(&to) {
-            let dialable = directory.get(to).filter(|member| member.is_dialable());
-            let until = dialable.is_none().then(|| now + timings::WAIT_FOR_CALL);
-            if let Some(member) = dialable {
-                self.dial(Dial::Member(member.clone()));
-            }
-            self.next_overdue = self.next_overdue.or(until);
-            self.waiting.insert(to, Waiting { messages: Vec::new(), bytes: 0, until });
+    /// Dials `peer`, or waits for it to dial us if it has no address.
+    pub fn reach(&mut self, directory: &Directory, peer: Peer, now: Time) {
+        match directory.get(peer).filter(|member| member.is_dialable()) {
+            Some(member) => self.dial(Dial::Member(member.clone())),
+            None => self.awaited.push_back((now + timings::WAIT_FOR_CALL, peer)),
         }
-        let waiting = self.waiting.get_mut(&to).expect("just made");
-        if !has_room(waiting.bytes, &message) {
-            return Some(message);
-        }
-        waiting.bytes += WAITING_OVERHEAD + message.size();
-        waiting.messages.push(message);
-        None
     }
 
     /// Sends on `link` from now on. Says whether that ends links to an earlier life of its peer.
@@ -231,13 +176,15 @@ impl Links {
             surplus.close();
         }
         links.push(link);
-        self.up.insert(peer, Linked { links, introduced: HashMap::default(), idle_sweeps: 0 });
+        self.up.insert(peer, Linked { links, introduced: HashMap::default() });
+        self.awaited.retain(|&(_, awaited)| awaited != peer);
         restarted
     }
 
     /// Says whether we were sending on it.
     pub fn remove(&mut self, link: &Arc<Link>) -> bool {
         let peer = link.member.peer;
+        self.retired.retain(|(retired, _)| !Arc::ptr_eq(retired, link));
         let was_current = self.current(peer).is_some_and(|current| Arc::ptr_eq(current, link));
         if let Some(linked) = self.up.get_mut(&peer) {
             linked.links.retain(|other| !Arc::ptr_eq(other, link));
@@ -259,53 +206,50 @@ impl Links {
         for link in self.up.drain().flat_map(|(_, linked)| linked.links) {
             link.close();
         }
-        for link in self.retired.drain(..) {
+        for (link, _) in self.retired.drain(..) {
             link.close();
         }
     }
 
-    /// Stops sending on `link`. Closing it at once would leave a write on its way in doubt.
-    pub fn retire(&mut self, link: &Arc<Link>) {
-        self.remove(link);
-        if !self.retired.iter().any(|retired| Arc::ptr_eq(retired, link)) {
-            self.retired.push(link.clone());
+    /// Sends no further message on `link`, and says whether we were.
+    fn set_aside(&mut self, link: &Arc<Link>, now: Time) -> bool {
+        let was_current = self.remove(link);
+        self.retired.push((link.clone(), now + timings::SWEEP));
+        was_current
+    }
+
+    /// The same, and closes it in agreement with the other end, which `other_has` done this first.
+    /// Closing it at once would leave a write on its way in doubt.
+    pub fn retire(&mut self, link: &Arc<Link>, other_has: bool, now: Time) -> bool {
+        link.outbox.lock().retire(other_has, now);
+        self.wakers.extend(link.waker.take());
+        self.set_aside(link, now)
+    }
+
+    pub fn retire_all(&mut self, peer: Peer, now: Time) {
+        while let Some(link) = self.current(peer).cloned() {
+            self.retire(&link, false, now);
         }
     }
 
-    /// Tells the other end why, and leaves it to close the link so that the reason arrives.
-    pub fn turn_away(&mut self, link: &Arc<Link>, stamp: Stamp) {
+    /// Tells the other end why, and leaves it to close the link so that the reason arrives. Says
+    /// whether we were sending on it.
+    pub fn turn_away(&mut self, link: &Arc<Link>, stamp: Stamp, now: Time) -> bool {
         link.turned_away.store(true, Ordering::Relaxed);
         link.send(&Frame::TurnedAway(stamp));
-        self.retire(link);
+        self.set_aside(link, now)
     }
 
-    /// Retires idle links, or a peer of a large ring would in time be linked to all the others.
     /// Of two links to one peer, the lesser of `me` and that peer retires the older.
-    pub fn retire_unused(&mut self, me: Peer) {
-        for link in self.retired.drain(..) {
+    pub fn retire_twins(&mut self, me: Peer, now: Time) {
+        let ours_to_retire = self.up.iter().filter(|&(&peer, _)| me < peer);
+        let older = ours_to_retire.flat_map(|(_, linked)| linked.links.iter().rev().skip(1));
+        for link in older.cloned().collect::<Vec<_>>() {
+            self.retire(&link, false, now);
+        }
+        for (link, _) in self.retired.extract_if(.., |(_, until)| *until <= now) {
             link.close();
         }
-        self.up.retain(|&peer, Linked { links, idle_sweeps, .. }| {
-            *idle_sweeps = idle_sweeps.saturating_add(1);
-            let is_client = links.iter().any(|link| !link.member.is_dialable());
-            let unused = if *idle_sweeps > IDLE_SWEEPS && !is_client {
-                links.len()
-            } else if me < peer {
-                links.len() - 1
-            } else {
-                0
-            };
-            for link in links.drain(..unused) {
-                link.send(&Frame::Retire);
-                self.retired.push(link);
-            }
-            !links.is_empty()
-        });
-    }
-
-    /// The messages that waited for a link to `peer`, if any did.
-    pub fn take_waiting(&mut self, peer: Peer) -> Option<Vec<Message>> {
-        self.waiting.remove(&peer).map(|waiting| waiting.messages)
     }
 
     /// The peers whose link's task is not getting its turn, because our runtime is overloaded.
@@ -320,21 +264,13 @@ impl Links {
         current.filter(is_neglected).map(|link| link.member.peer)
     }
 
-    /// Takes the messages for peers that we cannot dial, and that have not dialled us in time.
-    pub fn take_overdue(&mut self, now: Time) -> Vec<(Peer, Vec<Message>)> {
-        let is_overdue =
-            |_: &Peer, waiting: &mut Waiting| waiting.until.is_some_and(|until| until <= now);
-        let overdue = self
-            .waiting
-            .extract_if(is_overdue)
-            .map(|(peer, waiting)| (peer, waiting.messages))
-            .collect();
-        self.next_overdue = self.waiting.values().filter_map(|waiting| waiting.until).min();
-        overdue
+    /// The next peer that we cannot dial, and that has not dialled us in time.
+    pub fn take_overdue(&mut self, now: Time) -> Option<Peer> {
+        self.awaited.pop_front_if(|(until, _)| *until <= now).map(|(_, peer)| peer)
     }
 
     pub fn deadline(&self) -> Time {
-        self.next_overdue.unwrap_or(Time::NEVER)
+        self.awaited.front().map_or(Time::NEVER, |&(until, _)| until)
     }
 
     pub fn take_wakers(&mut self) -> Vec<Waker> {

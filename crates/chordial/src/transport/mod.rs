@@ -9,6 +9,8 @@ pub(crate) mod directory;
 pub(crate) mod frame;
 pub(crate) mod links;
 mod names;
+mod outbox;
 pub(crate) mod ports;
+pub(crate) mod shaping;
 pub(crate) mod stack;
 pub(crate) mod strangers;

@@ -78,3 +78,8 @@ fn socket(address: SocketAddr, kind: Type) -> io::Result<Socket> {
     }
     Ok(socket)
 }
+
+/// QUIC dials from a port that it has already, since a new one takes megabytes of buffers.
+pub(crate) fn is_quic(address: &Multiaddr) -> bool {
+    address.iter().any(|part| part == Protocol::QuicV1)
+}

@@ -8,8 +8,8 @@ use std::{collections::VecDeque, time::Duration};
 use libp2p::{PeerId, swarm::ConnectionId};
 use tokio::time::Instant;
 
-/// Time to agree on the protocol, and then for admission.
-const PROBATION: Duration = crate::timings::ADMISSION.saturating_mul(2);
+/// Time for admission, and for the first bytes of it to come.
+const PROBATION: Duration = crate::timings::ADMISSION.saturating_add(Duration::from_secs(2));
 const MAX_STRANGERS: usize = 512;
 
 /// The latest inbound connections, oldest first.

@@ -4,10 +4,10 @@ mod card;
 mod http;
 mod options;
 
-use std::{net::SocketAddr, time::Duration};
+use std::net::SocketAddr;
 
 use anyhow::{Context, Result};
-use chordial::Node;
+use chordial::{Error, Node};
 use serde_json::json;
 use tokio::net::TcpListener;
 
@@ -26,9 +26,6 @@ use crate::{
     token::{read_or_create_token, token_path},
     values::Rate,
 };
-
-/// A node that has not joined by then may be waiting for a ring that nobody has founded.
-const SLOW_JOIN: Duration = Duration::from_secs(3);
 
 pub async fn run(args: NodeArgs, global: &Global, out: Out) -> Result<()> {
     let card = args.card.as_deref().map(Card::claim).transpose()?;
@@ -101,8 +98,8 @@ pub async fn run(args: NodeArgs, global: &Global, out: Out) -> Result<()> {
 
 async fn joined(node: &Node) -> chordial::Result<()> {
     let advise = async {
-        tokio::time::sleep(SLOW_JOIN).await;
-        if node.ring().await.is_ok_and(|ring| !ring.is_founded()) {
+        // It is refused only after some seconds.
+        if let Err(Error::NotFounded | Error::NoRing { .. }) = node.lookup("").await {
             tracing::warn!("{}", advice::FOUND);
         }
         std::future::pending().await

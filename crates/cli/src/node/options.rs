@@ -12,6 +12,7 @@ use bytesize::ByteSize;
 use chordial::{
     Builder, Node, Settings,
     libp2p::{Multiaddr, multiaddr::Protocol},
+    testing::Slowness,
 };
 use clap::Args;
 use serde::Deserialize;
@@ -63,6 +64,9 @@ pub struct NodeArgs {
     #[arg(long, env = "CHORDIAL_THROTTLE", value_name = "RATE")]
     #[serde(deserialize_with = "parsed")]
     pub(super) throttle: Option<Rate>,
+    /// Keep at most this many links to other peers, and reach the rest through those [default: 512]
+    #[arg(long, env = "CHORDIAL_MAX_LINKS", value_name = "N")]
+    max_links: Option<usize>,
     /// Serve the HTTP API and the dashboard at IP:PORT, or at PORT on loopback
     #[arg(long, env = "CHORDIAL_HTTP", value_name = "ADDR")]
     #[serde(deserialize_with = "parsed")]
@@ -82,6 +86,10 @@ pub struct NodeArgs {
     #[arg(long, hide = true)]
     #[serde(skip)]
     pub(super) card: Option<PathBuf>,
+    /// For a testnet: add this to each round trip
+    #[arg(long, hide = true, requires = "card", value_parser = humantime::parse_duration)]
+    #[serde(skip)]
+    delay: Option<Duration>,
     #[arg(skip)]
     pub(super) join: Option<String>,
     #[command(flatten)]
@@ -119,6 +127,7 @@ impl NodeArgs {
             capacity: self.capacity.or(file.capacity),
             cache: self.cache.or(file.cache),
             throttle: self.throttle.or(file.throttle),
+            max_links: self.max_links.or(file.max_links),
             http: self.http.or(file.http),
             token_file: self.token_file.or(file.token_file),
             log_json: self.log_json || file.log_json,
@@ -159,12 +168,14 @@ impl NodeArgs {
             builder = builder.never_found();
         }
         if self.card.is_some() {
-            builder = builder.obey_faults();
+            let delay = self.delay.unwrap_or_default();
+            builder = builder.obey_faults().slow(Slowness { delay, ..Slowness::default() });
         }
         builder = with(builder, self.folder()?, Builder::data);
         builder = with(builder, self.listen.clone(), Builder::listen);
         builder = with(builder, self.announce.clone(), Builder::announce);
         builder = with(builder, self.name.clone(), Builder::name);
+        builder = with(builder, self.max_links, Builder::max_links);
         builder = with(builder, self.weight, Builder::weight);
         builder = with(builder, self.zone.clone(), Builder::zone);
         builder = with(builder, self.replace.clone(), Builder::replace);

@@ -11,6 +11,7 @@ mod endurance;
 mod fleet;
 mod founding;
 mod hosts;
+mod links;
 mod load;
 mod machine;
 mod node;

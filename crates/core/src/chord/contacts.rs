@@ -18,6 +18,8 @@ const BACKOFF: f64 = 1.1;
 pub(super) struct Contacts {
     /// Newest first.
     ways_in: VecDeque<Peer>,
+    /// Those of them whose last word was that they are in no ring.
+    placeless: Vec<Peer>,
     /// Tried in rotation, from the front.
     lost: VecDeque<Lost>,
     period: Duration,
@@ -37,6 +39,15 @@ impl Contacts {
         self.ways_in.retain(|&known| known != peer);
         self.ways_in.push_front(peer);
         self.ways_in.truncate(MAX_WAYS_IN);
+    }
+
+    pub fn is_placeless(&self, peer: Peer) -> bool {
+        self.placeless.contains(&peer)
+    }
+
+    pub fn set_placeless(&mut self, peer: Peer, is_placeless: bool) {
+        self.placeless.retain(|other| *other != peer && self.ways_in.contains(other));
+        self.placeless.extend(is_placeless.then_some(peer));
     }
 
     pub fn add_lost(&mut self, io: &Io, peer: Peer, profile: Option<Arc<Profile>>) {

@@ -1,15 +1,16 @@
 //! Carries lookups from peer to peer, in the paper's recursive style.
 //!
 //! Each hop is acknowledged, so that the sender can go round a dead one. The successor answers the
-//! origin directly, with two exceptions. A client's answer goes back through the member that it
-//! asked, since others may be unable to dial it. And a traced lookup returns along its path, so that
-//! each peer times its own hop on its own clock.
+//! origin, except that a traced lookup is answered hop by hop, so that each peer times its own hop on
+//! its own clock.
 
 use std::{
     cmp::Reverse,
     collections::{BTreeMap, BinaryHeap, VecDeque},
     time::Duration,
 };
+
+use bytes::Bytes;
 
 use super::{
     lookup::{Next, Tables, find_successor},
@@ -24,7 +25,7 @@ const MAX_HOPS: u8 = 128;
 const MAX_PENDING: usize = 1 << 16;
 
 /// How a lookup is to be made.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Options {
     /// Where to start, in place of our own tables.
     pub via: Option<Peer>,
@@ -33,10 +34,11 @@ pub(crate) struct Options {
     pub request: Option<RequestId>,
     /// How often to start again if it is lost on the way.
     pub retries: u8,
+    /// See [`Lookup::payload`].
+    pub payload: Option<Bytes>,
 }
 
 /// What we owe a lookup. `P` is what our own lookups are for.
-#[derive(Clone, Copy)]
 enum Duty<P> {
     Origin(P, Options),
     /// Pass it on, and its answer back.
@@ -74,14 +76,15 @@ pub(super) struct Lookups<P> {
     /// Every deadline that was ever set. Those since met or moved are skipped.
     deadlines: BinaryHeap<Reverse<(Time, u64)>>,
     ended: VecDeque<(P, Id, Option<Box<LookupResult>>)>,
+    arrived: VecDeque<Lookup>,
     /// How many lookups have arrived here after no hop, one hop, and so on.
     by_hops: [u64; 12],
 }
 
 impl<P: Copy> Lookups<P> {
     pub fn new() -> Lookups<P> {
-        let (pending, deadlines, ended, by_hops) = Default::default();
-        Lookups { pending, deadlines, ended, by_hops }
+        let (pending, deadlines, ended, arrived, by_hops) = Default::default();
+        Lookups { pending, deadlines, ended, arrived, by_hops }
     }
 
     pub fn start(&mut self, io: &mut Io, tables: Tables, purpose: P, target: Id, mut how: Options) {
@@ -97,6 +100,8 @@ impl<P: Copy> Lookups<P> {
             traced: how.traced,
             hops: 0,
             timeouts: 0,
+            trail: Vec::new(),
+            payload: how.payload.take(),
         };
         self.begin(io, tables, lookup, Duty::Origin(purpose, how));
     }
@@ -115,6 +120,9 @@ impl<P: Copy> Lookups<P> {
         // or leavers would pass a lookup round for ever.
         let is_first_hand = is_from_outside && lookup.hops == 0;
         let is_able = is_member || is_first_hand && !tables.liveness.is_staying(io.me);
+        if !is_able && tables.ring.peer_count() == 0 && tables.liveness.is_staying(io.me) {
+            return io.send(from, Message::NoPlace(nonce));
+        }
         if !is_able || lookup.hops >= MAX_HOPS || self.pending.len() >= MAX_PENDING {
             return io.send(from, Message::Declined(nonce));
         }
@@ -123,7 +131,7 @@ impl<P: Copy> Lookups<P> {
             lookup.start = is_member.then_some(io.me);
             lookup.hops = u8::from(!is_member);
         }
-        let duty = if is_from_outside || lookup.traced { Duty::Relay } else { Duty::Transit };
+        let duty = if lookup.traced { Duty::Relay } else { Duty::Transit };
         self.begin(io, tables, lookup, duty);
     }
 
@@ -138,14 +146,16 @@ impl<P: Copy> Lookups<P> {
     }
 
     fn forward(&mut self, io: &mut Io, tables: Tables, nonce: u64, visit: Visit<P>) {
-        let mut lookup = visit.lookup;
+        let mut lookup = visit.lookup.clone();
+        lookup.trail.push(io.me);
         lookup.timeouts = lookup.timeouts.saturating_add(visit.failed.len() as u8);
         let sent_to = if lookup.start.is_some() {
             match find_successor(io, tables, &lookup, &visit.failed) {
                 None => return self.finish(io, visit, None),
                 Some(Next::Arrived(own)) => {
                     self.by_hops[usize::from(lookup.hops).min(self.by_hops.len() - 1)] += 1;
-                    let answer = answer(tables.ring, lookup, Position { id: own, peer: io.me });
+                    let answer = answer(tables.ring, &lookup, Position { id: own, peer: io.me });
+                    self.arrived.extend(answer.is_some().then_some(lookup));
                     return self.finish(io, visit, answer);
                 }
                 Some(Next::Ask(position, phase)) => {
@@ -168,9 +178,9 @@ impl<P: Copy> Lookups<P> {
         if !matches!(visit.duty, Duty::Transit) {
             (lookup.reply_to, lookup.reply_nonce) = (io.me, nonce);
         }
-        io.send(sent_to.peer, Message::FindSuccessor(nonce, lookup));
+        io.send(sent_to.peer, Message::FindSuccessor(nonce, Box::new(lookup)));
 
-        let deadline = io.now + io.timings.hop;
+        let deadline = io.now + io.towards(sent_to.peer, |timings| timings.hop);
         self.deadlines.push(Reverse((deadline, nonce)));
         let pending = Pending { visit, sent_to, awaited: Awaited::Acknowledgement, deadline };
         self.pending.insert(nonce, pending);
@@ -213,6 +223,9 @@ impl<P: Copy> Lookups<P> {
             let time = later.fold(io.now - visit.arrived, Duration::saturating_sub);
             let hop = Hop { to, by: tables.entry_of(to), time, timed_out: visit.failed.clone() };
             result.path.insert(0, hop);
+        }
+        if matches!(visit.duty, Duty::Origin(..)) && result.timeouts == 0 {
+            io.round_trips.guess(result.owner.peer, io.now - visit.arrived, io.now);
         }
         self.finish(io, visit, Some(result));
     }
@@ -260,14 +273,22 @@ impl<P: Copy> Lookups<P> {
         match (visit.duty, result) {
             (Duty::Origin(purpose, _), result) => self.ended.push_back((purpose, target, result)),
             (_, Some(result)) => io.send(reply_to, Message::Successor(reply_nonce, result)),
-            (Duty::Relay, None) => io.send(reply_to, Message::Declined(reply_nonce)),
-            (Duty::Transit, None) => {}
+            // Only the peer that has handed us the lookup can try another.
+            (_, None) if visit.lookup.traced || visit.lookup.hops <= 1 => {
+                io.send(reply_to, Message::Declined(reply_nonce));
+            }
+            (_, None) => {}
         }
     }
 
     /// The next of our own lookups that has ended, with its purpose and its target.
     pub fn poll_ended(&mut self) -> Option<(P, Id, Option<Box<LookupResult>>)> {
         self.ended.pop_front()
+    }
+
+    /// The next lookup whose target has turned out to be ours.
+    pub fn poll_arrived(&mut self) -> Option<Lookup> {
+        self.arrived.pop_front()
     }
 
     pub fn by_hops(&self) -> [u64; 12] {
@@ -280,7 +301,7 @@ impl<P: Copy> Lookups<P> {
 }
 
 /// What our position `owner` says to a lookup that has arrived at it.
-fn answer(ring: &Ring, lookup: Lookup, owner: Position) -> Option<Box<LookupResult>> {
+fn answer(ring: &Ring, lookup: &Lookup, owner: Position) -> Option<Box<LookupResult>> {
     let lists = ring.neighbourhood(owner.id)?;
     Some(Box::new(LookupResult {
         start: lookup.start?,

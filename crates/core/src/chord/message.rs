@@ -2,6 +2,8 @@
 
 use std::{sync::Arc, time::Duration};
 
+use bytes::Bytes;
+
 use super::position::{Position, Profile};
 use crate::{Id, Peer, RequestId, Sector, Time};
 
@@ -18,17 +20,19 @@ pub(crate) enum Message {
     /// "You list this peer, but it does not answer me."
     Doubt(Peer),
     /// One hop of a lookup, with a nonce for the answers.
-    FindSuccessor(u64, Lookup),
+    FindSuccessor(u64, Box<Lookup>),
     /// "I have it, so try no other."
     Taken(u64),
     /// "Try another."
     Declined(u64),
     /// The end of a lookup.
     Successor(u64, Box<LookupResult>),
+    /// "Try another: I am in no ring, and have never met one."
+    NoPlace(u64),
 }
 
 /// A lookup on its way.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Lookup {
     pub target: Id,
     /// The request that it serves, for logs.
@@ -44,6 +48,10 @@ pub(crate) struct Lookup {
     pub hops: u8,
     /// How many peers on the way were silent, or declined.
     pub timeouts: u8,
+    /// The peers that it has come through, from its origin on. The answer can go back that way.
+    pub trail: Vec<Peer>,
+    /// For the layer above at the successor. A detour may deliver it twice.
+    pub payload: Option<Bytes>,
 }
 
 /// In each phase some distance shrinks with every hop, so no lookup loops.

@@ -42,6 +42,8 @@ use std::{
     time::Duration,
 };
 
+use bytes::Bytes;
+
 pub(crate) use self::hops::Options;
 use self::{
     contacts::Contacts,
@@ -60,6 +62,8 @@ use crate::{Id, Mark, Peer, Time, io::Io, liveness::Liveness, report::RoutingSta
 pub(crate) enum Event<A> {
     /// The lookup of this id has ended, with `None` if no peer answered.
     LookedUp(A, Id, Option<Box<LookupResult>>),
+    /// A lookup has ended here, having come through these peers, with this payload.
+    Arrived(Vec<Peer>, Option<Bytes>),
     /// These are now our positions.
     Published(Arc<Profile>),
     /// Each neighbour has confirmed our positions, or been given up on.
@@ -184,10 +188,14 @@ impl<A: Copy> Chord<A> {
                     // The sender takes us to sit where we no longer do.
                     self.stabilizer.meet(io, liveness, &self.ring, from);
                 }
-                self.lookups.on_lookup(io, tables!(self, liveness), from, nonce, lookup);
+                self.lookups.on_lookup(io, tables!(self, liveness), from, nonce, *lookup);
             }
-            Message::Taken(nonce) => self.lookups.on_taken(io, from, nonce),
-            Message::Declined(nonce) => {
+            Message::Taken(nonce) => {
+                self.contacts.set_placeless(from, false);
+                self.lookups.on_taken(io, from, nonce);
+            }
+            Message::Declined(nonce) | Message::NoPlace(nonce) => {
+                self.contacts.set_placeless(from, matches!(message, Message::NoPlace(_)));
                 self.lookups.on_declined(io, tables!(self, liveness), from, nonce);
             }
             Message::Successor(nonce, result) => {
@@ -291,7 +299,9 @@ impl<A: Copy> Chord<A> {
     /// Passes the procedures' results to each other until none is left.
     fn follow_up(&mut self, io: &mut Io, liveness: &Liveness) {
         loop {
-            if let Some((purpose, target, result)) = self.lookups.poll_ended() {
+            if let Some(lookup) = self.lookups.poll_arrived() {
+                self.events.push_back(Event::Arrived(lookup.trail, lookup.payload));
+            } else if let Some((purpose, target, result)) = self.lookups.poll_ended() {
                 self.on_looked_up(io, liveness, purpose, target, result);
             } else if let Some(step) =
                 self.join.as_mut().and_then(|join| join.advance(io, &self.ring, &self.stabilizer))
@@ -409,6 +419,14 @@ impl<A: Copy> Chord<A> {
     /// Whether some peer through which we could enter the ring is not known to be down.
     pub fn has_a_way_in(&self, liveness: &Liveness) -> bool {
         self.contacts.ways_in().any(|peer| !liveness.is_down(peer))
+    }
+
+    /// Whether every peer that we know of has said that it is in no ring.
+    pub fn knows_only_outsiders(&self, liveness: &Liveness) -> bool {
+        let is_outsider = |peer| self.contacts.is_placeless(peer) && !liveness.is_down(peer);
+        self.ring.own().is_none()
+            && self.ring.peer_count() == 0
+            && self.contacts.ways_in().all(is_outsider)
     }
 
     /// Neighbours that do not answer, and have neither left nor been forgotten.

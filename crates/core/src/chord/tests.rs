@@ -8,9 +8,7 @@ use super::{
     position::{Neighbourhood, Position, Profile},
     ring::ListExtension,
 };
-use crate::{
-    Id, Output, Peer, Settings, Time, Timings, Zone, io::Io, liveness::Liveness, message::Body,
-};
+use crate::{Id, Peer, Settings, Time, Timings, Zone, io::Io, liveness::Liveness, message::Body};
 
 const FIGURE: [u64; 10] = [1, 8, 14, 21, 32, 38, 42, 48, 51, 56];
 
@@ -92,12 +90,10 @@ impl Nodes {
     }
 
     fn deliver(&mut self) {
-        let sent = |node: &mut Node| Some((node.io.me, node.io.outputs.pop_front()?));
-        while let Some((from, Output::Send(to, message))) =
-            self.by_number.values_mut().find_map(sent)
-        {
+        let sent = |node: &mut Node| Some((node.io.me, node.io.outbox.pop_front()?));
+        while let Some((from, (to, message))) = self.by_number.values_mut().find_map(sent) {
             let Body::Chord(message) = message.body else { panic!("not Chord's: {message}") };
-            if matches!(message, Message::FindSuccessor(_, lookup) if lookup.start.is_none())
+            if matches!(&message, Message::FindSuccessor(_, lookup) if lookup.start.is_none())
                 && self.lookups_to_lose > 0
             {
                 self.lookups_to_lose -= 1;

@@ -5,14 +5,12 @@
 
 mod cache;
 mod cold;
+mod nearest;
 mod pending;
 mod shared_reads;
 mod watch;
 
-use std::{
-    collections::{BTreeMap, BTreeSet, VecDeque},
-    time::Duration,
-};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use rand::seq::IndexedRandom;
 
@@ -24,10 +22,11 @@ use self::{
     watch::Watches,
 };
 use crate::{
-    Epoch, Failure, Id, Leg, Op, Outcome, Output, Peer, RequestId, Routing, SentBy, Time,
+    Epoch, Failure, Id, Leg, Mark, Op, Outcome, Output, Peer, RequestId, Routing, SentBy, Time,
+    Timeout,
     io::Io,
     liveness::Liveness,
-    ops::{Reply, Response},
+    ops::{Reply, Request, Response},
     time::Alarm,
 };
 
@@ -69,13 +68,13 @@ impl Client {
         liveness: &Liveness,
         target: Id,
         op: Op,
-        timeout: Duration,
+        timeout: Timeout,
     ) -> RequestId {
         let id = self.next_id();
         let is_hot_read = matches!(op, Op::Get) && self.shared_reads.is_hot(target, io.now);
         let shares = if is_hot_read { self.shared_reads.add(target, id) } else { false };
         self.pending.insert(id, Pending::new(target, op, io.now, timeout));
-        self.sweep.set(io.now + timeout.min(io.timings.request_sweep));
+        self.sweep.set(io.now + timeout.duration().min(io.timings.request_sweep));
         if !shares {
             self.dispatch(io, liveness, id);
         }
@@ -95,7 +94,7 @@ impl Client {
     /// Sends by the cached view, or asks for a lookup.
     fn dispatch(&mut self, io: &mut Io, liveness: &Liveness, id: RequestId) {
         if let Some(pending) = self.unless_sent_by_cache(io, liveness, id) {
-            pending.stage = Stage::Locating;
+            pending.stage = Stage::Cold { if_uncached: true };
             pending.since = io.now;
             self.cold.add(id);
         }
@@ -108,14 +107,16 @@ impl Client {
         id: RequestId,
     ) -> Option<&mut Pending> {
         let pending = self.pending.get_mut(&id)?;
-        let spread = matches!(pending.op, Op::Get)
-            && pending.setbacks == 0
-            && self.shared_reads.is_hot(pending.target, io.now);
+        let any_replica_will_do = matches!(pending.op, Op::Get) && pending.setbacks == 0;
         let cached = self.cache.get(pending.target).and_then(|view| {
-            let to = if spread {
+            let to = if !any_replica_will_do {
+                pending.pick(liveness, view)
+            } else if let Some(nearer) = nearest::nearer_replica(io, liveness, view) {
+                nearer
+            } else if self.shared_reads.is_hot(pending.target, io.now) {
                 *view.replicas.choose(&mut io.rng)?
             } else {
-                pending.pick(liveness, view)
+                view.owner()
             };
             (!liveness.is_down(to)).then_some((to, view.epoch))
         });
@@ -129,33 +130,63 @@ impl Client {
         self.cold.take_next(io)
     }
 
-    /// The id to look up for a request, unless its view has been cached while it waited.
-    pub fn locate(&mut self, io: &mut Io, liveness: &Liveness, id: RequestId) -> Option<Id> {
-        self.pending.get(&id).filter(|pending| matches!(pending.stage, Stage::Locating))?;
-        let pending = self.unless_sent_by_cache(io, liveness, id)?;
-        pending.since = io.now;
-        let target = pending.target;
+    /// The id to look up for a request, unless its view has been cached while it waited. A get goes
+    /// along. A write must not, since a lookup that goes round a slow peer can arrive twice.
+    pub fn locate(
+        &mut self,
+        io: &mut Io,
+        liveness: &Liveness,
+        id: RequestId,
+    ) -> Option<(Id, Option<Request>)> {
+        let Stage::Cold { if_uncached } = self.pending.get(&id)?.stage else { return None };
+        let pending = if if_uncached {
+            self.unless_sent_by_cache(io, liveness, id)?
+        } else {
+            self.pending.get_mut(&id)?
+        };
+        let is_passenger = matches!(pending.op, Op::Get);
+        (pending.stage, pending.since) = (Stage::Locating { is_passenger }, io.now);
+        let lookup = (pending.target, is_passenger.then(|| pending.request(id, Epoch::default())));
         self.cold.on_lookup(id, io.now);
-        Some(target)
+        Some(lookup)
+    }
+
+    /// Whether a lookup would lead this request to the peer that it has been sent to.
+    pub fn can_look_up(&self, id: RequestId) -> bool {
+        let is_first_try = |pending: &Pending| {
+            pending.setbacks == 0 && matches!(pending.stage, Stage::Sent { by: SentBy::Cache, .. })
+        };
+        self.pending.get(&id).is_some_and(is_first_try)
+    }
+
+    /// The request has not left, and is to follow the ring's own routes.
+    pub fn look_up_instead(&mut self, io: &Io, id: RequestId) {
+        if let Some(pending) = self.pending.get_mut(&id) {
+            (pending.stage, pending.since) = (Stage::Cold { if_uncached: false }, io.now);
+            self.cold.add(id);
+        }
     }
 
     pub fn poll_finished(&mut self) -> Option<(RequestId, Result<Outcome, Failure>)> {
         self.finished.pop_front()
     }
 
-    pub fn on_looked_up(&mut self, io: &mut Io, id: RequestId, owner: Option<Peer>) {
+    pub fn on_looked_up(&mut self, io: &mut Io, id: RequestId, owner: Result<Peer, Failure>) {
         self.cold.on_looked_up(id);
-        let Some(pending) =
-            self.pending.get_mut(&id).filter(|p| matches!(p.stage, Stage::Locating))
-        else {
-            return;
+        let Some(pending) = self.pending.get_mut(&id) else { return };
+        let Stage::Locating { is_passenger } = pending.stage else { return };
+        let owner = match owner {
+            Ok(owner) => owner,
+            Err(failure) => return self.pause(io, id, Some(failure)),
         };
-        match owner {
-            Some(owner) => {
-                pending.obstacle.take_if(|obstacle| obstacle.failure == Failure::NoRing);
-                pending.send(io, id, owner, Epoch::default(), SentBy::Lookup);
-            }
-            None => self.pause(io, id, Some(Failure::NoRing)),
+        pending
+            .obstacle
+            .take_if(|obstacle| matches!(obstacle.failure, Failure::NoRing | Failure::NotFounded));
+        if is_passenger {
+            (pending.stage, pending.since) =
+                (Stage::Sent { to: owner, by: SentBy::Lookup }, io.now);
+        } else {
+            pending.send(io, id, owner, Epoch::default(), SentBy::Lookup);
         }
     }
 
@@ -164,6 +195,7 @@ impl Client {
             Response::Reply(id, reply) => self.on_reply(io, liveness, from, id, reply),
             Response::Changed(watch, change) => self.watches.on_changed(io, watch, *change),
             Response::Renew(watch) => self.watches.hurry(watch, io.now),
+            Response::Working => self.on_progress(io, from),
         }
     }
 
@@ -182,6 +214,7 @@ impl Client {
                 pending.route.push(Leg { to, by, time: io.now - pending.since });
             }
             Stage::Sent { to, .. } if to == from => {}
+            Stage::Locating { is_passenger: true } => {}
             // A slow answer to an earlier sending of a read is as good as any.
             _ if matches!(reply, Reply::Done { .. }) => {}
             _ => return,
@@ -253,6 +286,22 @@ impl Client {
         }
     }
 
+    /// The same because too much is queued for `to`, which a slow link is working off.
+    pub fn on_congested(&mut self, io: &mut Io, to: Peer, id: RequestId) {
+        if let Some(pending) = self.pending.get_mut(&id).filter(|pending| pending.is_sent_to(to)) {
+            pending.on_progress(io.now);
+            self.pause(io, id, None);
+        }
+    }
+
+    /// A slow link is getting our requests to `peer` across, or their answers.
+    pub fn on_progress(&mut self, io: &Io, peer: Peer) {
+        for pending in self.pending.values_mut().filter(|pending| pending.is_sent_to(peer)) {
+            io.mark(Mark::JudgedByProgress);
+            pending.on_progress(io.now);
+        }
+    }
+
     /// Answers from `peer` to what we have sent so far are unlikely to come.
     pub fn on_peer_lost(&mut self, io: &mut Io, liveness: &Liveness, peer: Peer) {
         let stranded = self.pending.iter().filter(|(_, pending)| pending.is_sent_to(peer));
@@ -299,10 +348,10 @@ impl Client {
         let Some(Pending { target, op, .. }) = self.pending.remove(&id) else { return };
         self.cold.remove(id);
         if let Op::Watch(watch, _) = op {
-            let change = if let Ok(Outcome::Watching(change)) = &result {
-                Some((**change).clone())
-            } else {
-                None
+            let change = match &result {
+                Ok(Outcome::Watching(change)) => Ok((**change).clone()),
+                Ok(_) => Err(Failure::Unknown),
+                Err(failure) => Err(failure.clone()),
             };
             if !self.watches.on_renewed(io, watch, change) {
                 self.watches.remove(watch);
@@ -327,7 +376,7 @@ impl Client {
 
     pub fn on_timeout(&mut self, io: &mut Io, liveness: &Liveness) {
         for (target, renewal) in self.watches.take_due(io.now) {
-            self.submit(io, liveness, target, renewal, io.timings.watch);
+            self.submit(io, liveness, target, renewal, Timeout::Elastic(io.timings.watch / 2));
         }
         while let Some(&(due, id)) = self.paused.first()
             && due <= io.now
@@ -336,7 +385,7 @@ impl Client {
             if self
                 .pending
                 .get(&id)
-                .is_some_and(|p| matches!(p.stage, Stage::Paused) && io.now < p.deadline)
+                .is_some_and(|p| matches!(p.stage, Stage::Paused) && io.now < p.deadline(io))
             {
                 self.dispatch(io, liveness, id);
             }
@@ -347,7 +396,7 @@ impl Client {
                 self.chase(io, liveness, id);
             }
             let first_deadline =
-                self.pending.values().map(|p| p.deadline).filter(|&d| d > io.now).min();
+                self.pending.values().map(|p| p.deadline(io)).filter(|&d| d > io.now).min();
             if !self.pending.is_empty() {
                 self.sweep.set(
                     first_deadline.unwrap_or(Time::NEVER).min(io.now + io.timings.request_sweep),
@@ -360,11 +409,11 @@ impl Client {
     fn chase(&mut self, io: &mut Io, liveness: &Liveness, id: RequestId) {
         let Some(pending) = self.pending.get_mut(&id) else { return };
         let patience_gone =
-            io.now - pending.since >= io.timings.request * (1 + pending.setbacks.min(8) / 4);
+            pending.stalled_for(io) >= io.timings.request * (1 + pending.setbacks.min(8) / 4);
         if let Stage::Sent { to, .. } = pending.stage {
             io.probe(to);
             if pending.op.has_effect() {
-                if io.now >= pending.deadline + io.timings.write_grace {
+                if io.now >= pending.deadline(io) + io.timings.write_grace {
                     self.give_up_on_reply(io, liveness, id);
                 }
                 return;
@@ -374,11 +423,17 @@ impl Client {
             .obstacle
             .as_ref()
             .is_some_and(|obstacle| io.now - obstacle.since >= io.timings.refuse_after);
-        if io.now >= pending.deadline || refused && !matches!(pending.stage, Stage::Sent { .. }) {
+        if io.now >= pending.deadline(io) || refused && !matches!(pending.stage, Stage::Sent { .. })
+        {
             let failure =
                 pending.obstacle.take().map_or(Failure::TimedOut, |obstacle| obstacle.failure);
             self.finish(io, liveness, id, Err(failure));
-        } else if patience_gone && matches!(pending.stage, Stage::Sent { .. } | Stage::Locating) {
+        } else if patience_gone
+            && matches!(
+                pending.stage,
+                Stage::Sent { .. } | Stage::Cold { .. } | Stage::Locating { .. }
+            )
+        {
             if matches!(pending.stage, Stage::Sent { .. }) {
                 self.cache.evict(pending.target);
             }
@@ -389,6 +444,10 @@ impl Client {
     pub fn deadline(&self) -> Time {
         let paused = self.paused.first().map_or(Time::NEVER, |&(due, _)| due);
         paused.min(self.sweep.time()).min(self.watches.alarm.time())
+    }
+
+    pub fn has_one_request(&self) -> bool {
+        self.pending.len() == 1
     }
 
     pub fn is_idle(&self) -> bool {

@@ -3,12 +3,22 @@
 use std::time::Duration;
 
 use crate::{
-    Epoch, Failure, Id, Leg, Op, Peer, RequestId, SentBy, Time, View, io::Io, liveness::Liveness,
-    ops::Request,
+    Epoch, Failure, Id, Leg, Op, Peer, RequestId, SentBy, Time, Timeout, View, io::Io,
+    liveness::Liveness, ops::Request,
 };
 
+/// However much a link gets across for others, a request ends after this long.
+const LONGEST: Duration = Duration::from_secs(900);
+
 pub(super) enum Stage {
-    Locating,
+    /// It waits for its turn to look up. Only `if_uncached`, or in any case.
+    Cold {
+        if_uncached: bool,
+    },
+    /// A read may be a `passenger` of its lookup, and is then served where that ends.
+    Locating {
+        is_passenger: bool,
+    },
     Sent {
         to: Peer,
         by: SentBy,
@@ -29,30 +39,57 @@ pub(super) struct Pending {
     pub op: Op,
     pub stage: Stage,
     pub since: Time,
-    pub deadline: Time,
+    began: Time,
+    timeout: Timeout,
+    /// When a link was last seen to get it further.
+    progressed: Time,
     pub setbacks: u32,
     pub obstacle: Option<Box<Obstacle>>,
     pub route: Vec<Leg>,
 }
 
 impl Pending {
-    pub fn new(target: Id, op: Op, now: Time, timeout: Duration) -> Pending {
+    pub fn new(target: Id, op: Op, now: Time, timeout: Timeout) -> Pending {
         Pending {
             target,
             op,
             stage: Stage::Sharing,
             since: now,
-            deadline: now + timeout,
+            began: now,
+            timeout,
+            progressed: now,
             setbacks: 0,
             obstacle: None,
             route: Vec::new(),
         }
     }
 
+    pub fn deadline(&self, io: &Io) -> Time {
+        match self.timeout {
+            Timeout::Fixed(time) => self.began + time,
+            Timeout::Elastic(time) => {
+                self.progressed.min(self.began + LONGEST) + time + io.timings.request_allowance
+            }
+        }
+    }
+
+    pub fn on_progress(&mut self, now: Time) {
+        self.progressed = now;
+    }
+
+    /// How long it has been at its stage with no sign of getting further.
+    pub fn stalled_for(&self, io: &Io) -> Duration {
+        io.now - self.since.max(self.progressed)
+    }
+
+    pub fn request(&self, id: RequestId, assumed: Epoch) -> Request {
+        Request { id, target: self.target, assumed, op: self.op.clone() }
+    }
+
     pub fn send(&mut self, io: &mut Io, id: RequestId, to: Peer, assumed: Epoch, by: SentBy) {
         self.stage = Stage::Sent { to, by };
         self.since = io.now;
-        io.send(to, Request { id, target: self.target, assumed, op: self.op.clone() });
+        io.send(to, self.request(id, assumed));
     }
 
     /// The owner, or for a stale read each peer in turn that may have a copy.
@@ -70,7 +107,7 @@ impl Pending {
 
     pub fn is_fresh(&self, io: &Io) -> bool {
         self.obstacle.is_none()
-            && io.now < self.deadline
+            && io.now < self.deadline(io)
             && io.now - self.since < io.timings.request_probe
     }
 }

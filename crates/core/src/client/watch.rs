@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use crate::{
-    Change, Id, Mark, Op, Output, Record, RequestId, Time, Update, Version, io::Io, ops::Cursor,
-    time::Alarm,
+    Change, Failure, Id, Mark, Op, Output, Record, RequestId, Time, Update, Version, io::Io,
+    ops::Cursor, time::Alarm,
 };
 
 struct Seen {
@@ -20,6 +20,8 @@ struct Watch {
     renew_at: Time,
     /// How far we had seen when that renewal was made. Its answer can only be later.
     floor: Version,
+    /// Its reader has been told that a renewal has failed, and nothing since.
+    is_out_of_touch: bool,
 }
 
 #[derive(Default)]
@@ -30,8 +32,16 @@ pub(super) struct Watches {
 
 impl Watches {
     pub fn add(&mut self, watch: RequestId, target: Id, now: Time) {
-        self.watches
-            .insert(watch, Watch { target, seen: None, renew_at: now, floor: Version::default() });
+        self.watches.insert(
+            watch,
+            Watch {
+                target,
+                seen: None,
+                renew_at: now,
+                floor: Version::default(),
+                is_out_of_touch: false,
+            },
+        );
         self.alarm.set(now);
     }
 
@@ -68,17 +78,32 @@ impl Watches {
     }
 
     /// Says whether the watch has ever had a state, so that a failed renewal is not the end of it.
-    pub fn on_renewed(&mut self, io: &mut Io, id: RequestId, change: Option<Change>) -> bool {
+    pub fn on_renewed(
+        &mut self,
+        io: &mut Io,
+        id: RequestId,
+        change: Result<Change, Failure>,
+    ) -> bool {
         let Some(watch) = self.watches.get_mut(&id) else { return true };
         let period = io.timings.watch_renewal;
-        watch.renew_at = io.now + if change.is_some() { period } else { period / 10 };
+        watch.renew_at = io.now + if change.is_ok() { period } else { period / 10 };
         self.alarm.set(watch.renew_at);
-        if let Some(change) = change {
-            // The ring was founded again, or restored from a backup. The new cursor shows the gap.
-            if let Some(seen) = watch.seen.as_mut().filter(|_| change.at < watch.floor) {
-                seen.at = change.at;
+        match change {
+            Ok(change) => {
+                // The ring was founded again, or restored from a backup. The new cursor shows the gap.
+                if let Some(seen) = watch.seen.as_mut().filter(|_| change.at < watch.floor) {
+                    seen.at = change.at;
+                }
+                watch.take(io, id, change);
+                if std::mem::take(&mut watch.is_out_of_touch) {
+                    io.emit(Output::OutOfTouch(id, None));
+                }
             }
-            watch.take(io, id, change);
+            Err(failure) if watch.seen.is_some() && !watch.is_out_of_touch => {
+                watch.is_out_of_touch = true;
+                io.emit(Output::OutOfTouch(id, Some(failure)));
+            }
+            Err(_) => {}
         }
         watch.seen.is_some()
     }
@@ -109,6 +134,7 @@ impl Watch {
             io.mark(Mark::WatchMissed);
         }
         if let Some(missed) = missed {
+            self.is_out_of_touch = false;
             io.emit(Output::Changed(id, Update { record, missed }));
         }
     }

@@ -31,6 +31,19 @@ pub enum Query {
     /// Exchange nothing with these peers, as if the network were split. Only a peer that
     /// [obeys faults](crate::Config::obeys_faults) agrees.
     CutOff(Vec<Peer>),
+    /// Act as if your links or your disk were this slow. The same goes for this.
+    Slow(Slowness),
+}
+
+/// How much slower than it is a peer under test pretends to be.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Slowness {
+    /// Added to each round trip to it, half on either way.
+    pub delay: Duration,
+    /// The bytes a second that its links carry in each direction, all together.
+    pub rate: Option<u64>,
+    /// Added to each write of its disk.
+    pub disk: Duration,
 }
 
 /// What a peer says to a [`Query`].

@@ -14,7 +14,11 @@ use std::{
 use foldhash::HashMap;
 
 use self::message::{Message, Standing};
-use crate::{Output, Peer, Presence, Time, io::Io, time::Alarm};
+use crate::{Peer, Presence, Time, io::Io, time::Alarm};
+
+/// A peer is deaf once it has ignored this many pings, for this many times our patience.
+const DEAF_PINGS: u32 = 8;
+const DEAF_PATIENCE: u32 = 4;
 
 #[derive(Default)]
 struct Health {
@@ -22,6 +26,8 @@ struct Health {
     pinged: Time,
     /// When we sent the last ping that it has answered.
     answered: Time,
+    /// How many pings it has not answered since, and when we sent the first.
+    unanswered: (u32, Time),
     standing: Standing,
     /// When we last took a standing from it.
     standing_heard: Time,
@@ -42,6 +48,17 @@ fn counts_as_down(presence: Presence) -> bool {
     matches!(presence, Presence::Left | Presence::Stopped | Presence::Sick)
 }
 
+/// How long a peer that owes us an answer has been silent.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Silence {
+    /// For half of our patience. Others may be able to reach it.
+    Long,
+    /// For all of it. Unless they have `since` then, it is to be suspected.
+    TooLong { since: Time },
+    /// It sends us other things, and has long answered no ping. So our way to it is broken.
+    Deaf,
+}
+
 pub(crate) struct Liveness {
     me: Peer,
     own: Standing,
@@ -55,6 +72,7 @@ pub(crate) struct Liveness {
     next_rotation: Time,
     alarm: Alarm,
     changed: VecDeque<Peer>,
+    silent: VecDeque<(Peer, Silence)>,
     /// The longest delay that another peer has told of, since this was last taken.
     slowest_disk: Duration,
 }
@@ -74,6 +92,7 @@ impl Liveness {
             next_rotation: now,
             alarm,
             changed: VecDeque::new(),
+            silent: VecDeque::new(),
             slowest_disk: Duration::ZERO,
         }
     }
@@ -120,7 +139,9 @@ impl Liveness {
 
     /// Whether `peer` is late with an answer, though not yet suspected.
     pub fn is_late(&self, io: &Io, peer: Peer) -> bool {
-        self.probing.get(&peer).is_some_and(|&since| io.now - since > io.timings.ping)
+        self.probing
+            .get(&peer)
+            .is_some_and(|&since| io.now - since > io.towards(peer, |timings| timings.late))
     }
 
     pub fn presence(&self, peer: Peer) -> Presence {
@@ -155,6 +176,10 @@ impl Liveness {
         self.changed.pop_front()
     }
 
+    pub fn poll_silent(&mut self) -> Option<(Peer, Silence)> {
+        self.silent.pop_front()
+    }
+
     pub fn deadline(&self) -> Time {
         self.alarm.time()
     }
@@ -166,9 +191,6 @@ impl Liveness {
         // To itself a peer is never down.
         if !counts_as_down(presence) {
             self.update(io.me, io.now, |health| health.standing.presence = presence);
-        }
-        if presence != Presence::Present {
-            io.emit(Output::Departing);
         }
         audience.extend(self.peers.keys());
         audience.remove(&io.me);
@@ -193,6 +215,7 @@ impl Liveness {
             self.update(peer, io.now, |health| {
                 health.suspected = false;
                 health.ended = false;
+                health.unanswered = Default::default();
             });
         }
         self.probing.remove(&peer);
@@ -215,6 +238,7 @@ impl Liveness {
 
     pub fn excuse(&mut self, peer: Peer, now: Time) {
         self.probing.entry(peer).and_modify(|since| *since = now);
+        self.peers.entry(peer).and_modify(|health| health.unanswered = Default::default());
     }
 
     /// Takes `peer` to have left for good, until it says otherwise.
@@ -238,6 +262,15 @@ impl Liveness {
         let health = self.peers.entry(peer).or_default();
         health.pinged = io.now;
         if !health.suspected {
+            let (count, since) = &mut health.unanswered;
+            (*count, *since) = (*count + 1, if *count == 0 { io.now } else { *since });
+            if *count > DEAF_PINGS
+                && io.now - *since
+                    > DEAF_PATIENCE * io.towards(peer, |timings| timings.suspect_after)
+            {
+                *count = 0;
+                self.silent.push_back((peer, Silence::Deaf));
+            }
             self.probing.entry(peer).or_insert(io.now);
             self.alarm.set(io.now + io.timings.ping);
         }
@@ -258,6 +291,9 @@ impl Liveness {
                 if serial == self.own.serial {
                     self.uninformed.remove(&from);
                 }
+                if io.round_trips.measure(from, echo, io.now) {
+                    self.ping(io, from);
+                }
                 (standing, Some(io.now - echo))
             }
         };
@@ -265,6 +301,9 @@ impl Liveness {
         self.update(from, io.now, |health| {
             let asked = round_trip.map(|round_trip| io.now - round_trip);
             health.answered = health.answered.max(asked.unwrap_or_default());
+            if asked.is_some() {
+                health.unanswered = Default::default();
+            }
             // Serials go back when a whole ring is restored from a backup. A fresh answer cannot.
             if standing.serial >= health.standing.serial || asked > Some(health.standing_heard) {
                 health.standing = standing;
@@ -287,13 +326,18 @@ impl Liveness {
         }
         let waited_on: Vec<_> = self.probing.iter().map(|(&peer, &since)| (peer, since)).collect();
         for (peer, since) in waited_on {
-            let give_up = since + io.timings.suspect_after;
+            let patience = io.towards(peer, |timings| timings.suspect_after);
+            let give_up = since + patience;
+            self.alarm.set(io.now + io.timings.ping);
             if give_up <= io.now {
-                self.on_unreachable(peer, io.now);
-            } else {
-                self.probe(io, peer, Time::ZERO);
-                self.alarm.set(give_up.min(io.now + io.timings.ping));
+                self.silent.push_back((peer, Silence::TooLong { since }));
+                continue;
             }
+            if io.now - since >= patience / 2 {
+                self.silent.push_back((peer, Silence::Long));
+            }
+            self.probe(io, peer, Time::ZERO);
+            self.alarm.set(give_up);
         }
         self.uninformed.retain(|peer| self.peers.get(peer).is_some_and(|known| !known.is_down()));
         for peer in self.uninformed.clone() {
@@ -325,8 +369,12 @@ impl Liveness {
             }
         }
         while let Some(peer) = self.rotation.pop() {
-            let heard = self.peers.get(&peer).map_or(Time::ZERO, |health| health.heard);
-            if peer != io.me && io.now - heard >= io.timings.rotation {
+            // Even a peer that talks all the time is pinged now and then, to measure the way to it.
+            let is_due = |health: &Health| {
+                io.now - health.heard >= io.timings.rotation
+                    || io.now - health.pinged >= io.timings.remember_well
+            };
+            if peer != io.me && self.peers.get(&peer).is_none_or(is_due) {
                 self.probe(io, peer, Time::ZERO);
                 break;
             }

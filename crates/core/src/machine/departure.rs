@@ -23,6 +23,12 @@ impl Core {
     fn announce(&mut self, presence: Presence) {
         let audience = &self.chord.known_peers() | &self.replication.peers();
         self.liveness.announce(&mut self.io, presence, audience);
+        // Even a link that has long been idle may bring a request at any time.
+        if presence != Presence::Present {
+            for peer in self.paths.linked() {
+                self.hear(peer);
+            }
+        }
     }
 
     /// Says whether we are on our way out. The last peer is not.

@@ -33,9 +33,7 @@ impl Core {
             return self.io.emit(Output::Outdated);
         }
         self.life.on_synced(&mut self.io);
-        for (to, message) in self.withheld.take() {
-            self.io.emit(Output::Send(to, message));
-        }
+        self.io.outbox.extend(self.withheld.take());
         self.replication.on_synced(env!(self));
         self.settle();
         self.store.evict(|range| self.replication.in_use(range));

@@ -105,6 +105,7 @@ impl Core {
     /// With the name of an invariant that is broken.
     pub fn assert_invariants(&self, on_disk: &BTreeMap<Id, Record>) {
         self.chord.ring().assert_invariants();
+        self.paths.assert_invariants();
         self.replication.assert_invariants(self.io.me, &self.store);
         self.store.assert_invariants(on_disk);
     }

@@ -17,6 +17,7 @@ mod deferred;
 mod departure;
 mod disk;
 mod inspect;
+mod links;
 mod queries;
 mod vetting;
 mod wiring;
@@ -26,10 +27,10 @@ use std::{collections::BTreeSet, time::Duration};
 use bytes::Bytes;
 
 use self::deferred::Deferred;
-pub use self::inspect::LocalPage;
+pub use self::{inspect::LocalPage, links::Handshake};
 use crate::{
-    Call, DiskError, Ending, Failure, Id, Message, Op, Outcome, Output, Peer, Positions, Presence,
-    Profile, Query, RequestId, Rows, Settings, Slot, Time, Timings,
+    Call, DiskError, Ending, Failure, Id, Op, Outcome, Output, Peer, Positions, Presence, Profile,
+    Query, RequestId, Rows, Settings, Slot, Time, Timeout, Timings,
     chord::{Chord, Options},
     client::Client,
     control::{Proxied, Queries, Reservation},
@@ -38,8 +39,8 @@ use crate::{
     liveness::Liveness,
     lives::{OwnLife, Witness},
     membership::{Membership, Phase},
-    message::Body,
     ops::Reply,
+    paths::{DEFAULT_MAX_LINKS, Paths},
     placement::{self, Placer, zones::EveryZone},
     replication::{Env, Replication},
     store::Store,
@@ -84,6 +85,8 @@ pub struct Config {
     pub generation: u32,
     /// Whether it agrees to [`Query::CutOff`], as only a peer under test should.
     pub obeys_faults: bool,
+    /// The most links that it keeps to other peers.
+    pub max_links: usize,
 }
 
 impl Config {
@@ -97,6 +100,7 @@ impl Config {
             timings: Timings::default(),
             generation: 0,
             obeys_faults: false,
+            max_links: DEFAULT_MAX_LINKS,
         }
     }
 }
@@ -120,6 +124,7 @@ pub enum StartError {
 pub struct Core {
     io: Io,
     liveness: Liveness,
+    paths: Paths,
     store: Store,
     disk_health: DiskHealth,
     life: OwnLife,
@@ -148,7 +153,7 @@ pub struct Core {
 impl Core {
     /// Starts a core, and returns it to the ring if it was a member.
     pub fn new(
-        Config { me, settings, seed, disk, timings, generation, obeys_faults }: Config,
+        Config { me, settings, seed, disk, timings, generation, obeys_faults, max_links }: Config,
         now: Time,
     ) -> Result<Core, StartError> {
         let (cache, rows) = disk.map(|disk| (disk.cache, disk.rows)).unzip();
@@ -188,8 +193,10 @@ impl Core {
             known.clone()
         };
         known.extend(contacts);
+        let life = OwnLife::restore(&mut io, &store, &rows, roll)?;
         let mut core = Core {
-            life: OwnLife::restore(&mut io, &store, &rows, roll)?,
+            paths: Paths::new(&io, max_links, life.lives().cloned()),
+            life,
             witness,
             deferred: Deferred::default(),
             withheld: Deferred::default(),
@@ -281,9 +288,15 @@ impl Core {
     }
 
     /// Starts a request. It ends in [`Output::Done`].
-    pub fn request(&mut self, now: Time, target: Id, op: Op, timeout: Duration) -> RequestId {
+    pub fn request(
+        &mut self,
+        now: Time,
+        target: Id,
+        op: Op,
+        timeout: impl Into<Timeout>,
+    ) -> RequestId {
         self.io.now = now;
-        let id = self.client.submit(&mut self.io, &self.liveness, target, op, timeout);
+        let id = self.client.submit(&mut self.io, &self.liveness, target, op, timeout.into());
         self.settle();
         id
     }
@@ -292,7 +305,8 @@ impl Core {
     pub fn look_up(&mut self, now: Time, target: Id, via: Option<Peer>, traced: bool) -> RequestId {
         self.io.now = now;
         let id = self.client.next_id();
-        let how = Options { via, traced, request: Some(id), retries: LOOKUP_RETRIES };
+        let how =
+            Options { via, traced, request: Some(id), retries: LOOKUP_RETRIES, payload: None };
         self.chord.look_up(&mut self.io, &self.liveness, Asker::Caller(id), target, how);
         self.settle();
         id
@@ -347,30 +361,11 @@ impl Core {
         self.settle();
     }
 
-    /// A message has arrived.
-    pub fn on_message(&mut self, now: Time, from: Peer, message: Message) {
-        self.io.now = now;
-        if !self.cut_off.contains(&from) {
-            self.life.tick_off(from);
-            self.liveness.on_heard(&mut self.io, from);
-            self.dispatch(from, message);
-            self.settle();
-        }
-    }
-
-    /// There is a connection to `peer`, over which it may send at any time.
-    pub fn on_link(&mut self, now: Time, peer: Peer) {
-        self.io.now = now;
-        if !self.cut_off.contains(&peer) {
-            self.liveness.on_heard(&mut self.io, peer);
-            self.settle();
-        }
-    }
-
     /// Finds out whether `peer` is still there. If not, [`Output::Suspected`] follows.
     pub fn probe(&mut self, now: Time, peer: Peer) {
         self.io.now = now;
         self.liveness.probe(&mut self.io, peer, Time::ZERO);
+        self.settle();
     }
 
     /// The transport has been too busy to hear `peer`, so its silence so far does not count.
@@ -378,49 +373,10 @@ impl Core {
         self.liveness.excuse(peer, now);
     }
 
-    /// The connection to `peer` broke, with whatever was on its way.
-    pub fn on_link_lost(&mut self, now: Time, peer: Peer) {
-        self.io.now = now;
-        self.client.on_peer_lost(&mut self.io, &self.liveness, peer);
-        self.queries.on_peer_lost(&mut self.io, peer);
-        self.replication.on_link_lost(env!(self), peer);
-        if !self.liveness.is_down(peer) {
-            self.liveness.ping(&mut self.io, peer);
-        }
-        self.settle();
-    }
-
-    /// The transport could not connect to `peer`, so these messages never left.
-    pub fn on_unreachable(
-        &mut self,
-        now: Time,
-        peer: Peer,
-        undelivered: impl IntoIterator<Item = Message>,
-    ) {
-        self.io.now = now;
-        for message in undelivered {
-            if let Body::Request(request) = message.body {
-                self.client.on_undelivered(&mut self.io, peer, request.id);
-            }
-        }
-        self.queries.on_peer_lost(&mut self.io, peer);
-        self.liveness.on_unreachable(peer, now);
-        self.settle();
-    }
-
-    /// The transport has too much queued for `peer` to take `message`. A read's answer comes
-    /// back as a short "try again", to send in its place.
-    pub fn on_congested(&mut self, now: Time, peer: Peer, message: &Message) -> Option<Message> {
-        self.io.now = now;
-        if let Body::Request(request) = &message.body {
-            self.client.on_undelivered(&mut self.io, peer, request.id);
-        }
-        message.answered_read().map(|read| Reply::Retry.to(read).into())
-    }
-
     /// When [`Core::on_timeout`] is next due.
     pub fn deadline(&self) -> Time {
         let parts = [
+            self.paths.deadline(),
             self.chord.deadline(),
             self.placer.deadline(),
             self.replication_deadline(),
@@ -444,9 +400,12 @@ impl Core {
         self.io.now = now;
         // Bursts are rare, and their room is worth having back.
         self.io.outputs.shrink_to(16);
+        self.io.outbox.shrink_to(16);
         self.liveness.on_timeout(&mut self.io, || {
             &self.chord.ring().neighbours() | &self.replication.peers()
         });
+        self.paths.on_timeout(&mut self.io, &self.liveness);
+        self.sweep_links();
         self.chord.on_timeout(&mut self.io, &self.liveness);
         self.client.on_timeout(&mut self.io, &self.liveness);
         self.queries.on_timeout(&mut self.io, &self.liveness);
@@ -461,6 +420,7 @@ impl Core {
         }
         if self.checkpoint.take_due(now) {
             self.store.checkpoint(now);
+            self.replication.checkpoint(env!(self));
             self.witness.prune(&mut self.store, || self.replication.peers());
             self.witness.save(&mut self.store);
             self.checkpoint.set(now + self.io.timings.checkpoint);
@@ -475,12 +435,6 @@ impl Core {
         {
             match output {
                 Output::Send(to, _) if self.cut_off.contains(&to) => {}
-                Output::Send(to, message)
-                    if self.replication.has_unsaved_lineage(&self.store)
-                        && matches!(message.body, Body::Replication(_) | Body::Response(_)) =>
-                {
-                    self.withheld.push(to, message);
-                }
                 output => return Some(output),
             }
         }

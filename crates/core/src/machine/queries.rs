@@ -1,7 +1,7 @@
 //! What a peer does when an operator's tool asks something of it.
 
 use super::Core;
-use crate::{Answer, Op, Peer, Query, RequestId, replication::Env};
+use crate::{Answer, Op, Output, Peer, Query, RequestId, replication::Env};
 
 impl Core {
     /// `None` if the answer comes later.
@@ -16,7 +16,8 @@ impl Core {
                 agreed = false;
             }
             Query::Run(target, op, timeout) => {
-                let run = self.client.submit(&mut self.io, &self.liveness, target, op, timeout);
+                let run =
+                    self.client.submit(&mut self.io, &self.liveness, target, op, timeout.into());
                 self.proxied.add(run, from, id);
                 return None;
             }
@@ -52,7 +53,8 @@ impl Core {
             },
             Query::LimitTransfers(rate) => self.replication.set_transfer_rate(now, rate),
             Query::CutOff(peers) if self.obeys_faults => self.cut_off = peers.into_iter().collect(),
-            Query::CutOff(_) => agreed = false,
+            Query::Slow(slowness) if self.obeys_faults => self.io.emit(Output::Slow(slowness)),
+            Query::CutOff(_) | Query::Slow(_) => agreed = false,
         }
         Some(if agreed { Answer::Agreed } else { Answer::Refused })
     }

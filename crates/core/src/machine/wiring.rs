@@ -6,14 +6,16 @@ use itertools::Itertools;
 
 use super::{Asker, Core};
 use crate::{
-    Id, LookupResult, Message, Output, Peer, Placement, Query, Slot,
+    Failure, Id, LookupResult, Message, Output, Peer, Placement, Query, Slot,
     chord::{Event, Options},
     control::message as control,
     membership::Phase,
     message::Body,
-    ops::Reply,
+    ops::{Reply, Request},
+    paths::message::Cause,
     placement::Need,
     replication::Env,
+    wire,
 };
 
 const SAVED_CONTACTS: usize = 64;
@@ -40,6 +42,8 @@ impl Core {
                     self.chord.on_round_trip(from, time);
                 }
             }
+            // Without an envelope they mean nothing.
+            Body::Path(_) => {}
             Body::Control(control::Message::Answer(id, answer)) => {
                 self.queries.on_answer(io, id, answer);
             }
@@ -54,6 +58,7 @@ impl Core {
     /// Passes the parts' results to each other until none is left.
     pub(super) fn settle(&mut self) {
         loop {
+            self.io.stretch_timings();
             let (io, liveness) = (&mut self.io, &mut self.liveness);
             if let Some((peer, after)) = io.probes.pop_front() {
                 liveness.probe(io, peer, after);
@@ -61,11 +66,14 @@ impl Core {
                 self.dispatch(self.io.me, message);
             } else if let Some((id, result)) = self.client.poll_finished() {
                 self.proxied.deliver(io, id, result);
+            } else if let Some((peer, silence)) = liveness.poll_silent() {
+                self.on_silence(peer, silence);
             } else if let Some(peer) = liveness.poll_changed() {
                 self.on_peer_changed(peer);
             } else if let Some(id) = self.client.poll_cold(io) {
-                if let Some(target) = self.client.locate(io, liveness, id) {
-                    let how = Options { request: Some(id), ..Options::default() };
+                if let Some((target, passenger)) = self.client.locate(io, liveness, id) {
+                    let payload = passenger.map(|request| wire::encode(&request).into());
+                    let how = Options { request: Some(id), payload, ..Options::default() };
                     self.chord.look_up(io, liveness, Asker::Client(id), target, how);
                 }
             } else if let Some(target) = self.replication.poll_lookup() {
@@ -86,7 +94,7 @@ impl Core {
                 }
             } else if self.replication_deadline() <= self.io.now {
                 self.replication.on_timeout(env!(self));
-            } else if !self.replication.start_reads(env!(self)) {
+            } else if !self.replication.start_reads(env!(self)) && !self.route_messages() {
                 break;
             }
         }
@@ -119,10 +127,17 @@ impl Core {
         }
         self.replication.set_missing(self.chord.missing());
 
+        if self.liveness.presence(peer).has_said_goodbye() {
+            self.paths.forget_detours_through(peer);
+        }
+        if self.liveness.is_down(peer)
+            && !self.paths.is_linked(peer)
+            && self.liveness.presence(peer).is_for_good()
+        {
+            self.io.round_trips.forget(peer);
+        }
         if self.liveness.is_suspected(peer) {
-            self.client.on_peer_lost(&mut self.io, &self.liveness, peer);
-            self.io.emit(Output::Suspected(peer));
-            self.replication.on_link_lost(env!(self), peer);
+            self.on_suspected(peer);
         } else {
             self.replication.on_peer_changed(env!(self), peer);
         }
@@ -132,7 +147,14 @@ impl Core {
         match (asker, result) {
             (Asker::Caller(id), result) => self.io.emit(Output::LookedUp(id, result)),
             (Asker::Client(id), result) => {
-                self.client.on_looked_up(&mut self.io, id, result.map(|result| result.owner.peer));
+                let has_no_ring = self.chord.has_a_way_in(&self.liveness)
+                    && self.chord.knows_only_outsiders(&self.liveness);
+                let failure = if has_no_ring { Failure::NotFounded } else { Failure::NoRing };
+                self.client.on_looked_up(
+                    &mut self.io,
+                    id,
+                    result.map(|result| result.owner.peer).ok_or(failure),
+                );
             }
             (Asker::Placer, result) => self.placer.on_looked_up(&self.io, target, result),
             (Asker::Replication, Some(result)) => {
@@ -145,6 +167,13 @@ impl Core {
     fn on_chord_event(&mut self, event: Event<Asker>) {
         match event {
             Event::LookedUp(asker, target, result) => self.on_looked_up(asker, target, result),
+            Event::Arrived(trail, payload) => {
+                self.paths.learn(&mut self.io, &self.liveness, &trail, Cause::Shortcut);
+                let request = payload.and_then(|payload| wire::decode::<Request>(&payload).ok());
+                if let Some(request) = request.filter(|request| !request.op.has_effect()) {
+                    self.dispatch(trail[0], request.into());
+                }
+            }
             Event::ListsChanged => {
                 self.placer.on_lists_changed();
                 self.placements_changed = true;

@@ -11,6 +11,7 @@ use crate::{
     control::message as control,
     liveness::message as liveness,
     ops::{Request, Response},
+    paths::message as paths,
     placement::message as placement,
     replication::message::{self as replication, Item, Note},
 };
@@ -26,6 +27,14 @@ impl fmt::Display for Message {
             Body::Response(response) => response.fmt(f),
             Body::Control(control::Message::Query(..)) => f.write_str("Query"),
             Body::Control(control::Message::Answer(..)) => f.write_str("Answer"),
+            Body::Path(paths::Message::Seek) => f.write_str("Seek"),
+            Body::Path(paths::Message::Found) => f.write_str("Found"),
+            Body::Path(paths::Message::Refused(_)) => f.write_str("Refused"),
+            Body::Path(paths::Message::Progress(..)) => f.write_str("Progress"),
+        }?;
+        match &self.relay {
+            Some(relay) => write!(f, ", on the route {:?}", relay.route),
+            None => Ok(()),
         }
     }
 }
@@ -44,9 +53,13 @@ impl fmt::Display for chord::Message {
                 write!(f, "Neighbours of {at:?}: {}", positions.iter().join(" "))
             }
             Self::Doubt(peer) => write!(f, "Doubt {peer:?}"),
+            Self::FindSuccessor(_, lookup) if lookup.payload.is_some() => {
+                write!(f, "FindSuccessor {:?}, with a request", lookup.target)
+            }
             Self::FindSuccessor(_, lookup) => write!(f, "FindSuccessor {:?}", lookup.target),
             Self::Taken(_) => f.write_str("Taken"),
             Self::Declined(_) => f.write_str("Declined"),
+            Self::NoPlace(_) => f.write_str("NoPlace"),
             Self::Successor(_, result) => write!(f, "Successor {}", result.owner),
         }
     }
@@ -93,6 +106,7 @@ impl fmt::Display for Response {
             Response::Reply(_, reply) => write!(f, "Reply {}", reply.name()),
             Response::Changed(_, change) => write!(f, "Changed at {}", change.at),
             Response::Renew(_) => f.write_str("Renew"),
+            Response::Working => f.write_str("Working"),
         }
     }
 }

@@ -14,6 +14,9 @@ use crate::{
 impl Message {
     /// Visits the peers that the receiver may want to reach because of this message.
     pub fn mentions(&self, mut visit: impl FnMut(Peer)) {
+        if let Some(relay) = &self.relay {
+            visit(relay.route[0]);
+        }
         match &self.body {
             Body::Chord(message) => in_chord(message, visit),
             Body::Placement(placement::Message::QueueAt(keeper)) => visit(*keeper),
@@ -25,11 +28,13 @@ impl Message {
     }
 }
 
-fn in_chord(message: &chord::Message, mut visit: impl FnMut(Peer)) {
+fn in_chord(message: &chord::Message, visit: impl FnMut(Peer)) {
     use chord::Message::{FindSuccessor, Neighbours, Successor};
     match message {
         Neighbours { positions, .. } => positions.iter().map(|at| at.peer).for_each(visit),
-        FindSuccessor(_, lookup) => visit(lookup.reply_to),
+        FindSuccessor(_, lookup) => {
+            lookup.trail.iter().take(1).chain([&lookup.reply_to]).copied().for_each(visit);
+        }
         Successor(_, result) => {
             let LookupResult { start, owner, successors, path, window, .. } = &**result;
             let path = path.iter().flat_map(|hop| hop.timed_out.iter().chain([&hop.to.peer]));

@@ -9,11 +9,36 @@ use crate::{
     control::message as control,
     liveness::message as liveness,
     ops::{Reply, Request, Response},
+    paths::message::{self as paths, Relay},
     placement::message as placement,
-    replication::message::{self as replication, Note},
+    replication::message::{self as replication, Item, Note},
 };
 
 const LARGE: usize = 32 << 10;
+/// The most bytes that may wait for one peer.
+const MAX_QUEUED: usize = 32 << 20;
+/// Requests and the answers to reads may use only this much of it, so that what keeps the ring in
+/// order still gets through.
+const MAX_SHEDDABLE: usize = 16 << 20;
+
+/// The queues of a link that is slower than what it is given, most urgent first. Messages keep their
+/// order within a lane.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Lane {
+    /// Writes and answers of up to 32 KiB, and a watch's changes.
+    Small,
+    /// Larger ones.
+    Large,
+    /// Copies, which no request waits for.
+    Background,
+}
+
+impl Lane {
+    /// All of them, most urgent first.
+    pub const ALL: [Lane; 3] = [Lane::Small, Lane::Large, Lane::Background];
+    /// See [`Core::on_progress`](crate::Core::on_progress).
+    pub const PROGRESS_PERIOD: std::time::Duration = std::time::Duration::from_millis(200);
+}
 
 /// What one core sends to another. Transports carry it as it is, through [`wire`](crate::wire).
 #[derive(Clone, Debug)]
@@ -21,6 +46,7 @@ pub struct Message {
     pub(crate) body: Body,
     /// How far the sender's disk had got, on the messages that [`Message::is_stamped`] picks.
     pub(crate) progress: Option<u64>,
+    pub(crate) relay: Option<Box<Relay>>,
 }
 
 #[derive(Clone, Debug)]
@@ -32,13 +58,14 @@ pub(crate) enum Body {
     Request(Request),
     Response(Response),
     Control(control::Message),
+    Path(paths::Message),
 }
 
 macro_rules! wrap {
     ($($variant:ident($inner:ty)),*) => {$(
         impl From<$inner> for Message {
             fn from(inner: $inner) -> Message {
-                Message { body: Body::$variant(inner), progress: None }
+                Message { body: Body::$variant(inner), progress: None, relay: None }
             }
         }
     )*};
@@ -51,14 +78,16 @@ wrap!(
     Replication(replication::Message),
     Request(Request),
     Response(Response),
-    Control(control::Message)
+    Control(control::Message),
+    Path(paths::Message)
 );
 
 impl Message {
     /// Whether it is of a kind that says how far its sender's disk has got. Votes and copies
-    /// rest on that disk, and pings reach the peers that take no part in them.
+    /// rest on that disk, and pings reach the peers that take no part in them. In an envelope, that
+    /// is for the receiver alone.
     pub(crate) fn is_stamped(&self) -> bool {
-        matches!(self.body, Body::Replication(_) | Body::Liveness(_))
+        self.relay.is_none() && matches!(self.body, Body::Replication(_) | Body::Liveness(_))
     }
 
     pub(crate) fn stamped(self, progress: Option<u64>) -> Message {
@@ -87,10 +116,36 @@ impl Message {
         }
     }
 
-    /// Whether the message is large, and may go apart so as not to hold up the small ones.
-    pub fn is_bulk(&self) -> bool {
-        // A watcher would take changes that overtake each other for a gap.
-        self.size() > LARGE && !matches!(self.body, Body::Response(Response::Changed(..)))
+    pub(crate) fn is_large(&self) -> bool {
+        self.size() > LARGE
+    }
+
+    /// Where the message waits on a slow link. With `None` it has no user data, and overtakes all.
+    pub fn lane(&self) -> Option<Lane> {
+        use replication::Message::{About, Merge};
+        match &self.body {
+            Body::Replication(Merge(..)) => Some(Lane::Background),
+            Body::Replication(About(_, Note::Entry { entry, .. }))
+                if matches!(entry.item, Item::Replace(..) | Item::Ttls { .. }) =>
+            {
+                Some(Lane::Background)
+            }
+            // A watcher would take changes that overtake each other for a gap.
+            Body::Response(Response::Changed(..)) => Some(Lane::Small),
+            _ if self.is_large() => Some(Lane::Large),
+            Body::Replication(About(_, Note::Entry { .. })) => Some(Lane::Small),
+            _ => (self.size() > 0).then_some(Lane::Small),
+        }
+    }
+
+    /// Whether it only answers something, and so is no reason to make a link.
+    pub(crate) fn is_answer(&self) -> bool {
+        matches!(self.body, Body::Response(_) | Body::Chord(chord::Message::Successor(..)))
+            || self.is_pong()
+    }
+
+    pub(crate) fn is_pong(&self) -> bool {
+        matches!(self.body, Body::Liveness(liveness::Message::Pong { .. }))
     }
 
     /// The range that the message is about, or just its last id if it names no more.
@@ -113,19 +168,21 @@ impl Message {
         matches!(&self.body, Body::Chord(chord::Message::FindSuccessor(_, lookup)) if lookup.traced)
     }
 
-    /// Whether the message is a request or a read's answer, which a congested link sheds first:
-    /// the request is then simply made again. All others keep the ring and its copies in order.
-    pub fn is_sheddable(&self) -> bool {
-        matches!(self.body, Body::Request(_)) || self.answered_read().is_some()
+    /// Whether the message may join a queue of `queued` bytes. Requests and the answers to reads are
+    /// shed first, since the request is then simply made again.
+    pub fn fits_behind(&self, queued: usize) -> bool {
+        let is_sheddable = || matches!(self.body, Body::Request(_)) || self.stand_in().is_some();
+        queued < MAX_SHEDDABLE || queued < MAX_QUEUED && !is_sheddable()
     }
 
-    pub(crate) fn answered_read(&self) -> Option<RequestId> {
-        match &self.body {
-            Body::Response(Response::Reply(id, Reply::Done { outcome, .. })) => {
-                matches!(outcome, Outcome::Value(_) | Outcome::Page { .. }).then_some(*id)
-            }
-            _ => None,
-        }
+    /// For the answer to a read, a short one that has the asker try again.
+    pub(crate) fn stand_in(&self) -> Option<Message> {
+        let Body::Response(Response::Reply(id, Reply::Done { outcome, view, .. })) = &self.body
+        else {
+            return None;
+        };
+        let again = view.clone().map_or(Reply::Retry, Reply::Moved);
+        matches!(outcome, Outcome::Value(_) | Outcome::Page { .. }).then(|| again.to(*id).into())
     }
 
     /// The request that the message carries or answers, and what the message is, for logs.

@@ -56,4 +56,6 @@ pub(crate) enum Response {
     Changed(RequestId, Box<Change>),
     /// The watched key has a new owner.
     Renew(RequestId),
+    /// "Answers for you are behind a slow link, and it is getting them across."
+    Working,
 }

@@ -10,5 +10,5 @@ pub(crate) use self::{
 };
 pub use self::{
     change::{Change, Update},
-    op::{Condition, Failure, Leg, List, Op, Outcome, SentBy, Write},
+    op::{Condition, Failure, Leg, List, Op, Outcome, SentBy, Timeout, Write},
 };

@@ -43,6 +43,29 @@ impl Op {
     }
 }
 
+/// When a request gives up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Timeout {
+    /// After this long.
+    Fixed(Duration),
+    /// After this long and some round trips, in which no link has been seen to get it any further.
+    Elastic(Duration),
+}
+
+impl Timeout {
+    /// The least that it allows.
+    pub fn duration(self) -> Duration {
+        let (Timeout::Fixed(duration) | Timeout::Elastic(duration)) = self;
+        duration
+    }
+}
+
+impl From<Duration> for Timeout {
+    fn from(duration: Duration) -> Timeout {
+        Timeout::Fixed(duration)
+    }
+}
+
 /// A put or a delete.
 #[derive(Clone, Debug)]
 pub struct Write {
@@ -178,4 +201,6 @@ pub enum Failure {
     TimedOut,
     /// The op may have been applied, or may yet be.
     Unknown,
+    /// Every peer that we know of has said that it has no place in a ring.
+    NotFounded,
 }

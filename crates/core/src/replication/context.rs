@@ -9,7 +9,7 @@ use super::{
     arrival::Arrival,
     fetches::{Fetches, Priority, Waiter},
     hot::HotKeys,
-    lease::Readers,
+    lease::{LongestTerm, Readers},
     message::{Message, Note},
     pacing::{Backlogs, Throttle},
     view::View,
@@ -66,6 +66,7 @@ pub(super) struct Shared {
     /// Neighbours that do not answer, and have neither left nor been forgotten.
     pub missing: Vec<Peer>,
     pub readers: Readers,
+    pub longest_term: LongestTerm,
     pub throttle: Throttle,
     pub next_discard: Time,
     pub backlogs: Backlogs,

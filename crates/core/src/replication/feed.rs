@@ -5,7 +5,7 @@
 //! being opened, which starts a [sync]. Nothing is resent: a feed that has lost an entry is opened
 //! again. One that is only slow is left alone, since a sync would give its follower more to do.
 
-use std::{collections::VecDeque, time::Duration};
+use std::collections::VecDeque;
 
 use super::{
     context::Cx,
@@ -13,12 +13,10 @@ use super::{
     sync::{self, Differences},
     view::View,
 };
-use crate::{Mark, Peer, Range, Summary, Time, report::Transfer};
+use crate::{Lane, Mark, Peer, Range, Summary, Time, report::Transfer};
 
 /// The most bulk entries that may be on their way.
 const WINDOW: usize = 16;
-/// An entry with more bytes than this takes noticeable time on a slow link.
-const LARGE: usize = 8 << 10;
 
 enum Phase {
     Opening {
@@ -64,9 +62,10 @@ pub(super) struct Feed {
     asked: Time,
     /// The same for comparisons, which can be lost while writes get through.
     compared: Time,
-    /// Unacknowledged large entries: index, and when the slowest link would have carried it.
-    large: VecDeque<(u64, Time)>,
-    patience: Duration,
+    /// Unacknowledged copies: the index of each, and its number in the backlog.
+    copies: VecDeque<(u64, u64)>,
+    /// How often we have asked since the follower last stored something.
+    nudges: u32,
     transfer: Transfer,
 }
 
@@ -85,8 +84,8 @@ impl Feed {
             progressed: cx.io.now,
             asked: cx.io.now,
             compared: cx.io.now,
-            large: VecDeque::new(),
-            patience: cx.io.timings.feed_first,
+            copies: VecDeque::new(),
+            nudges: 0,
             transfer: Transfer { to: peer, sent: 0, total: 0 },
         };
         feed.reopen(cx, view);
@@ -107,9 +106,7 @@ impl Feed {
             self.progressed = cx.io.now;
         }
         let nonce = cx.io.nonce();
-        for (_, by) in self.large.drain(..) {
-            cx.shared.backlogs.remove(self.peer, by, cx.io.now);
-        }
+        self.copies.clear();
         self.phase = Phase::Opening { nonce, is_scrub };
         self.sent = 0;
         self.stored = 0;
@@ -151,15 +148,16 @@ impl Feed {
     }
 
     pub fn is_stuck(&self, cx: &Cx) -> bool {
-        self.is_waiting()
-            && cx.io.now - self.progressed.max(self.carried(cx)) > cx.io.timings.feed_stuck
+        self.is_waiting() && cx.io.now - self.progressed > cx.io.timings.feed_stuck
     }
 
-    /// Until then, silence may only mean that the link is slow.
-    fn carried(&self, cx: &Cx) -> Time {
-        self.large
-            .front()
-            .map_or(Time::ZERO, |&(_, by)| by.min(cx.shared.backlogs.clear_by(self.peer)))
+    /// The link is working off a queue in `lane`. Says whether entries of ours may be in it.
+    pub fn on_progress(&mut self, now: Time, lane: Lane) -> bool {
+        let is_held_up = self.stored < self.sent && (lane != Lane::Background || !self.is_live());
+        if is_held_up {
+            (self.progressed, self.compared) = (now, now);
+        }
+        is_held_up
     }
 
     pub fn transfer(&self) -> Option<Transfer> {
@@ -190,9 +188,9 @@ impl Feed {
             cx.alarm.set(cx.io.now + cx.io.timings.feed_probe);
         }
         self.sent += 1;
-        if item.size() > LARGE {
-            self.large
-                .push_back((self.sent, cx.shared.backlogs.add(self.peer, item.size(), cx.io.now)));
+        if matches!(item, Item::Replace(..)) {
+            self.copies
+                .push_back((self.sent, cx.shared.backlogs.add(cx.io, self.peer, item.size())));
         }
         if matches!(item, Item::Seal) {
             self.seal = Some(self.sent);
@@ -263,9 +261,9 @@ impl Feed {
         }
         self.stored = index;
         self.progressed = cx.io.now;
-        self.patience = cx.io.timings.feed_first;
-        while let Some((_, by)) = self.large.pop_front_if(|entry| entry.0 <= index) {
-            cx.shared.backlogs.remove(self.peer, by, cx.io.now);
+        self.nudges = 0;
+        while let Some((_, number)) = self.copies.pop_front_if(|copy| copy.0 <= index) {
+            cx.shared.backlogs.on_acknowledged(self.peer, number, cx.io.now);
             self.compared = cx.io.now;
         }
         match &mut self.phase {
@@ -296,13 +294,14 @@ impl Feed {
             return cx.wake_at(probe_at);
         }
         cx.io.probe(self.peer);
-        let ask_at = since.max(self.carried(cx)) + self.patience;
-        // Other feeds' acknowledgements bring that time forward without waking us.
-        cx.wake_at(cx.io.now + self.patience);
+        let patience =
+            cx.io.towards(self.peer, |timings| timings.feed_first) * (1 << self.nudges.min(8));
+        let ask_at = since + patience.min(cx.io.timings.feed_longest);
         cx.wake_at(ask_at);
         if ask_at <= cx.io.now {
-            self.patience = (self.patience * 2).min(cx.io.timings.feed_longest);
+            self.nudges += 1;
             self.ask_again(cx, view);
+            cx.wake_at(cx.io.now + cx.io.timings.feed_probe);
         }
     }
 
@@ -328,8 +327,7 @@ impl Feed {
                 if !urgent && cx.io.now < cx.shared.throttle.free_at {
                     return cx.wake_at(cx.shared.throttle.free_at);
                 }
-                cx.shared.backlogs.expire(cx.io.now);
-                if cx.shared.backlogs.is_long(self.peer) {
+                if cx.shared.backlogs.is_long(cx.io, self.peer) {
                     return cx.wake_at(cx.io.now + cx.io.timings.backlog_poll);
                 }
             }

@@ -4,7 +4,10 @@
 //! holds the last committed write or a later one that nobody has seen, so any replica is fit to
 //! become the next owner as it stands.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    time::Duration,
+};
 
 use super::{
     context::Cx,
@@ -109,9 +112,9 @@ impl Follower {
     fn apply_or_keep(&mut self, cx: &mut Cx, view: &View, mut entry: Entry) -> bool {
         let is_ready = self.prepare(cx, view, &mut entry);
         if is_ready {
-            self.apply(cx, view, entry)
+            self.apply(cx, view, entry);
         } else {
-            self.keep(entry)
+            self.keep(entry);
         }
         is_ready
     }
@@ -192,34 +195,45 @@ impl Follower {
             }
             Item::CaughtUp(write) => cx.store.set_applied(view.range, write),
             Item::Watchers(id, watchers) => self.watchers.set(id, watchers),
-            Item::Lease { nonce } => self.on_grant(view.owner(), nonce),
+            Item::Lease { nonce, term } => self.on_grant(cx, view.owner(), nonce, term),
             Item::Seal => self.lease = None,
             Item::Write { .. } | Item::Replace(..) | Item::Ttls { .. } | Item::Poll => {}
         }
         while self.in_flight.pop_front_if(|&mut (seq, _)| Some(seq) <= self.committed).is_some() {}
     }
 
-    pub fn on_grant(&mut self, from: Peer, nonce: u64) {
+    pub fn on_grant(&mut self, cx: &mut Cx, from: Peer, nonce: u64, term: Duration) {
         if let Some(lease) = &mut self.lease {
-            lease.on_grant(from, nonce);
+            lease.on_grant(cx.io.now, from, nonce, term);
+            cx.alarm.set(lease.next_renewal(cx.io));
+        }
+    }
+
+    pub fn keep_lease(&mut self, cx: &mut Cx, view: &View) {
+        if let Some(lease) = &mut self.lease {
+            lease.keep(cx.io, view);
+            cx.wake_at(lease.next_renewal(cx.io));
         }
     }
 
     /// Whether our record at `id` is the latest committed one right now.
     pub fn can_read(&self, io: &Io, view: &View, id: Id) -> bool {
-        let has_lease = self.lease.as_ref().is_some_and(|lease| lease.covers(io, view, io.now));
+        let has_lease = self.lease.as_ref().is_some_and(|lease| lease.covers(view, io.now));
         view.replicas.contains(&io.me) && has_lease && self.is_committed(id)
     }
 
     /// Sees to it that we can answer further reads of `id`.
-    pub fn prepare_to_read(&mut self, io: &mut Io, view: &View, id: Id) {
+    pub fn prepare_to_read(&mut self, cx: &mut Cx, view: &View, id: Id) {
         let is_committed = self.is_committed(id);
-        match self.lease.as_mut().filter(|_| view.replicas.contains(&io.me)) {
-            Some(lease) if is_committed => lease.renew(io, view),
-            // The owner's grant brings news of what is committed.
-            Some(lease) => lease.ask(io, view),
-            None => {}
+        let Some(lease) = self.lease.as_mut().filter(|_| view.replicas.contains(&cx.io.me)) else {
+            return;
+        };
+        lease.renew(cx.io, view);
+        // The owner's grant brings news of what is committed.
+        if !is_committed {
+            lease.ask(cx.io, view);
         }
+        cx.wake_at(lease.next_renewal(cx.io));
     }
 
     fn is_committed(&self, id: Id) -> bool {

@@ -1,6 +1,6 @@
 //! One peer's part in one view: owner, follower, voter, or a bystander that is waiting to let go.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use super::{
     arrival::Arrival,
@@ -19,7 +19,7 @@ use super::{
     view_check::ViewCheck,
 };
 use crate::{
-    Epoch, Id, Mark, Op, Outcome, Peer, Placement, Range, Slot, Time, Version,
+    Epoch, Id, Lane, Mark, Op, Outcome, Peer, Placement, Range, Slot, Time, Version,
     ops::Reply,
     report::{RangeReport, Serving},
     store::Store,
@@ -182,7 +182,7 @@ impl Holding {
             (Op::GetStale, _) => return arrival.reply(cx.io, Reply::Moved(view.clone())),
             (_, Role::Owner(owner)) => return owner.on_request(cx, view, arrival),
             (Op::Get, Role::Follower(follower)) if arrival.request.assumed == view.epoch => {
-                follower.prepare_to_read(cx.io, view, id);
+                follower.prepare_to_read(cx, view, id);
                 let can_read =
                     follower.can_read(cx.io, view, id) && !cx.store.expiries.is_due(id, cx.io.now);
                 if can_read {
@@ -269,6 +269,16 @@ impl Holding {
         }
     }
 
+    /// The link to `peer` is working off a queue in `lane`. Returns who waits for that.
+    pub fn on_progress(&mut self, cx: &mut Cx, peer: Peer, lane: Lane) -> Vec<Peer> {
+        let view = &self.durable.view;
+        if let Some(merging) = self.merging.as_mut().filter(|_| peer == view.owner()) {
+            merging.on_progress(cx.io);
+        }
+        let Role::Owner(owner) = &mut self.role else { return Vec::new() };
+        owner.on_progress(cx.io.now, view, peer, lane)
+    }
+
     pub fn on_peer_changed(&mut self, cx: &mut Cx, peer: Peer) {
         if self.owner().is_some() || self.view().voters.contains(&peer) {
             cx.wake_now();
@@ -304,10 +314,12 @@ impl Holding {
             (Note::Entry { token, .. } | Note::Nudge { token, .. }, _) => {
                 cx.note(from, at, Note::Closed { token });
             }
-            (Note::AskLease { range, epoch, nonce }, _) => {
-                self.on_ask_lease(cx, from, range, epoch, nonce);
+            (Note::AskLease { range, epoch, nonce, term }, _) => {
+                self.on_ask_lease(cx, from, range, epoch, nonce, term);
             }
-            (Note::Lease { nonce }, Role::Follower(follower)) => follower.on_grant(from, nonce),
+            (Note::Lease { nonce, term }, Role::Follower(follower)) => {
+                follower.on_grant(cx, from, nonce, term);
+            }
             (Note::Checked { nonce, release }, _) => self.on_checked(cx, nonce, release),
             (Note::Merged { nonce }, _) => {
                 if let Some(merging) = &mut self.merging {
@@ -333,19 +345,28 @@ impl Holding {
         }
     }
 
-    fn on_ask_lease(&mut self, cx: &mut Cx, from: Peer, range: Range, epoch: Epoch, nonce: u64) {
+    fn on_ask_lease(
+        &mut self,
+        cx: &mut Cx,
+        from: Peer,
+        range: Range,
+        epoch: Epoch,
+        nonce: u64,
+        asked: Duration,
+    ) {
         let view = &self.durable.view;
         if epoch != view.epoch || !view.range.covers(range) {
             return cx.io.send(from, Message::Tell(view.clone()));
         }
+        let term = cx.shared.longest_term.allow(cx.io, cx.store, asked);
         if let Role::Owner(owner) = &mut self.role {
-            if !owner.grant(cx, view, from, nonce) {
+            if !owner.grant(cx, view, from, nonce, term) {
                 return;
             }
         } else {
-            cx.note(from, range.last(), Note::Lease { nonce });
+            cx.note(from, range.last(), Note::Lease { nonce, term });
         }
-        self.grants.grant(cx.io);
+        self.grants.grant(cx.io, term);
     }
 
     fn on_checked(&mut self, cx: &mut Cx, nonce: u64, release: bool) {
@@ -388,7 +409,8 @@ impl Holding {
                 cx.wake_at(cx.shared.next_discard);
             }
             Role::Discarding(rest) => self.discard(cx, rest),
-            Role::Follower(_) | Role::Idle | Role::Released => {}
+            Role::Follower(ref mut follower) => follower.keep_lease(cx, view),
+            Role::Idle | Role::Released => {}
         }
         let view = &self.durable.view;
         if self.owner().is_none() {

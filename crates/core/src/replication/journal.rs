@@ -166,8 +166,9 @@ impl Journal {
             && self.bytes_in_flight < MAX_BYTES_IN_FLIGHT
     }
 
-    pub fn writes_in_flight(&self) -> usize {
-        self.in_flight.len()
+    /// Those whose requests wait for a commit.
+    pub fn askers(&self) -> impl Iterator<Item = Peer> {
+        self.outstanding.waiting.iter().map(|(_, answer)| answer.to)
     }
 
     pub fn is_in_flight(&self, id: Id) -> bool {

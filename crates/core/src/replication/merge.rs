@@ -59,6 +59,13 @@ impl Merging {
         self.due = cx.io.now + cx.io.timings.merge;
     }
 
+    /// The chunk may still be queueing on a slow link.
+    pub fn on_progress(&mut self, io: &Io) {
+        if self.sent.is_some() && io.now < self.due {
+            self.due = io.now + io.timings.merge;
+        }
+    }
+
     pub fn on_merged(&mut self, nonce: u64) {
         if let Some((_, last)) = self.sent.take_if(|sent| sent.0 == nonce) {
             self.rest = self.rest.and_then(|rest| rest.after(last));

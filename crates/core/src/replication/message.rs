@@ -75,9 +75,12 @@ pub(crate) enum Note {
         range: Range,
         epoch: Epoch,
         nonce: u64,
+        term: Duration,
     },
+    /// For the term that was asked, or a shorter one.
     Lease {
         nonce: u64,
+        term: Duration,
     },
     Merged {
         nonce: u64,
@@ -145,6 +148,7 @@ pub(crate) enum Item {
     /// The owner's part of a follower's read lease.
     Lease {
         nonce: u64,
+        term: Duration,
     },
     /// The view is ending: stop reading.
     Seal,

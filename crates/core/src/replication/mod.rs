@@ -42,6 +42,7 @@ use self::{
     context::{Action, Cx, Shared},
     fetches::Waiter,
     holding::Holding,
+    lease::LongestTerm,
     message::{Message, Note},
     owner::Phase,
     paxos::Ballot,
@@ -50,10 +51,10 @@ use self::{
     view::{Members, Roster, View},
 };
 use crate::{
-    DiskError, Epoch, Id, Output, Peer, Placement, Range, Read, Rows, Time,
+    DiskError, Epoch, Id, Lane, Output, Peer, Placement, Range, Read, Rows, Time,
     io::Io,
     liveness::Liveness,
-    ops::{Reply, Request},
+    ops::{Reply, Request, Response},
     report::{Detail, HotKey, RangesReport},
     store::{Store, SyncPoint},
     time::Alarm,
@@ -80,6 +81,7 @@ pub(crate) struct Replication {
 impl Replication {
     pub fn restore(env: &mut Env, rows: &Rows) -> Result<Replication, DiskError> {
         let mut replication = Replication::default();
+        replication.shared.longest_term = LongestTerm::restore(env.io, rows)?;
         replication.table = RangeTable::restore(&mut Cx::new(env, &mut replication.shared), rows)?;
         replication.alarm.set(env.io.now);
         Ok(replication)
@@ -335,6 +337,22 @@ impl Replication {
     pub fn on_link_lost(&mut self, env: &mut Env, peer: Peer) {
         self.shared.backlogs.forget(peer);
         self.on_peer_changed(env, peer);
+    }
+
+    /// The link to `peer` is working off a queue in `lane`.
+    pub fn on_progress(&mut self, env: &mut Env, peer: Peer, lane: Lane) {
+        self.shared.backlogs.on_progress(peer, env.io.now);
+        let mut askers = BTreeSet::new();
+        for holding in self.table.holdings.values_mut() {
+            askers.extend(holding.on_progress(&mut Cx::new(env, &mut self.shared), peer, lane));
+        }
+        for asker in askers {
+            env.io.send(asker, Response::Working);
+        }
+    }
+
+    pub fn checkpoint(&mut self, env: &mut Env) {
+        self.shared.longest_term.shorten(env.io, env.store);
     }
 
     pub fn on_peer_changed(&mut self, env: &mut Env, peer: Peer) {

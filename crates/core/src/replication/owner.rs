@@ -8,6 +8,8 @@
 //! - Only the owner adds replicas. It stops writing for good, waits until the learners have
 //!   everything, and then proposes. Anyone else may only propose some of the old replicas.
 
+use std::time::Duration;
+
 use super::{
     arrival::{Arrival, Held},
     context::Cx,
@@ -22,7 +24,7 @@ use super::{
     view::{Members, Provenance, Roster, View},
 };
 use crate::{
-    Mark, Peer, Time,
+    Lane, Mark, Peer, Time,
     io::Io,
     liveness::Liveness,
     report::{Serving, Transfer},
@@ -38,6 +40,7 @@ pub(super) enum Phase {
     Serving,
     /// It takes no more writes, and waits for its followers, at most `until` then.
     Draining {
+        began: Time,
         until: Time,
     },
     /// It may have proposed, or forgotten writes, so it never serves in this epoch again.
@@ -130,9 +133,11 @@ impl Owner {
                 feed.reopen(cx, view);
             }
             (Note::Synced { nonce, seq }, _) => self.journal.on_synced(nonce, seq),
-            (Note::Lease { nonce }, _) => {
-                if self.service.lease.on_grant(from, nonce) && self.phase == Phase::Serving {
+            (Note::Lease { nonce, term }, _) => {
+                let is_whole = self.service.lease.on_grant(cx.io.now, from, nonce, term);
+                if is_whole && self.phase == Phase::Serving {
                     self.service.serve_held(cx, view, &mut self.journal);
+                    cx.alarm.set(self.service.lease.next_renewal(cx.io));
                 }
                 return;
             }
@@ -170,14 +175,31 @@ impl Owner {
     }
 
     /// Grants our part of a follower's read lease, and says whether we did.
-    pub fn grant(&mut self, cx: &mut Cx, view: &View, to: Peer, nonce: u64) -> bool {
+    pub fn grant(
+        &mut self,
+        cx: &mut Cx,
+        view: &View,
+        to: Peer,
+        nonce: u64,
+        term: Duration,
+    ) -> bool {
         let serving = self.phase == Phase::Serving;
         let progress = self.journal.progress();
         let feed = self.journal.feed(to).filter(|feed| serving && feed.is_live());
         let Some(feed) = feed else { return false };
-        feed.send(cx, view, progress, Item::Lease { nonce });
-        cx.shared.readers.add(cx.io, cx.witness, to);
+        feed.send(cx, view, progress, Item::Lease { nonce, term });
+        cx.shared.readers.add(cx.io, cx.witness, to, term);
         true
+    }
+
+    /// The link to `peer` is working off a queue in `lane`. Returns who waits for that.
+    pub fn on_progress(&mut self, now: Time, view: &View, peer: Peer, lane: Lane) -> Vec<Peer> {
+        let is_held_up = self.journal.feed(peer).is_some_and(|feed| feed.on_progress(now, lane));
+        if is_held_up && view.replicas.contains(&peer) {
+            self.journal.askers().collect()
+        } else {
+            Vec::new()
+        }
     }
 
     /// Notes that `peer` has the view. Returns whether it may discard its copy.
@@ -269,7 +291,9 @@ impl Owner {
                 }
                 Phase::Starting => self.start(cx, view, grants),
                 Phase::Serving => self.serve(cx, view),
-                Phase::Draining { until } => break self.drain(cx, view, grants, until),
+                Phase::Draining { began, until } => {
+                    break self.drain(cx, view, grants, began, until);
+                }
                 Phase::Retired => break None,
             };
             if std::mem::replace(&mut self.phase, phase) == phase {
@@ -301,6 +325,8 @@ impl Owner {
         self.enrol_learners(cx, view);
         self.tend_feeds(cx, view);
         self.inform_voters(cx, view);
+        self.service.lease.keep(cx.io, view);
+        cx.wake_at(self.service.lease.next_renewal(cx.io));
         self.service.expire(cx, view, &mut self.journal);
         self.service.serve_held(cx, view, &mut self.journal);
         self.service.sweep_tombstones(cx, view, &mut self.journal);
@@ -314,15 +340,22 @@ impl Owner {
         }
         self.journal.broadcast(cx, view, &Item::Seal);
         self.inform = Backoff::new(cx.io.now + cx.io.timings.inform / 10, cx.io.timings.inform);
-        Phase::Draining { until: cx.io.now + cx.io.timings.drain }
+        Phase::Draining { began: cx.io.now, until: cx.io.now + cx.io.timings.drain }
     }
 
     /// Retires, and returns the next roster, once the drain is over.
-    fn drain(&mut self, cx: &mut Cx, view: &View, grants: Grants, until: Time) -> Option<Roster> {
+    fn drain(
+        &mut self,
+        cx: &mut Cx,
+        view: &View,
+        grants: Grants,
+        began: Time,
+        until: Time,
+    ) -> Option<Roster> {
         self.tend_feeds(cx, view);
         cx.wake_at(until);
         cx.wake_at(grants.until);
-        let began = until - cx.io.timings.drain;
+
         let mut members = self.next_members(cx, view, Feed::is_drained);
         let is_viable = plan::is_viable(cx.io, cx.liveness, view, &members, &self.enlisted, began);
         if !is_viable {

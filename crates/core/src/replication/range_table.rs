@@ -45,7 +45,7 @@ impl RangeTable {
         let saved: Vec<(Id, Durable)> =
             rows.select(|slot| if let Slot::Holding(last) = slot { Some(last) } else { None })?;
         for (_, durable) in saved {
-            let grants = Grants::after_restart(cx.io, &durable.view);
+            let grants = Grants::after_restart(cx.io, &durable.view, &cx.shared.longest_term);
             table.insert(Holding::new(cx, durable, grants, Phase::Retired, Handover::default()));
         }
         Ok(table)

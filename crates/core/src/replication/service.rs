@@ -8,6 +8,7 @@ use super::{
     fetches::Priority,
     journal::{Answer, Journal, Kind, has_enough_copies},
     lease::Lease,
+    message::Progress,
     view::View,
 };
 use crate::{
@@ -20,8 +21,8 @@ const PAGE_BYTES: usize = 256 << 10;
 /// that short-lived keys cannot use them all up.
 const MAX_TOMBSTONES: usize = 1 << 18;
 
-/// Expiries and sweeps go in batches of this many deletes, and wait while as many writes are in
-/// flight. That leaves the journal to requests.
+/// A peer has about this many deletes for expiries and sweeps in flight, shared among its ranges.
+/// That leaves its disk and its processor to requests.
 const CHORES_AT_ONCE: usize = 256;
 
 #[derive(Default)]
@@ -31,6 +32,8 @@ pub(super) struct Service {
     /// A write taken now could only end as "outcome unknown".
     pub lacks_a_replica: bool,
     expiries: BTreeSet<(Time, Id)>,
+    /// The last write of the last batch of such deletes.
+    last_chore: u64,
 }
 
 impl Service {
@@ -110,7 +113,8 @@ impl Service {
 
         let waits = journal.is_in_flight(id) || matches!(arrival.request.op, Op::List { .. });
         self.lease.renew(cx.io, view);
-        if !self.lease.covers(cx.io, view, arrival.at) || waits && !journal.has_room() {
+        cx.wake_at(self.lease.next_renewal(cx.io));
+        if !self.lease.covers(view, arrival.at) || waits && !journal.has_room() {
             cx.wake_at(self.lease.retry_at(cx.io));
             return self.hold(cx, view, arrival);
         }
@@ -183,12 +187,34 @@ impl Service {
     pub fn expire(&mut self, cx: &mut Cx, view: &View, journal: &mut Journal) {
         let now = cx.io.now;
         let due = self.expiries.iter().take_while(|&&(expiry, _)| expiry <= now);
-        for id in next_chores(cx, view, journal, due.map(|&(_, id)| id)) {
+        for id in self.next_chores(cx, view, journal, due.map(|&(_, id)| id)) {
             self.expire_one(cx, view, journal, id);
+            self.last_chore = journal.progress().seq;
         }
         if let Some(&(expiry, _)) = self.expiries.first() {
             cx.wake_at(if now < expiry { expiry } else { now + cx.io.timings.journal_poll });
         }
+    }
+
+    /// Those of `ids` that can be deleted now. It has the next of the others fetched.
+    fn next_chores(
+        &self,
+        cx: &mut Cx,
+        view: &View,
+        journal: &Journal,
+        ids: impl Iterator<Item = Id>,
+    ) -> Vec<Id> {
+        let Progress { seq, committed } = journal.progress();
+        if !journal.has_room() || committed < Some(self.last_chore) {
+            return Vec::new();
+        }
+        // One more for each write since, so that expiry keeps up with any rate of puts.
+        let share = CHORES_AT_ONCE.div_ceil(cx.shared.placements.len().max(1));
+        let count = (share + (seq - self.last_chore) as usize).min(CHORES_AT_ONCE);
+        let (ready, cold): (Vec<Id>, Vec<Id>) =
+            ids.take(count).partition(|&id| cx.store.knows(id.into()));
+        cx.has_fetched(view, Priority::Background, cold.into_iter().map(Range::from));
+        ready
     }
 
     fn expire_one(&mut self, cx: &mut Cx, view: &View, journal: &mut Journal, id: Id) {
@@ -202,30 +228,14 @@ impl Service {
             return;
         }
         let first: Vec<Id> = cx.store.tombstones(view.range).take(CHORES_AT_ONCE).collect();
-        for id in next_chores(cx, view, journal, first.into_iter()) {
-            journal.write(cx, view, id, None);
+        for id in self.next_chores(cx, view, journal, first.into_iter()) {
+            self.last_chore = journal.write(cx, view, id, None).seq;
             journal.commit(cx, view);
         }
         if cx.store.tombstones(view.range).next().is_some() {
             cx.wake_at(cx.io.now + cx.io.timings.journal_poll);
         }
     }
-}
-
-/// Those of `ids` that can be deleted now. It has the next of the others fetched.
-fn next_chores(
-    cx: &mut Cx,
-    view: &View,
-    journal: &Journal,
-    ids: impl Iterator<Item = Id>,
-) -> Vec<Id> {
-    if !journal.has_room() || journal.writes_in_flight() >= CHORES_AT_ONCE {
-        return Vec::new();
-    }
-    let (ready, cold): (Vec<Id>, Vec<Id>) =
-        ids.take(CHORES_AT_ONCE).partition(|&id| cx.store.knows(id.into()));
-    cx.has_fetched(view, Priority::Background, cold.into_iter().map(Range::from));
-    ready
 }
 
 /// What a delete of `id` leaves behind.

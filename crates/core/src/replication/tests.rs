@@ -7,7 +7,9 @@ use super::{
     paxos::Ballot,
     view::{Members, Roster, View},
 };
-use crate::{Config, Core, Disk, Output, Peer, Range, Rows, Settings, Time, Zone, message::Body};
+use crate::{
+    Config, Core, Disk, Handshake, Output, Peer, Range, Rows, Settings, Time, Zone, message::Body,
+};
 
 const VOTER: Peer = Peer::new(1, Zone::NONE);
 const PROPOSER: Peer = Peer::new(2, Zone::NONE);
@@ -17,6 +19,11 @@ fn answer(rows: &mut Rows, message: Message) -> Note {
     let mut config = Config::new(VOTER, Settings::default(), 1);
     config.disk = Some(Disk { rows: rows.clone(), cache: 0 });
     let mut core = Core::new(config, Time::ZERO).unwrap();
+    core.on_link(
+        Time::ZERO,
+        PROPOSER,
+        Handshake { round_trip: Default::default(), is_client: false },
+    );
     core.on_message(Time::ZERO, PROPOSER, message.into());
     loop {
         while let Some(output) = core.poll_output() {

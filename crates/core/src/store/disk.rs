@@ -62,6 +62,8 @@ pub enum Slot {
     Witnessed(Peer),
     /// Why the peer must not start again.
     Ended,
+    /// The longest lease that the peer may have granted, if that is longer than usual.
+    LongestLease,
 }
 
 /// Writes that must reach the disk all together or not at all. `None` deletes.
@@ -85,7 +87,8 @@ impl Batch {
 
     /// Whether forgetting this batch could undo a write or a vote.
     pub(super) fn is_binding(&self) -> bool {
-        let binds = |slot: &Slot| matches!(slot, Slot::Holding(_) | Slot::Floor(_));
+        let binds =
+            |slot: &Slot| matches!(slot, Slot::Holding(_) | Slot::Floor(_) | Slot::LongestLease);
         !self.records.is_empty() || self.rows.keys().any(binds)
     }
 }

@@ -94,6 +94,8 @@ fn chord_messages() -> Vec<chord::message::Message> {
         traced: true,
         hops: 4,
         timeouts: 5,
+        trail: vec![B, A],
+        payload: Some("p".into()),
     };
     let entries = [
         TableEntry::Successor(1),
@@ -117,10 +119,11 @@ fn chord_messages() -> Vec<chord::message::Message> {
         Stabilize { at: id(1) },
         Neighbours { at: id(1), positions: vec![position(2)] },
         Doubt(B),
-        FindSuccessor(6, lookup),
+        FindSuccessor(6, Box::new(lookup)),
         Taken(1),
         Declined(1),
         Successor(8, Box::new(result)),
+        NoPlace(1),
     ]
 }
 
@@ -138,7 +141,7 @@ fn replication_messages() -> Vec<replication::message::Message> {
         Item::Ttls { range: range(), ttls: vec![(id(1), TIME)], late: true },
         Item::CaughtUp(version()),
         Item::Watchers(id(1), vec![watcher]),
-        Item::Lease { nonce: 1 },
+        Item::Lease { nonce: 1, term: TIME },
         Item::Seal,
         Item::Poll,
     ];
@@ -161,8 +164,8 @@ fn replication_messages() -> Vec<replication::message::Message> {
         Note::Closed { token: 1 },
         Note::Nudge { token: 1, index: 2 },
         Note::Synced { nonce: 1, seq: 2 },
-        Note::AskLease { range: range(), epoch: 1.into(), nonce: 2 },
-        Note::Lease { nonce: 1 },
+        Note::AskLease { range: range(), epoch: 1.into(), nonce: 2, term: TIME },
+        Note::Lease { nonce: 1, term: TIME },
         Note::Merged { nonce: 1 },
     ];
     let source = Provenance { roster: roster(), seen: version() };
@@ -220,7 +223,9 @@ fn responses() -> Vec<Response> {
         Reply::Lost,
     ];
     let replies = done.into_iter().chain(refusals).map(|reply| reply.to(REQUEST));
-    replies.chain([Response::Changed(REQUEST, change()), Response::Renew(REQUEST)]).collect()
+    replies
+        .chain([Response::Changed(REQUEST, change()), Response::Renew(REQUEST), Response::Working])
+        .collect()
 }
 
 fn report() -> Report {
@@ -290,6 +295,7 @@ fn control_messages() -> Vec<control::message::Message> {
         Query::Reposition(Some(0.5), 2),
         Query::LimitTransfers(Some(1)),
         Query::CutOff(vec![B]),
+        Query::Slow(Slowness { delay: TIME, rate: Some(1), disk: Duration::ZERO }),
     ];
     let failures = [
         Failure::NoRing,
@@ -299,12 +305,27 @@ fn control_messages() -> Vec<control::message::Message> {
         Failure::NoHandler,
         Failure::TimedOut,
         Failure::Unknown,
+        Failure::NotFounded,
     ];
     let ran = failures.map(Err).into_iter().chain([Ok(Outcome::Value(None))]);
     let answers = [Answer::Report(Box::new(report())), Answer::Agreed, Answer::Refused];
     let answers = answers.into_iter().chain(ran.map(|result| Answer::Ran(Box::new(result))));
     let queries = queries.into_iter().map(|query| Message::Query(REQUEST, Box::new(query)));
     queries.chain(answers.map(|answer| Message::Answer(REQUEST, answer))).collect()
+}
+
+fn relayed() -> Vec<Message> {
+    use paths::message::{Cause, Message::*, Relay};
+    let causes = [Cause::Shortcut, Cause::NoRoom, Cause::LinkFailed, Cause::Returned(B)];
+    let relayed = |(message, cause): (paths::message::Message, Cause)| {
+        let relay = Relay { route: vec![A, B], lives: Some(Lives::default()), cause };
+        Message { relay: Some(Box::new(relay)), ..message.into() }
+    };
+    [Seek, Found, Refused(STAMP), Progress(B, Lane::Large)]
+        .into_iter()
+        .zip(causes)
+        .map(relayed)
+        .collect()
 }
 
 fn messages() -> Vec<Message> {
@@ -327,11 +348,12 @@ fn messages() -> Vec<Message> {
         wrapped(requests()),
         wrapped(responses()),
         wrapped(control_messages()),
+        relayed(),
     ]
     .concat()
 }
 
-const SLOTS: [Slot; 16] = [
+const SLOTS: [Slot; 17] = [
     Slot::Boots,
     Slot::Uptime,
     Slot::Profile,
@@ -348,6 +370,7 @@ const SLOTS: [Slot; 16] = [
     Slot::Progress,
     Slot::Witnessed(B),
     Slot::Ended,
+    Slot::LongestLease,
 ];
 
 /// In hex, once they have been seen to decode to the same.

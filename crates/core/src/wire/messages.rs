@@ -3,11 +3,13 @@
 use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
+use itertools::Itertools;
 
 use crate::{
-    Answer, Change, Condition, Epoch, Failure, Finger, Hop, Id, Leg, List, LookupResult, Lost,
-    Message, Neighbourhood, Op, Outcome, Peer, Position, Presence, Profile, Query, Range, Record,
-    RequestId, Roster, Sector, SentBy, Stored, Summary, TableEntry, Time, Version, View, Write,
+    Answer, Change, Condition, Epoch, Failure, Finger, Hop, Id, Lane, Leg, List, Lives,
+    LookupResult, Lost, Message, Neighbourhood, Op, Outcome, Peer, Position, Presence, Profile,
+    Query, Range, Record, RequestId, Roster, Sector, SentBy, Slowness, Stamp, Stored, Summary,
+    TableEntry, Time, Version, View, Write,
     chord::{
         message::{self as chord, Lookup, Phase},
         position::Reach,
@@ -16,6 +18,7 @@ use crate::{
     liveness::message::{self as liveness, Standing},
     message::Body,
     ops::{Cursor, Reply, Request, Response},
+    paths::message::{self as paths, Cause, Relay},
     placement::message::{self as placement, Load},
     replication::{
         message::{self as replication, CopyState, Entry, Item, Merge, Note, Progress, Watcher},
@@ -25,8 +28,14 @@ use crate::{
     report::{Detail, HotKey, RangeReport, RangesReport, Report, RoutingState, Serving, Transfer},
 };
 
+format_as!(
+    Relay: (Vec<Peer>, Option<Lives>, Cause),
+    |relay| (&relay.route, &relay.lives, relay.cause),
+    |(route, lives, cause)| (route.len() > 1 && route.iter().all_unique()).then_some(Relay { route, lives, cause }).ok_or("a route needs two ends and no loop")
+);
+
 formats! {
-    struct Message { body: Body, progress: Option<u64> }
+    struct Message { body: Body, progress: Option<u64>, relay: Option<Box<Relay>> }
     enum Body {
         Liveness(liveness::Message),
         Chord(chord::Message),
@@ -35,7 +44,13 @@ formats! {
         Request(Request),
         Response(Response),
         Control(control::Message),
+        Path(paths::Message),
     }
+
+    // Detours.
+    enum paths::Message { Seek, Found, Refused(Stamp), Progress(Peer, Lane) }
+    enum Lane { Small, Large, Background }
+    enum Cause { Shortcut, NoRoom, LinkFailed, Returned(Peer) }
 
     // Failure detection.
     enum liveness::Message {
@@ -52,10 +67,11 @@ formats! {
         Stabilize { at: Id },
         Neighbours { at: Id, positions: Vec<Position> },
         Doubt(Peer),
-        FindSuccessor(u64, Lookup),
+        FindSuccessor(u64, Box<Lookup>),
         Taken(u64),
         Declined(u64),
         Successor(u64, Box<LookupResult>),
+        NoPlace(u64),
     }
     struct Position { id: Id, peer: Peer }
     struct Lookup {
@@ -69,6 +85,8 @@ formats! {
         traced: bool,
         hops: u8,
         timeouts: u8,
+        trail: Vec<Peer>,
+        payload: Option<Bytes>,
     }
     enum Phase { Approaching, Closing }
     struct LookupResult {
@@ -110,8 +128,8 @@ formats! {
         Ttls { token: u64, sooner: Vec<(Id, Duration)> },
         Closed { token: u64 },
         Synced { nonce: u64, seq: u64 },
-        AskLease { range: Range, epoch: Epoch, nonce: u64 },
-        Lease { nonce: u64 },
+        AskLease { range: Range, epoch: Epoch, nonce: u64, term: Duration },
+        Lease { nonce: u64, term: Duration },
         Merged { nonce: u64 },
         Nudge { token: u64, index: u64 },
     }
@@ -125,7 +143,7 @@ formats! {
         Ttls { range: Range, ttls: Vec<(Id, Duration)>, late: bool },
         CaughtUp(Version),
         Watchers(Id, Vec<Watcher>),
-        Lease { nonce: u64 },
+        Lease { nonce: u64, term: Duration },
         Seal,
         Poll,
     }
@@ -147,7 +165,7 @@ formats! {
     struct Write { stored: Option<Stored>, condition: Condition }
     enum Condition { Always, Absent, Present, Version(Version) }
     struct List { last: Id, prefix: Bytes, values: bool }
-    enum Response { Reply(RequestId, Reply), Changed(RequestId, Box<Change>), Renew(RequestId) }
+    enum Response { Reply(RequestId, Reply), Changed(RequestId, Box<Change>), Renew(RequestId), Working }
     enum Reply {
         Done { outcome: Outcome, view: Option<View>, hot: bool },
         Moved(View),
@@ -185,10 +203,12 @@ formats! {
         Reposition(Option<f64>, usize),
         LimitTransfers(Option<u64>),
         CutOff(Vec<Peer>),
+        Slow(Slowness),
     }
+    struct Slowness { delay: Duration, rate: Option<u64>, disk: Duration }
     enum Detail { Totals, Ranges, Full }
     enum Answer { Report(Box<Report>), Ran(Box<Result<Outcome, Failure>>), Agreed, Refused }
-    enum Failure { NoRing, Blocked(Vec<Peer>), NoView, Full, NoHandler, TimedOut, Unknown }
+    enum Failure { NoRing, Blocked(Vec<Peer>), NoView, Full, NoHandler, TimedOut, Unknown, NotFounded }
     struct Report {
         peer: Peer,
         presence: Presence,

@@ -29,6 +29,7 @@ formats! {
         Progress,
         Witnessed(Peer),
         Ended,
+        LongestLease,
     }
     struct Durable { view: View, vote: Vote, copy: Option<Arc<Roster>> }
     struct Vote { promised: Ballot, accepted: Option<(Ballot, Arc<Roster>)> }

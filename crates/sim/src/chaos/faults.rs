@@ -2,13 +2,14 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use chordial_core::{Ending, Output, Query, StartError, survey::Restart};
+use chordial_core::{Ending, Id, Output, Query, StartError, report::Detail, survey::Restart};
 use rand::{
     RngExt,
     seq::{IndexedRandom, IteratorRandom, SliceRandom},
 };
 
 use super::{
+    key::name,
     mishaps::{Aftermath, Mishaps},
     setup::pick_host,
     verdict::Violation,
@@ -30,6 +31,12 @@ enum Kind {
     OneWay,
     /// Single links fail, so that who can reach whom is not transitive.
     Holes,
+    /// Some directions lose all full packets.
+    BlackHoles,
+    /// Some hosts are up to two seconds away, there and back.
+    Far,
+    /// Some hosts have a line of as little as a megabit, and packets are lost.
+    Narrow,
     Flap,
     Pause,
     /// A pause in which its messages are lost, so that it wakes with no news of what has changed.
@@ -56,12 +63,12 @@ enum Kind {
 }
 
 const GENTLE: [Kind; 3] = [Kind::Join, Kind::Leave, Kind::Reweigh];
-const HARSH: [Kind; 23] = {
+const HARSH: [Kind; 26] = {
     use Kind::*;
     [
-        Loss, Stragglers, Stall, Reject, Split, OneWay, Holes, Flap, Pause, Suspend, Crash, Bounce,
-        PowerCut, Stop, Stops, FullDisk, HungDisk, SlowDisks, Starve, Forget, Outage, RollBack,
-        Clone,
+        Loss, Stragglers, Stall, Reject, Split, OneWay, Holes, BlackHoles, Far, Narrow, Flap,
+        Pause, Suspend, Crash, Bounce, PowerCut, Stop, Stops, FullDisk, HungDisk, SlowDisks,
+        Starve, Forget, Outage, RollBack, Clone,
     ]
 };
 
@@ -75,6 +82,8 @@ enum Later {
     Cut(Vec<(Host, Host)>),
     Mend(Vec<(Host, Host)>),
     Calm,
+    /// These hosts are near again, on a good line.
+    Rewire(Vec<Host>),
     Stop(Host),
     MakeRoom(Host),
     Repair(Host),
@@ -244,6 +253,13 @@ impl Faults {
                 Later::Forget => self.forget(world),
                 Later::Cut(links) => world.network.cuts.extend(links),
                 Later::Mend(links) => world.network.cuts.retain(|link| !links.contains(link)),
+                Later::Rewire(hosts) => {
+                    let network = &mut world.network;
+                    network.far.retain(|host, _| !hosts.contains(host));
+                    network.narrow.retain(|host, _| !hosts.contains(host));
+                    network.black_holes.retain(|(host, _)| !hosts.contains(host));
+                    network.packet_loss = 0.0;
+                }
                 Later::Calm => (world.network.loss, world.network.stragglers) = (0.0, 0.0),
             }
         }
@@ -395,6 +411,13 @@ impl Faults {
             Kind::Forget => self.forget(world),
             Kind::Outage => {
                 hosts.retain(|host| self.peers.contains(host));
+                // A range that loses all its replicas restarts empty, and keeps tombstones.
+                if world.rng.random() {
+                    let views = world.survey(Detail::Ranges).views;
+                    let busiest = views.iter().find(|view| view.range.contains(Id::of(&name(0))));
+                    let replicas = busiest.map_or(&[][..], |view| &view.replicas);
+                    hosts.sort_by_key(|&host| !replicas.contains(&world.peer(host)));
+                }
                 for host in hosts.drain(..hosts.len().div_ceil(2)) {
                     self.crash(world, host, 12_000);
                 }
@@ -408,6 +431,22 @@ impl Faults {
                     .filter(|_| world.rng.random_bool(0.2))
                     .collect();
                 self.cut(world, links);
+            }
+            Kind::BlackHoles => {
+                world.network.black_holes.extend(one_way);
+                self.after(world, 15_000, Later::Rewire(these.to_vec()));
+            }
+            Kind::Far => {
+                let round_trip =
+                    Duration::from_secs(2).div_f64(world.rng.random_range(0.0..6.0f64).exp2());
+                world.network.far.extend(these.iter().map(|&host| (host, round_trip)));
+                self.after(world, 40_000, Later::Rewire(these.to_vec()));
+            }
+            Kind::Narrow => {
+                let rate = world.rng.random_range(125_000..500_000);
+                world.network.narrow.extend(these.iter().map(|&host| (host, rate)));
+                world.network.packet_loss = world.rng.random_range(0.0..0.02);
+                self.after(world, 20_000, Later::Rewire(these.to_vec()));
             }
             Kind::Flap => {
                 let period = Duration::from_millis(world.rng.random_range(100..2500));
@@ -470,11 +509,10 @@ fn stall(world: &mut World, links: impl IntoIterator<Item = (Host, Host)>) -> Du
 }
 
 fn reject(world: &mut World, victim: Host, until: Duration) {
-    let peer = world.peer(victim);
     for host in world.running().filter(|&host| host != victim).collect::<Vec<_>>() {
         world.network.stalls.insert((victim, host), until);
         if !world.is_paused(host) {
-            world.with(host, |core, now| core.on_unreachable(now, peer, []));
+            world.reject(host, victim);
         }
     }
 }

@@ -48,6 +48,7 @@ pub fn run(seed: u64, scenario: Scenario) -> Result<Tally, Violation> {
         if rng.random_bool(0.7) { Latency::Exponential(delay) } else { Latency::Fixed(delay) };
     let zones = if rng.random_bool(0.2) { 3 } else { 0 };
     let mut world = World::new(rng.random(), settings, Network::new(latency));
+    world.network.handshake = *[0, 3].choose(rng).expect("counts");
     world.trace = Some(0);
     world.tracks_ownership = true;
     if world.rng.random_bool(0.75) {

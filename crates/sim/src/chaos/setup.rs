@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use chordial_core::{Settings, TimingKind, Timings, Zone};
+use chordial_core::{DEFAULT_MAX_LINKS, Settings, TimingKind, Timings, Zone};
 use rand::{RngExt, seq::IndexedRandom};
 
 use crate::{HostSpec, Rng};
@@ -46,6 +46,7 @@ pub(super) fn pick_host(rng: &mut Rng, zones: u32) -> HostSpec {
         } else {
             Zone::named(&rng.random_range(0..zones).to_string())
         },
+        max_links: if rng.random_bool(0.1) { rng.random_range(4..8) } else { DEFAULT_MAX_LINKS },
         ..HostSpec::default()
     }
 }

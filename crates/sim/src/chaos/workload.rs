@@ -3,8 +3,8 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use chordial_core::{
-    Condition, Epoch, Failure, Id, Op, Outcome, Output, Range, Record, RequestId, Stored, Write,
-    report::Detail,
+    Condition, Epoch, Failure, Id, Op, Outcome, Output, Range, Record, RequestId, Stored, Timeout,
+    Write, report::Detail,
 };
 use itertools::Itertools;
 use rand::{RngExt, seq::IndexedRandom};
@@ -65,7 +65,7 @@ pub(super) struct Workload {
 
 impl Workload {
     pub fn new(world: &mut World, must_succeed: bool) -> Workload {
-        let outsider = world.add(HostSpec::default());
+        let outsider = world.add(HostSpec::client());
         world.introduce(outsider, &world.members());
         let busy_keys = *[1, 4, 16, 48].choose(&mut world.rng).expect("counts");
         let resting_keys = *[0, 20, 200].choose(&mut world.rng).expect("counts");
@@ -188,8 +188,9 @@ impl Workload {
     }
 
     fn submit(&mut self, world: &mut World, host: Host, op: Op, open: Open) {
-        let id =
-            world.with(host, |core, now| core.request(now, Id::of(&name(open.key)), op, TIMEOUT));
+        let id = world.with(host, |core, now| {
+            core.request(now, Id::of(&name(open.key)), op, Timeout::Elastic(TIMEOUT))
+        });
         self.open.insert((host, id.expect("clients run on live hosts")), open);
     }
 

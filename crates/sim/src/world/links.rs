@@ -1,138 +1,153 @@
-//! The way of a message from one process to another, and the admission that comes before the first.
+//! Links between processes: dialling, admission, and their ends.
 
 use std::time::Duration;
 
-use chordial_core::{Message, Peer, Stamp, wire};
-use xxhash_rust::xxh3::xxh3_64_with_seed;
+use chordial_core::{Handshake, Lane, Peer, Stamp};
 
 use super::{Event, World};
-use crate::{Crash, Host, Release, host::Process};
+use crate::{Crash, Host, host::Process};
+
+/// As with TCP: a dial is tried again and again, and given up at last.
+const DIAL_RETRY: Duration = Duration::from_millis(250);
+const DIAL_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// One end of a link.
+#[derive(Clone)]
+pub(super) struct Link {
+    /// The same at both ends.
+    pub number: u64,
+    pub to: Host,
+    /// The start of the process at the other end.
+    pub start: u32,
+    /// It has met a black hole, so nothing more gets through.
+    pub is_wedged: bool,
+    /// Until when each lane has something queued, while any has.
+    pub queues: Option<Box<[Duration; Lane::ALL.len()]>>,
+}
 
 impl World {
-    /// Where `from` reaches `peer`: at a copy of it, if that made the latest link.
-    fn route(&self, from: Host, peer: Peer) -> Host {
+    pub(super) fn dial(&mut self, from: Host, peer: Peer) {
+        // A peer's latest address is that of the last copy of it that made a link.
         let copy = self.machines[from.0].routes.get(&peer).copied();
-        copy.filter(|&copy| self.is_running(copy)).unwrap_or(peer.into())
+        let to = copy.filter(|&copy| self.is_running(copy)).unwrap_or(peer.into());
+        if self.machines.get(to.0).is_none_or(|machine| machine.spec.is_client) {
+            return self.schedule(DIAL_TIMEOUT, from, Event::Unreachable(peer));
+        }
+        let is_refused = matches!(self.machines[to.0].core, Err(Crash::Process));
+        let trips = if is_refused { 1 } else { self.network.handshake };
+        let time = 2 * trips * self.network.distance(from, to);
+        self.schedule(time, from, Event::Dialled { to, until: self.now + time + DIAL_TIMEOUT });
     }
 
-    pub(super) fn send(&mut self, from: Host, to: Peer, mut message: Message) {
-        let to = self.route(from, to);
-        self.messages += 1;
-        if let Some(hash) = &mut self.trace {
-            let bytes = wire::encode(&(self.now, from.0, to.0, &message));
-            *hash = xxh3_64_with_seed(&bytes, *hash);
-            (_, _, _, message) =
-                wire::decode::<(Duration, usize, usize, Message)>(&bytes).expect("it round-trips");
-        }
-        tracing::trace!(to = to.0, ?message);
-        if to.0 >= self.machines.len() {
+    pub(super) fn on_dialled(&mut self, from: Host, to: Host, until: Duration) {
+        let peer = self.peer(to);
+        if self.machines[from.0].links.contains_key(&peer) {
             return;
         }
-        if let Some(recording) = &mut self.recording {
-            recording.push((from, to, message.clone()));
-        }
-        let Some(mut delay) = self.network.carry(&mut self.rng, from, to) else { return };
-        if message.is_bulk() {
-            delay += self.network.queue(self.now, (from, to), message.size());
-        }
+        let connects = self.network.connects(self.now, from, to) && !self.is_paused(to);
         match self.machines[to.0].core {
-            Ok(_) => {
-                let sender = self.machines[from.0].process.clone();
-                self.schedule(delay, to, Event::Message(sender, message));
+            Ok(_) if connects => self.admit(from, to),
+            // As on one machine, where a closed port shows that its process is over.
+            Err(Crash::Process) if connects => {
+                self.with(from, |core, now| {
+                    core.on_unreachable(now, peer);
+                    core.on_ended(now, peer);
+                });
             }
-            Err(Crash::Machine) => {}
-            Err(Crash::Process) => self.refuse(2 * delay, from, to, message),
+            _ if self.now < until => self.schedule(DIAL_RETRY, from, Event::Dialled { to, until }),
+            _ => _ = self.with(from, |core, now| core.on_unreachable(now, peer)),
         }
     }
 
-    /// Nothing listens at `to`, which `from` finds out after `delay`.
-    pub(super) fn refuse(&mut self, delay: Duration, from: Host, to: Host, message: Message) {
-        let waiting = self.dialling.entry((from, to)).or_default();
-        waiting.push(message);
-        if waiting.len() == 1 {
-            self.schedule(delay, from, Event::Refused(to));
+    fn admit(&mut self, from: Host, to: Host) {
+        let [dialler, listener] = [from, to].map(|host| self.machines[host.0].process.clone());
+        if !self.lets_in(to, &dialler) || !self.lets_in(from, &listener) {
+            let round_trip = 2 * self.network.distance(from, to);
+            return self.schedule(round_trip, from, Event::Unreachable(self.peer(to)));
         }
-    }
-
-    pub(super) fn on_refused(&mut self, host: Host, by: Host) {
-        let undelivered = self.dialling.remove(&(host, by)).unwrap_or_default();
-        let peer = self.peer(by);
-        // As on one machine, where a closed port shows that its process is over.
-        let has_ended = !self.is_running(by);
-        self.with(host, |core, now| {
-            core.on_unreachable(now, peer, undelivered);
-            if has_ended {
-                core.on_ended(now, peer);
+        self.links_made += 1;
+        let number = self.links_made;
+        let ends = [(to, &dialler), (from, &listener)].map(|(host, other)| {
+            let peer = self.peer(other.host);
+            let machine = &mut self.machines[host.0];
+            if other.host == peer.into() {
+                machine.routes.remove(&peer);
+            } else {
+                machine.routes.insert(peer, other.host);
             }
+            let link =
+                Link { number, to: other.host, start: other.start, is_wedged: false, queues: None };
+            (host, peer, other.host, machine.links.insert(peer, link))
         });
-    }
-
-    pub(super) fn deliver(&mut self, sender: Process, to: Host, message: Message) {
-        let stalled = self.network.stalls.get(&(sender.host, to));
-        if let Some(&until) = stalled.filter(|&&until| until > self.now) {
-            return self.schedule(until - self.now, to, Event::Message(sender, message));
-        }
-        if self.tracks_links && !self.link(&sender, to) {
-            return;
-        }
-        if sender.release == Release::Current {
-            return self.hand_over(&sender, to, message);
-        }
-        for frame in sender.release.frames(&message) {
-            match sender.release.versions().read(&frame).expect("a later release breaks no link") {
-                Some(message) => self.hand_over(&sender, to, message),
-                None => self.skipped_frames += 1,
-            }
+        let round_trip = 2 * self.network.distance(from, to);
+        for (host, peer, other, replaced) in ends {
+            let handshake =
+                Handshake { round_trip, is_client: self.machines[other.0].spec.is_client };
+            // A copy's link does not end the original's, which is still read.
+            self.retired
+                .extend(replaced.as_ref().filter(|old| old.to != other).map(|old| old.number));
+            let is_lost = replaced.is_some_and(|old| !self.retired.contains(&old.number));
+            self.with(host, |core, now| {
+                if is_lost {
+                    core.on_link_lost(now, peer);
+                }
+                core.on_link(now, peer, handshake);
+            });
         }
     }
 
-    fn hand_over(&mut self, sender: &Process, to: Host, message: Message) {
-        let from = self.peer(sender.host);
-        let vetted = self.with(to, |core, now| {
-            core.vet_message(from, sender.lives.as_deref(), &message)?;
-            core.on_message(now, from, message);
-            Ok(())
-        });
-        if let Some(Err(stamp)) = vetted {
-            self.turn_away(sender, to, stamp);
-        }
+    fn lets_in(&mut self, judge: Host, guest: &Process) -> bool {
+        let core = self.machines[judge.0].core.as_ref().expect("it is running");
+        let vetted = core.vet(self.peer(guest.host), guest.lives.as_deref());
+        vetted.map_err(|stamp| self.turn_away(guest, judge, stamp)).is_ok()
     }
 
-    /// Says whether `to` has a link to `sender`, which it makes if they let each other in.
-    fn link(&mut self, sender: &Process, to: Host) -> bool {
-        match self.machines[to.0].links.get(&sender.host) {
-            // A link to a later process has ended those to earlier ones.
-            Some(&start) if start >= sender.start => return start == sender.start,
-            _ => {}
-        }
-        let receiver = self.machines[to.0].process.clone();
-        if !self.lets_in(&receiver, sender) || !self.lets_in(sender, &receiver) {
-            return false;
-        }
-        let peer = self.peer(sender.host);
-        let machine = &mut self.machines[to.0];
-        machine.links.insert(sender.host, sender.start);
-        if sender.host == peer.into() {
-            machine.routes.remove(&peer);
-        } else {
-            machine.routes.insert(peer, sender.host);
-        }
-        true
-    }
-
-    fn lets_in(&mut self, judge: &Process, guest: &Process) -> bool {
-        let machine = &self.machines[judge.host.0];
-        let core = machine.core.as_ref().ok().filter(|_| machine.process.start == judge.start);
-        match core.map(|core| core.vet(self.peer(guest.host), guest.lives.as_deref())) {
-            Some(Err(stamp)) => self.turn_away(guest, judge.host, stamp),
-            _ => return true,
-        }
-        false
-    }
-
-    fn turn_away(&mut self, guest: &Process, by: Host, stamp: Stamp) {
-        self.machines[by.0].links.remove(&guest.host);
+    pub(super) fn turn_away(&mut self, guest: &Process, by: Host, stamp: Stamp) {
         let delay = self.network.distance(by, guest.host);
         self.queue.push(self.now + delay, (guest.host, guest.start, Event::TurnedAway(stamp)));
+    }
+
+    /// Takes away the link from `host` to `peer`, and tells the other end if it can be reached.
+    pub(super) fn end_link(&mut self, host: Host, peer: Peer, is_orderly: bool) {
+        let Some(Link { number, to, start, is_wedged, .. }) =
+            self.machines[host.0].links.remove(&peer)
+        else {
+            return;
+        };
+        self.retired.extend(is_orderly.then_some(number));
+        if let Some(delay) = self.network.carry(&mut self.rng, host, to, 0).filter(|_| !is_wedged) {
+            self.queue
+                .push(self.now + delay, (to, start, Event::LinkEnded(self.peer(host), number)));
+        }
+    }
+
+    pub(super) fn on_link_ended(&mut self, host: Host, peer: Peer, number: u64) {
+        let links = &mut self.machines[host.0].links;
+        if links.get(&peer).is_some_and(|link| link.number == number) {
+            links.remove(&peer);
+            let is_orderly = self.retired.contains(&number);
+            self.with(host, |core, now| {
+                if is_orderly {
+                    core.on_link_retired(now, peer);
+                } else {
+                    core.on_link_lost(now, peer);
+                }
+            });
+        }
+    }
+
+    /// Has the link from `host` to `other` break, and a dial refused, as a firewall would.
+    pub fn reject(&mut self, host: Host, other: Host) {
+        let peer = self.peer(other);
+        self.machines[host.0].links.remove(&peer);
+        self.with(host, |core, now| {
+            core.on_link_lost(now, peer);
+            core.on_unreachable(now, peer);
+        });
+    }
+
+    /// The hosts that `host` has links to.
+    pub fn links(&self, host: Host) -> Vec<Host> {
+        self.machines[host.0].links.values().map(|link| link.to).collect()
     }
 }

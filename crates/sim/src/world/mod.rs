@@ -3,10 +3,11 @@
 mod folders;
 mod hardware;
 mod links;
+mod messages;
 mod observe;
 
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     sync::Arc,
     time::Duration,
 };
@@ -17,6 +18,7 @@ use chordial_core::{
 };
 use rand::{RngExt, SeedableRng};
 
+use self::{links::Link, messages::Sent};
 use crate::{
     Crash, Folder, Handicap, Host, HostSpec, Network, Release, Rng, host::Process, queue::Queue,
 };
@@ -36,22 +38,26 @@ struct Machine {
     paused_until: Duration,
     /// When its processor will have done all that has come so far.
     busy_until: Duration,
-    /// The hosts that this process has received from, and so has a connection to, each with
-    /// the start of its process.
-    links: BTreeMap<Host, u32>,
+    links: BTreeMap<Peer, Link>,
     /// The peers whose latest link to this process was made by a copy of them.
     routes: BTreeMap<Peer, Host>,
 }
 
 enum Event {
-    Message(Process, Message),
+    Message(Box<Sent>),
     Timer,
     Synced,
     Read(Box<(Read, Vec<(Id, Record)>)>),
     /// The processor has spent its time on this.
     Worked(Box<Event>),
-    LinkLost(Peer),
-    Refused(Host),
+    Dialled {
+        to: Host,
+        until: Duration,
+    },
+    Unreachable(Peer),
+    /// With the number of the link.
+    LinkEnded(Peer, u64),
+    Progress(Peer),
     TurnedAway(Stamp),
 }
 
@@ -75,8 +81,8 @@ pub struct World {
     pub trace: Option<u64>,
     /// If set, every message is added to this, with its sender and its receiver.
     pub recording: Option<Vec<(Host, Host, Message)>>,
-    /// Without this a dead process is noticed only by its silence, which saves much memory.
-    pub tracks_links: bool,
+    /// How many links have been made.
+    pub links_made: u64,
     /// Whether [`Output::Gained`] and [`Output::Lost`] are among the outputs.
     pub tracks_ownership: bool,
     now: Duration,
@@ -85,8 +91,8 @@ pub struct World {
     machines: Vec<Machine>,
     /// Each event is for one start of one host.
     queue: Queue<(Host, u32, Event)>,
-    /// Messages that wait for a connection that will be refused.
-    dialling: BTreeMap<(Host, Host), Vec<Message>>,
+    /// The links that have ended in an orderly way, so that all on them still arrives.
+    retired: BTreeSet<u64>,
 }
 
 impl World {
@@ -102,13 +108,13 @@ impl World {
             skipped_frames: 0,
             trace: None,
             recording: None,
-            tracks_links: true,
+            links_made: 0,
             tracks_ownership: false,
             now: Duration::ZERO,
             marks: Marks::default(),
             machines: Vec::new(),
             queue: Queue::new(),
-            dialling: BTreeMap::new(),
+            retired: BTreeSet::new(),
         }
     }
 
@@ -223,6 +229,7 @@ impl World {
             .disk
             .map(|_| Disk { rows: machine.folder.load_rows(), cache: machine.spec.cache });
         config.timings = self.timings.clone();
+        config.max_links = machine.spec.max_links;
         let core = Core::new(config, clock)?;
         machine.process.start += 1;
         machine.process.lives = core.lives().cloned().map(Arc::new);
@@ -246,12 +253,9 @@ impl World {
         if let Some(batch) = machine.writing.take().filter(|_| self.rng.random()) {
             machine.folder.write(batch, machine.process.release);
         }
-        self.dialling.retain(|&(from, _), _| from != host);
         if how == Crash::Process {
-            for other in self.machines[host.0].links.clone().into_keys() {
-                if let Some(delay) = self.network.carry(&mut self.rng, host, other) {
-                    self.schedule(delay, other, Event::LinkLost(self.peer(host)));
-                }
+            for peer in self.machines[host.0].links.keys().copied().collect::<Vec<_>>() {
+                self.end_link(host, peer, false);
             }
         }
     }
@@ -290,11 +294,11 @@ impl World {
             match output {
                 Output::Send(to, message) => self.send(host, to, message),
                 Output::Gained(..) | Output::Lost(_) if !self.tracks_ownership => {}
-                Output::Suspected(_) => {}
+                Output::Dial(peer) => self.dial(host, peer),
+                Output::Close(peer) => self.end_link(host, peer, false),
+                Output::Retire(peer) => self.end_link(host, peer, true),
+                Output::Suspected(_) | Output::RoutedRound(..) => {}
                 Output::Read(read) => self.start_read(host, read),
-                Output::Departing => {
-                    self.name_links(host);
-                }
                 Output::Departed | Output::Outdated => {
                     self.outputs.push_back((host, output));
                     self.crash(host, Crash::Process);
@@ -303,12 +307,6 @@ impl World {
             }
         }
         Some(result)
-    }
-
-    fn name_links(&mut self, host: Host) {
-        let linked: Vec<Peer> =
-            self.machines[host.0].links.keys().map(|&other| self.peer(other)).collect();
-        self.with(host, |core, now| linked.into_iter().for_each(|peer| core.on_link(now, peer)));
     }
 
     fn schedule(&mut self, delay: Duration, host: Host, event: Event) {
@@ -324,21 +322,21 @@ impl World {
         self.now = time;
         let machine = &mut self.machines[host.0];
         if start != machine.process.start || machine.core.is_err() {
-            // With no connection yet, the message had not left its sender.
-            if let (Event::Message(from, message), Err(Crash::Process)) = (event, &machine.core)
-                && !machine.links.contains_key(&from.host)
-                && self.tracks_links
-                && self.is_running(from.host)
-            {
-                self.refuse(Duration::ZERO, from.host, host, message);
+            if let Event::Message(sent) = event {
+                self.miss(host, &sent);
             }
             return true;
         }
         let Some(event) = self.unless_held_up(host, event) else { return true };
         let machine = &mut self.machines[host.0];
         match event {
-            Event::Message(sender, message) => self.deliver(sender, host, message),
-            Event::LinkLost(peer) => _ = self.with(host, |core, now| core.on_link_lost(now, peer)),
+            Event::Message(sent) => self.deliver(host, *sent),
+            Event::Dialled { to, until } => self.on_dialled(host, to, until),
+            Event::Unreachable(peer) => {
+                _ = self.with(host, |core, now| core.on_unreachable(now, peer));
+            }
+            Event::LinkEnded(peer, number) => self.on_link_ended(host, peer, number),
+            Event::Progress(peer) => self.on_progress(host, peer),
             Event::Timer if machine.timer > time => {}
             Event::Timer => {
                 machine.timer = Duration::MAX;
@@ -347,7 +345,7 @@ impl World {
             Event::Synced => self.finish_write(host),
             Event::Read(done) => self.finish_read(host, &done.0, done.1),
             Event::Worked(_) => unreachable!("it is unwrapped once the time is spent"),
-            Event::Refused(by) => self.on_refused(host, by),
+
             Event::TurnedAway(stamp) => {
                 self.with(host, |core, now| core.on_refused(now, stamp));
             }

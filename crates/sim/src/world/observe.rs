@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use chordial_core::{
     Answer, Condition, Failure, Id, Marks, Op, Outcome, Output, Presence, Query, Record, Stored,
-    Write,
+    Timeout, Write,
     report::Detail,
     survey::{Fault, Restart, Survey},
 };
@@ -105,8 +105,10 @@ impl World {
 
     /// Makes a request at `host`, and runs until it ends.
     pub fn request(&mut self, host: Host, key: &[u8], op: Op) -> Result<Outcome, Failure> {
-        let id = self.with(host, |core, now| core.request(now, Id::of(key), op, REQUEST_TIMEOUT));
-        let ended = self.wait_for(2 * REQUEST_TIMEOUT, |at, output| match output {
+        let id = self.with(host, |core, now| {
+            core.request(now, Id::of(key), op, Timeout::Elastic(REQUEST_TIMEOUT))
+        });
+        let ended = self.wait_for(100 * REQUEST_TIMEOUT, |at, output| match output {
             Output::Done(done, result) if at == host && Some(*done) == id => Some(result.clone()),
             _ => None,
         });

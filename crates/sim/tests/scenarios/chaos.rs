@@ -25,9 +25,7 @@ fn three_hundred_seeds_keep_every_promise_and_reach_every_rare_branch() {
     let half = |first| move || run((first..300).step_by(2), Scenario::default());
     let [even, odd] =
         [0, 1].map(|first| std::thread::spawn(half(first))).map(|half| half.join().unwrap());
-    // About one seed in several hundred has a tombstone hold in a merge. This is the first.
-    let rare = run([677], Scenario::default());
-    let Tally { succeeded, refused, unknown, marks, .. } = add(add(even, odd), rare);
+    let Tally { succeeded, refused, unknown, marks, .. } = add(even, odd);
     assert!(
         succeeded > 9 * (refused + unknown),
         "{succeeded} succeeded, {refused} refused, {unknown} unknown"

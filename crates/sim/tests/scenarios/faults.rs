@@ -134,7 +134,7 @@ fn large_values_are_handed_over_on_a_slow_link() {
     for number in 0..12 {
         ring.write(Host(0), &key(number), Some(&vec![1; 4 << 20])).unwrap();
     }
-    ring.network.bandwidth = Some(1 << 20);
+    ring.network.narrow.insert(Host(0), 1 << 20);
     let joiner = ring.grow(with_disk());
     assert_eq!(ring.settled().reports[&ring.peer(joiner)].stored.keys, 12);
     assert!(ring.transferred() < 13 * (4 << 20));
@@ -231,9 +231,8 @@ fn an_owner_that_is_deposed_during_a_scrub_acknowledges_no_delete() {
     ring.network.stalls.extend([((second, owner), until), ((third, owner), until)]);
     ring.run_for(Duration::from_millis(20));
     ring.network.split(&[owner], &[second, third]);
-    let peer = ring.peer(owner);
     for follower in [second, third] {
-        ring.world.with(follower, |core, now| core.on_unreachable(now, peer, []));
+        ring.reject(follower, owner);
     }
     assert_eq!(ring.write(second, b"k", Some(b"v")), Ok(2));
     assert!(ring.now() < until);

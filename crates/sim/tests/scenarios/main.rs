@@ -5,6 +5,7 @@ mod disks;
 mod faults;
 mod folders;
 mod forgetting;
+mod links;
 mod membership;
 mod placement;
 mod routing;

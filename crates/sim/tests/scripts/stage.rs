@@ -7,7 +7,7 @@
 //! | `follow KIND… [range=ID]…` | The kinds of message to show; also `views` and `lists` |
 //! | `recap` | Shows all the views and lists that are followed |
 //! | `join d=80`; `leave`, `stop`, `kill`, `unplug`, `restart` `PEER…` | `kill` ends a process, `unplug` a machine |
-//! | `split PEER…`, `heal`, `forget PEER…` | `forget` gives up all but these |
+//! | `split PEER…`, `cut PEER PEER`, `heal`, `forget PEER…` | `cut` parts just two. `forget` gives up all but these |
 //! | `backup PEER`, `restore PEER` | Its data folder |
 //! | `put PEER KEY VALUE [ttl=TIME]`, `get`, `delete PEER KEY`, `lookup PEER ID` | Run until they end |
 //! | `run TIME`, `settle` | Let time pass |
@@ -90,6 +90,7 @@ impl Runner for Stage {
                     .network
                     .split(&these, &all.filter(|host| !these.contains(host)).collect_vec());
             }
+            ("cut", [a, b]) => self.world.network.split(&[self.host(a)?], &[self.host(b)?]),
             ("heal", []) => self.world.network.heal(),
             ("forget", names) => _ = self.world.forget_missing(&self.hosts(names)?),
             ("put", [name, key, value]) => {

@@ -50,7 +50,7 @@ impl Transcript {
         self.facts = facts;
         for (from, to, message) in world.recording.replace(Vec::new()).unwrap_or_default() {
             let text = message.to_string();
-            if self.follows(text.split([' ', ':']).next().unwrap(), message.range()) {
+            if self.follows(text.split([' ', ':', ',']).next().unwrap(), message.range()) {
                 self.say(world, from, &format!("→ {:?}  {text}", world.peer(to)));
             }
         }

@@ -1,0 +1,81 @@
+//! Messages in an envelope: sending them, passing them on for others, and sending them back.
+
+use super::{
+    Paths,
+    message::{self, Cause, Relay},
+};
+use crate::{Lane, Mark, Message, Output, Peer, io::Io, liveness::Liveness, message::Body};
+
+/// How many senders can be told that what they send through us is queueing.
+const MAX_PASSED: usize = 16;
+
+impl Paths {
+    pub(super) fn send_along(
+        &mut self,
+        io: &mut Io,
+        route: Vec<Peer>,
+        cause: Cause,
+        mut message: Message,
+    ) {
+        let first = route[1];
+        self.by_peer.entry(first).and_modify(|path| path.used = io.now);
+        message.relay = Some(Box::new(Relay { route, lives: self.lives.clone(), cause }));
+        io.emit(Output::Send(first, message));
+    }
+
+    /// Passes on a message whose route leads through us, or sends it back.
+    pub fn pass_on(&mut self, io: &mut Io, liveness: &Liveness, message: Message) {
+        let route = &message.relay.as_ref().expect("it is relayed").route;
+        let Some(&next) = route.iter().skip_while(|&&peer| peer != io.me).nth(1) else { return };
+        // A peer that is exiting would take the message with it.
+        let is_exiting = liveness.presence(next).has_said_goodbye();
+        match self.by_peer.get_mut(&next).filter(|path| path.link.is_up() && !is_exiting) {
+            Some(path) => {
+                path.used = io.now;
+                if message.lane().is_some() {
+                    path.passed.retain(|(earlier, _)| earlier != route);
+                    path.passed.truncate(MAX_PASSED - 1);
+                    path.passed.insert(0, (route.clone(), io.now));
+                }
+                io.emit(Output::Send(next, message));
+            }
+            None => self.give_back(io, message),
+        }
+    }
+
+    /// Tells those whose messages we have passed on to `peer` that its link is getting them across.
+    pub fn pass_progress_back(&mut self, io: &mut Io, peer: Peer, lane: Lane) {
+        let Some(path) = self.by_peer.get_mut(&peer) else { return };
+        path.passed.retain(|&(_, time)| io.now - time < io.timings.feed_longest);
+        let mut routes = Vec::new();
+        for (route, time) in &mut path.passed {
+            *time = io.now;
+            routes.push(route.clone());
+        }
+        for route in routes {
+            let progress = message::Message::Progress(route[route.len() - 1], lane);
+            self.send_back(io, route, Cause::Shortcut, progress.into());
+        }
+    }
+
+    /// Sends `message` from us to the start of `route`, if we still have the link for that.
+    pub fn send_back(&mut self, io: &mut Io, mut route: Vec<Peer>, cause: Cause, message: Message) {
+        route.truncate(route.iter().position(|&peer| peer == io.me).map_or(0, |here| here + 1));
+        route.reverse();
+        if route.get(1).is_some_and(|&back| self.is_linked(back)) {
+            self.send_along(io, route, cause, message);
+        }
+    }
+
+    /// Returns a relayed message that gets no further than us to its sender.
+    pub fn give_back(&mut self, io: &mut Io, mut message: Message) {
+        let Some(Relay { route, cause, .. }) = message.relay.take().map(|relay| *relay) else {
+            return;
+        };
+        if !matches!(cause, Cause::Returned(_)) && !matches!(message.body, Body::Path(_)) {
+            io.mark(Mark::DetourBroke);
+            let receiver = route[route.len() - 1];
+            self.send_back(io, route, Cause::Returned(receiver), message);
+        }
+    }
+}
