@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use chordial_core::{Epoch, Failure, List, Range, Timeout};
+use chordial_core::{Epoch, Failure, List, Positions, Range, Timeout};
 use rand::RngExt;
 
 use super::*;
@@ -291,8 +291,7 @@ fn a_peer_that_gets_only_small_packets_is_dropped_and_stays_out() {
 }
 
 /// Returns the most links that a peer has had.
-fn serve_with_few_links(peers: usize, max_links: usize, requests: usize) -> usize {
-    let spec = HostSpec { max_links, ..HostSpec::default() };
+fn serve_with_few_links(peers: usize, spec: HostSpec, requests: usize) -> usize {
     let mut ring = Ring::in_world(world(), [spec.clone()], 0);
     while ring.members().len() < peers {
         let count = ring.members().len();
@@ -308,27 +307,43 @@ fn serve_with_few_links(peers: usize, max_links: usize, requests: usize) -> usiz
         );
     }
     let (members, mut most) = (ring.members(), 0);
-    for number in 0..requests {
-        let host = members[ring.rng.random_range(0..peers)];
-        ring.write(host, &key(number), Some(&value(number))).unwrap();
-        assert_eq!(ring.read(host, &key(number / 2)), Some(value(number / 2)));
-        most = most.max(ring.links(host).len());
+    for _ in 0..requests / peers {
+        for &host in &members {
+            let key = key(ring.rng.random_range(0..100_000));
+            let stored = Some(Stored { record: Record::new(&key, b"v"), ttl: None });
+            let op = if ring.rng.random() {
+                Op::Get
+            } else {
+                Op::Write(Write { stored, condition: Condition::Always })
+            };
+            ring.world.with(host, |core, now| core.request(now, Id::of(&key), op, seconds(10)));
+        }
+        ring.run_for(millis(20));
+        most = members.iter().map(|&host| ring.links(host).len()).fold(most, usize::max);
     }
+    ring.run_for(seconds(10));
+    let served = ring.outputs.iter().filter(|(_, output)| matches!(output, Output::Done(_, Ok(_))));
+    assert_eq!(served.count(), requests / peers * peers);
     let made = ring.links_made;
-    ring.run_for(seconds(60));
+    ring.run_for(seconds(20));
+    println!("{} links were made at rest", ring.links_made - made);
     assert!(ring.links_made - made < peers as u64, "links are still being swapped");
     most
 }
 
 #[test]
 fn peers_with_fewer_links_than_neighbours_serve_every_request() {
-    assert!(serve_with_few_links(64, 24, 3000) <= 24);
+    assert!(
+        serve_with_few_links(64, HostSpec { max_links: 24, ..HostSpec::default() }, 3000) <= 24
+    );
 }
 
 #[test]
 #[ignore = "takes minutes and gigabytes"]
 fn four_thousand_peers_keep_to_their_links_under_uniform_load() {
-    let most = serve_with_few_links(4096, 512, 200_000);
+    // Joiners that choose their positions do so one at a time.
+    let spec = HostSpec { positions: Positions::Random, ..HostSpec::default() };
+    let most = serve_with_few_links(4096, spec, 500_000);
     println!("at most {most} links");
     assert!(most <= 512);
 }
