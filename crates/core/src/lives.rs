@@ -138,6 +138,11 @@ impl OwnLife {
         matches!(self.phase, Phase::Living)
     }
 
+    /// Whether `peer` is yet to let us in.
+    pub fn awaits(&self, peer: Peer) -> bool {
+        matches!(&self.phase, Phase::RollCall { awaited, .. } if awaited.contains(&peer))
+    }
+
     /// `peer` has sent a message, so it has let us in.
     pub fn tick_off(&mut self, peer: Peer) {
         if let Phase::RollCall { awaited, .. } = &mut self.phase {

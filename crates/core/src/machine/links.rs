@@ -185,6 +185,8 @@ impl Core {
                 // Only an answer shows that the sender has vetted this life of ours.
                 if message.is_pong() {
                     self.life.tick_off(sender);
+                } else if self.life.awaits(sender) {
+                    self.liveness.ping(&mut self.io, sender);
                 }
                 // Or a link that has gone silent would never be found out.
                 if !self.paths.is_linked(sender) {

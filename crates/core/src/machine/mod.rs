@@ -19,6 +19,8 @@ mod disk;
 mod inspect;
 mod links;
 mod queries;
+#[cfg(test)]
+mod tests;
 mod vetting;
 mod wiring;
 

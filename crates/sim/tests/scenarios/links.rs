@@ -324,10 +324,14 @@ fn serve_with_few_links(peers: usize, spec: HostSpec, requests: usize) -> usize 
     ring.run_for(seconds(10));
     let served = ring.outputs.iter().filter(|(_, output)| matches!(output, Output::Done(_, Ok(_))));
     assert_eq!(served.count(), requests / peers * peers);
-    let made = ring.links_made;
+    let ended = |ring: &Ring| {
+        let ends: usize = members.iter().map(|&host| ring.links(host).len()).sum();
+        ring.links_made as usize - ends / 2
+    };
+    let before = ended(&ring);
     ring.run_for(seconds(20));
-    println!("{} links were made at rest", ring.links_made - made);
-    assert!(ring.links_made - made < peers as u64, "links are still being swapped");
+    println!("at most {most} links, and {} ended at rest", ended(&ring) - before);
+    assert!(ended(&ring) - before < peers, "links are still being swapped");
     most
 }
 
@@ -343,9 +347,7 @@ fn peers_with_fewer_links_than_neighbours_serve_every_request() {
 fn four_thousand_peers_keep_to_their_links_under_uniform_load() {
     // Joiners that choose their positions do so one at a time.
     let spec = HostSpec { positions: Positions::Random, ..HostSpec::default() };
-    let most = serve_with_few_links(4096, spec, 500_000);
-    println!("at most {most} links");
-    assert!(most <= 512);
+    assert!(serve_with_few_links(4096, spec, 500_000) <= 512);
 }
 
 #[test]
