@@ -37,6 +37,7 @@ impl Line {
         self.is_slow.store(slowness != Slowness::default(), Ordering::Relaxed);
     }
 
+    #[cfg(feature = "disk")]
     pub(crate) fn slowness(&self) -> Slowness {
         self.state.lock().0
     }
