@@ -39,6 +39,8 @@ pub(crate) struct Client {
     shared_reads: SharedReads,
     watches: Watches,
     cold: Cold,
+    /// A lookup has gone unanswered since this was last taken.
+    pub has_lost_a_lookup: bool,
     finished: VecDeque<(RequestId, Result<Outcome, Failure>)>,
 }
 
@@ -53,6 +55,7 @@ impl Client {
             shared_reads: SharedReads::default(),
             watches: Watches::default(),
             cold: Cold::default(),
+            has_lost_a_lookup: false,
             finished: VecDeque::new(),
         }
     }
@@ -434,6 +437,7 @@ impl Client {
                 Stage::Sent { .. } | Stage::Cold { .. } | Stage::Locating { .. }
             )
         {
+            self.has_lost_a_lookup |= matches!(pending.stage, Stage::Locating { .. });
             if matches!(pending.stage, Stage::Sent { .. }) {
                 self.cache.evict(pending.target);
             }

@@ -410,6 +410,12 @@ impl Core {
         self.sweep_links();
         self.chord.on_timeout(&mut self.io, &self.liveness);
         self.client.on_timeout(&mut self.io, &self.liveness);
+        // Any link may have swallowed the answer. A member's are pinged in rotation, and a client's are not.
+        if std::mem::take(&mut self.client.has_lost_a_lookup) && !self.has_place() {
+            for peer in self.paths.linked() {
+                self.io.probe(peer);
+            }
+        }
         self.queries.on_timeout(&mut self.io, &self.liveness);
         if self.placements.take_due(now) {
             self.pass_placements();

@@ -273,6 +273,19 @@ fn a_client_whose_link_is_stuck_in_one_direction_makes_a_new_one() {
 }
 
 #[test]
+fn a_client_finds_the_stuck_link_on_which_the_answers_to_its_lookups_are_lost() {
+    let mut ring = ring(3, 20);
+    let client = ring.client(&[Host(0)]);
+    ring.run_for(seconds(1));
+    let other = ring.peer(Host(1));
+    ring.world.with(client, |core, now| core.probe(now, other));
+    ring.run_for(seconds(1));
+    let owned = (0..).map(key).find(|key| ring.voters(key)[0] == Host(1)).unwrap();
+    ring.network.cuts.insert((Host(1), client));
+    assert!(ring.get(client, &owned).is_ok());
+}
+
+#[test]
 fn a_peer_that_gets_only_small_packets_is_dropped_and_stays_out() {
     let mut ring = ring(5, 60);
     ring.network.black_holes = (0..4).map(|host| (Host(host), Host(4))).collect();
