@@ -1,168 +1,119 @@
-// Draws the ring. Places are in turns: 0 is the top, and 1 is once round clockwise.
+// One overview of the ring, with the questions that the page asks of it.
 
-const OWNERS = 318;
-const INNER = 262;
-const STRIP = 380;
+import { Ids, POINTS, pointOf } from "./ids.js";
 
-export const turns = (id) => parseInt(id.slice(0, 12), 16) / 2 ** 48;
+/** @import { HexId, Overview, Peer, PeerState, Point, Range } from "./types.js" */
 
-/** The same name always gets the same colour, and p0, p1, ... get hues far apart. */
-export function colour(name) {
-  const number = [...name].reduce((sum, character) => (sum * 10 + character.codePointAt(0)) % 9973, 0);
-  return `oklch(${0.62 + 0.06 * (number % 3)} 0.13 ${(number * 137.508) % 360})`;
-}
+/** @type {PeerState[]} */
+const RUNNING = ["up", "joining", "leaving", "stopping", "sick"];
+const byNumber = new Intl.Collator("en", { numeric: true });
 
-const point = (at, radius) => [radius * Math.sin(2 * Math.PI * at), -radius * Math.cos(2 * Math.PI * at)].map((n) => n.toFixed(2));
-const apart = (a, b) => Math.min(Math.abs(a - b), 1 - Math.abs(a - b));
+/** @param {Peer} peer */
+export const runs = (peer) => RUNNING.includes(peer.state);
 
-function arc([first, last], radius) {
-  const [from, to] = [turns(first), turns(last)];
-  // Too short to see, and a browser would draw a square for it.
-  if (to - from < 0.00005) return "";
-  const curve = (end) => `A${radius} ${radius} 0 0 1 ${point(end, radius)}`;
-  return `M${point(from, radius)}${curve((from + to) / 2)}${curve(to)}`;
-}
+/**
+ * Puts p2 before p10.
+ * @param {Peer} a
+ * @param {Peer} b
+ */
+export const inNameOrder = (a, b) => byNumber.compare(a.name, b.name);
 
-/** Bends towards the centre, so that even the shortest hop can be seen. */
-function chord(from, to) {
-  const depth = INNER * (0.8 - 1.2 * apart(from, to));
-  const spread = apart(from, to) < 0.02 ? 0.015 * Math.sign(Math.sin(2 * Math.PI * (to - from))) : 0;
-  return `M${point(from, INNER)}C${point(from - spread, depth)} ${point(to + spread, depth)} ${point(to, INNER)}`;
-}
+export class Ring {
+  #all;
+  #byId;
+  #byName;
 
-const tick = (at, outer = OWNERS + 18) => `M${point(at, INNER)}L${point(at, outer)}`;
+  /** @param {Overview} overview */
+  constructor(overview) {
+    this.kind = overview.kind;
+    this.ids = new Ids(overview.bits);
+    this.textbook = overview.textbook;
+    this.replicas = overview.replicas;
+    this.settled = overview.settled;
+    this.problems = overview.problems;
+    this.sides = overview.sides;
+    this.ranges = overview.ranges;
+    this.hot = overview.hot;
+    /** Without earlier lives, which only ranges may name. */
+    this.peers = overview.peers.filter((peer) => peer.state !== "replaced");
+    this.#all = overview.peers;
+    this.#byId = new Map(overview.peers.map((peer) => [peer.id, peer]));
+    this.#byName = new Map(this.peers.map((peer) => [peer.name, peer]));
+    /** The fraction of the ring that no side can serve. */
+    this.blocked = this.servedBy(null);
+  }
 
-function element(name, attributes, text = "") {
-  const node = document.createElementNS("http://www.w3.org/2000/svg", name);
-  Object.entries(attributes).forEach(([key, value]) => node.setAttribute(key, value));
-  node.textContent = text;
-  return node;
-}
+  /** Whether actions are lines of a script, and peers can be disturbed. */
+  get scripted() {
+    return this.kind !== "node";
+  }
 
-const path = (d, kind, width, more = {}) => element("path", { d, class: kind, "stroke-width": width, ...more });
+  /** @param {string} id */
+  peer(id) {
+    return this.#byId.get(id);
+  }
 
-function label(at, radius, kind, text) {
-  const [x, y] = point(at, radius);
-  return element("text", { x, y, class: kind }, text);
-}
+  /** @param {string} name */
+  named(name) {
+    return this.#byName.get(name);
+  }
 
-export class RingView {
-  #layers = {};
-  #last = null;
-  #stops = [];
-  /** Where a place falls on the magnified strip, if the trace needs one. */
-  #magnify = null;
+  /** @param {string} id */
+  nameOf(id) {
+    return this.#byId.get(id)?.name ?? id.slice(-6);
+  }
 
-  constructor(svg, onChoose) {
-    const head = element("marker", { id: "head", viewBox: "0 0 10 10", refX: 9, refY: 5, markerWidth: 5, markerHeight: 5, orient: "auto" });
-    head.append(element("path", { d: "M0 0L10 5L0 10z" }));
-    svg.append(head);
-    for (const name of ["bands", "moves", "centre", "tables", "trace"]) {
-      this.#layers[name] = svg.appendChild(element("g", {}));
+  /**
+   * A peer as it is now. One that has restarted may have a new id.
+   * @param {Peer} earlier
+   */
+  follow(earlier) {
+    const same = this.#byId.get(earlier.id);
+    return same && same.state !== "replaced" ? same : this.named(earlier.name);
+  }
+
+  /** @param {number | null} side */
+  servedBy(side) {
+    let points = 0;
+    for (const range of this.ranges) if (range[3] === side) points += range[1] - range[0] + 1;
+    return points / POINTS;
+  }
+
+  /** @param {HexId | Point} id */
+  rangeAt(id) {
+    const point = pointOf(id);
+    let [low, high] = [0, this.ranges.length - 1];
+    while (low < high) {
+      const middle = (low + high) >> 1;
+      if ((this.ranges[middle]?.[1] ?? 0) < point) low = middle + 1;
+      else high = middle;
     }
-    this.#layers.bands.addEventListener("click", (event) => event.target.dataset.peer && onChoose(event.target.dataset.peer, event.shiftKey));
+    return this.ranges[low];
   }
 
-  /** One path for each peer and band, so that 200 peers are as quick to draw as 3. */
-  show({ peers, ranges }, chosen) {
-    const bands = new Map();
-    const step = 30 / Math.max(2, ...ranges.map(({ replicas }) => replicas.length - 1));
-    for (const { range, replicas } of ranges) {
-      replicas.forEach((id, rank) => {
-        const key = `${id} ${rank}`;
-        bands.set(key, (bands.get(key) ?? "") + arc(range, rank ? OWNERS - 12 - step * rank : OWNERS));
-      });
-    }
-    const names = new Map(peers.map((peer) => [peer.id, peer.name]));
-    const shapes = [...bands].map(([key, d]) => {
-      const [id, rank] = key.split(" ");
-      const band = path(d, chosen.size && !chosen.has(id) ? "band dim" : "band", rank > 0 ? step - 4 : 34, { "data-peer": id });
-      band.style.setProperty("--mark", colour(names.get(id)));
-      band.append(element("title", {}, names.get(id)));
-      return band;
-    });
-    const blocked = ranges.filter((range) => range.blocked).map(({ range }) => arc(range, OWNERS + 24));
-    const positions = peers.flatMap((peer) => peer.positions.map((id) => [turns(id), peer.name]));
-    const labels = positions.length <= 32 && !this.#stops.length ? positions.map(([at, name]) => label(at, OWNERS + 44, "quiet", name)) : [];
-    this.#layers.bands.replaceChildren(...shapes, path(blocked.join(""), "blocked", 6), ...labels);
-    this.#showMoves(ranges);
-
-    const live = peers.filter((peer) => peer.state !== "missing").length;
-    const centre = [element("text", { y: -14, class: "headline" }, `${live} peers`), element("text", { y: 22, class: "quiet" }, `${ranges.length} ranges`)];
-    this.#layers.centre.replaceChildren(...(this.#stops.length ? [] : centre));
+  /**
+   * A blocked range has no owner, and on a split ring only one side has it.
+   * @param {Range | undefined} range
+   */
+  ownerOf(range) {
+    if (!range || range[3] === null) return undefined;
+    const replicas = range[2].map((index) => this.#all[index]);
+    return replicas.find((peer) => peer?.side === range[3]) ?? replicas[0];
   }
 
-  #showMoves(ranges) {
-    let index = 0;
-    const moved = (this.#last ? ranges : []).filter(({ range, replicas }) => {
-      while (index < this.#last.length - 1 && this.#last[index].range[1] < range[1]) index++;
-      return String(this.#last[index]?.replicas) !== String(replicas);
-    });
-    this.#last = ranges;
-    if (moved.length) {
-      const flash = this.#layers.moves.appendChild(path(moved.map(({ range }) => arc(range, OWNERS + 24)).join(""), "moved", 6));
-      flash.addEventListener("animationend", () => flash.remove());
-    }
+  /**
+   * The owner, if there is one, comes first.
+   * @param {Range} range
+   */
+  replicasOf(range) {
+    const owner = this.ownerOf(range);
+    const others = range[2].flatMap((index) => this.#all[index] ?? []).filter((p) => p !== owner);
+    return owner ? [owner, ...others] : others;
   }
 
-  /** Marks all of a peer's `positions`, and draws the tables of `chosen`, one of them. */
-  showTables(positions, chosen) {
-    const chords = (entries) => entries.map((entry) => chord(turns(chosen.position), turns(entry.position))).join("");
-    const marks = path(positions.map(({ position }) => tick(turns(position))).join(""), "", 1);
-    const tables = chosen ? [path(chords(chosen.successors), "successor", 1.5), path(chords(chosen.fingers), "finger", 1.5)] : [];
-    this.#layers.tables.replaceChildren(marks, ...tables);
-  }
-
-  /** A tuned lookup stays so close to its key that it is also drawn magnified, across the centre. */
-  startTrace(key, start, name, hops) {
-    this.#stops = [key];
-    this.#layers.trace.replaceChildren(path(tick(key, OWNERS + 26), "key", 3), label(key, OWNERS + 42, "key", "key"));
-    const offset = (at) => ((at - key + 1.5) % 1) - 0.5;
-    const offsets = [key, start, ...hops].map(offset);
-    const [left, width] = [Math.min(...offsets), Math.max(...offsets) - Math.min(...offsets)];
-    this.#magnify = hops.length && width < 0.12 ? (at) => (STRIP * (offset(at) - left)) / width - STRIP / 2 : null;
-    if (this.#magnify) {
-      const x = this.#magnify(key);
-      const scale = element("text", { y: 135, class: "quiet" }, `${(100 * width).toPrecision(2)}% of the ring, magnified`);
-      const marks = [path(`M${-STRIP / 2 - 20} 0H${STRIP / 2 + 20}`, "quiet", 1), path(`M${x} -10V20`, "key", 3)];
-      this.#layers.trace.append(...marks, element("text", { x, y: 32, class: "key" }, "key"), scale);
-    }
-    this.#stop(start, name);
-  }
-
-  addHop(to, name) {
-    const from = this.#stops.at(-1);
-    let d = chord(from, to);
-    if (this.#magnify) {
-      const [x1, x2] = [from, to].map(this.#magnify);
-      const height = 60 + Math.abs(x2 - x1) / 4;
-      d = `M${x1} 0C${x1} ${-height} ${x2} ${-height} ${x2} -4`;
-    }
-    this.#layers.trace.append(path(d, "hop drawn", 2.5, { pathLength: 1, "marker-end": "url(#head)" }));
-    this.#stop(to, name);
-  }
-
-  /** The last hops land close together, so a name moves aside until it has room. */
-  #stop(at, name) {
-    if (this.#magnify) {
-      const x = this.#magnify(at);
-      const y = 32 + 22 * this.#stops.filter((other) => Math.abs(this.#magnify(other) - x) < 50).length;
-      this.#layers.trace.prepend(path(tick(at), "hop", 1.5), path(`M${x} -4V${y - 12}`, "hop", 1));
-      this.#layers.trace.append(element("text", { x, y, class: "hop" }, name));
-    } else {
-      const taken = [...this.#layers.trace.querySelectorAll("text")].map((text) => Number(text.dataset.at ?? this.#stops[0]));
-      const away = Math.sign(Math.sin(2 * Math.PI * (at - this.#stops[0]))) || 1;
-      let place = at;
-      while (taken.length < 20 && taken.some((other) => apart(other, (place + 1) % 1) < 0.024)) place += 0.004 * away;
-      const text = label(place, OWNERS + 50, "hop", name);
-      text.dataset.at = (place + 1) % 1;
-      this.#layers.trace.append(path(`${tick(at)}L${point(place, OWNERS + 32)}`, "hop", 1.5), text);
-    }
-    this.#stops.push(at);
-  }
-
-  /** Of a peer's `positions`, the one nearest to `at`. */
-  static nearest(positions, at) {
-    return positions.map(turns).sort((a, b) => apart(a, at) - apart(b, at))[0] ?? at;
+  /** @param {Peer} peer */
+  rangesOf(peer) {
+    const index = this.#all.indexOf(peer);
+    return this.ranges.filter((range) => range[2].includes(index));
   }
 }
