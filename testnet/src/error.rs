@@ -18,6 +18,16 @@ pub enum Error {
     NotEmpty(PathBuf),
     #[error("the testnet has no peer {0:?}; `chordial testnet status` lists them")]
     NoSuchPeer(String),
+    #[error("there is an N{0} already; no two peers can have one id")]
+    Taken(u32),
+    #[error("{number} is not an id of {bits} bits, which go from 0 to {}", (1u64 << bits) - 1)]
+    PastTheEnd { number: u32, bits: u32 },
+    #[error("ids of {0} bits have room for {room} peers; give more `--bits`", room = 1u64 << .0)]
+    NoRoom(u32),
+    #[error("the ring's ids are not numbered; start one with `up --bits M`")]
+    NotNumbered,
+    #[error("the ring is all in memory, so some peer must keep running; or start a new testnet")]
+    NoneStaying,
     #[error("{name} is {state}")]
     WrongState { name: String, state: &'static str },
     #[error(

@@ -14,12 +14,13 @@
 
 mod error;
 mod peer;
+mod plan;
 mod secret;
 mod testnet;
 
 pub use crate::{
     error::{Error, Result},
-    peer::PeerSpec,
+    plan::{Options, PeerSpec},
     secret::write_private,
-    testnet::{Options, PeerStatus, Status, Testnet},
+    testnet::{PeerStatus, Status, Testnet},
 };

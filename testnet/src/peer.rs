@@ -24,22 +24,11 @@ use tokio::{
     process::{Child, Command},
 };
 
-use crate::{Error, Result, write_private};
+use crate::{Error, PeerSpec, Result, write_private};
 
 const POLL: Duration = Duration::from_millis(5);
 const START_TIMEOUT: Duration = Duration::from_secs(300);
 const PORT_TIMEOUT: Duration = Duration::from_secs(5);
-
-/// What sets one peer apart from the others.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct PeerSpec {
-    /// Its weight.
-    pub weight: Option<f64>,
-    /// Its zone.
-    pub zone: Option<String>,
-    /// The peer whose positions it takes over.
-    pub replace: Option<String>,
-}
 
 /// What a running node tells the testnet about itself: the last whole line of its `--card` file.
 #[derive(Clone, Debug, Deserialize)]
@@ -84,8 +73,8 @@ pub(crate) struct Peer {
 
 impl Peer {
     pub fn new(folder: &Path, number: usize) -> Peer {
-        let name = format!("p{number}");
-        Peer { stem: folder.join(&name), name }
+        let unnamed = Peer { stem: folder.join(format!("p{number}")), name: String::new() };
+        Peer { name: unnamed.saved().spec.name(number), ..unnamed }
     }
 
     pub fn file(&self, extension: &str) -> PathBuf {
@@ -196,12 +185,13 @@ impl Peer {
         command.args(spec.weight.map(|weight| format!("--weight={weight}")));
         command.args(spec.zone.iter().map(|zone| format!("--zone={zone}")));
         command.args(spec.replace.iter().map(|peer| format!("--replace={peer}")));
-        // Its weight may be changed while it runs, and a data folder remembers that.
+        command.args(spec.positions().iter().map(|position| format!("--at={position}")));
+        // Its weight may be changed while it runs, and a data folder remembers that. Only a numbered
+        // peer is tied to its place when it comes back as a new one.
         let weight = spec.weight.filter(|_| memory);
-        self.save(&Saved {
-            spec: PeerSpec { weight, zone: spec.zone, replace: None },
-            mark: Mark::Started,
-        })?;
+        let positions = if spec.id.is_some() { spec.positions.clone() } else { Vec::new() };
+        let spec = PeerSpec { weight, replace: None, positions, ..spec };
+        self.save(&Saved { spec, mark: Mark::Started })?;
         let log = File::options().append(true).create(true).mode(0o600).open(self.file("log"))?;
         command
             .arg("--card")

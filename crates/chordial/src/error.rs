@@ -6,7 +6,8 @@ use chordial_core::{DiskError, wire::Versions};
 use itertools::Itertools;
 use libp2p::Multiaddr;
 
-use crate::{BadSetting, Member, Version};
+use crate::{BadSetting, Member, Version, member::Names};
+use chordial_core::Failure;
 
 /// The result of most of this crate's calls.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -250,4 +251,20 @@ pub enum BadTicket {
     /// It is of a kind that this release does not know.
     #[error("the ticket was made by a later release of Chordial; upgrade this one")]
     Later,
+}
+
+impl Error {
+    pub(crate) fn of_failure(failure: Failure, names: Names) -> Error {
+        match failure {
+            Failure::NotFounded => Error::NotFounded,
+            Failure::Blocked(missing) => {
+                Error::Blocked { missing: missing.into_iter().map(names).collect() }
+            }
+            Failure::NoView => Error::RangeLost,
+            Failure::Full => Error::Full,
+            Failure::NoHandler => Error::NoHandler,
+            Failure::NoRing | Failure::TimedOut => Error::TimedOut,
+            Failure::Unknown => Error::OutcomeUnknown,
+        }
+    }
 }

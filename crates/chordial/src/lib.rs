@@ -11,6 +11,10 @@ mod member;
 mod node;
 pub mod ring;
 mod serialize;
+#[doc(hidden)]
+#[allow(missing_docs)]
+pub mod simulated;
+pub mod spans;
 #[cfg(feature = "disk")]
 mod storage;
 pub mod testing;
@@ -21,8 +25,8 @@ mod wire;
 
 pub use bytes::Bytes;
 pub use chordial_core::{
-    BadSetting, BadVersion, Condition, DEFAULT_TRANSFER_RATE, DiskTrouble, Epoch, Id, MAX_KEY,
-    MAX_VALUE, Range, Routing, Settings, Version,
+    BadId, BadSetting, BadVersion, Condition, DEFAULT_TRANSFER_RATE, DiskTrouble, Epoch, Id,
+    MAX_KEY, MAX_VALUE, Notation, Range, Routing, Settings, Version,
 };
 pub use libp2p;
 

@@ -26,6 +26,9 @@ pub struct Contact {
     pub(crate) serial: Serial,
 }
 
+/// Gives the member that a peer of the core is.
+pub(crate) type Names<'a> = &'a dyn Fn(chordial_core::Peer) -> Member;
+
 /// Orders the contacts of one peer.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Serial {
@@ -46,6 +49,19 @@ pub(crate) const MAX_NAME: usize = 64;
 const MAX_ADDRESS_BYTES: usize = 4096;
 
 impl Contact {
+    /// For a peer that nobody has introduced, named after its incarnation.
+    pub(crate) fn stand_in(peer: chordial_core::Peer) -> Contact {
+        let digest = [&[0, 8][..], &peer.incarnation().to_be_bytes()].concat();
+        Contact {
+            id: PeerId::from_bytes(&digest).expect("an identity multihash"),
+            name: format!("{:016x}", peer.incarnation()),
+            zone: None,
+            addresses: Vec::new(),
+            peer,
+            serial: Serial::default(),
+        }
+    }
+
     pub(crate) fn to_wire(&self) -> wire::Contact {
         let Contact { id, name, zone, addresses, peer, serial } = self.clone();
         wire::Contact {

@@ -13,6 +13,13 @@ pub(crate) fn display<S: Serializer>(
     serializer.collect_str(value)
 }
 
+pub(crate) fn optional<S: Serializer>(
+    value: &Option<impl Display>,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    value.as_ref().map(ToString::to_string).serialize(serializer)
+}
+
 pub(crate) fn each<S: Serializer>(
     values: &[impl Display],
     serializer: S,

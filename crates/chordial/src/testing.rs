@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures::future::try_join_all;
 
-pub use chordial_core::Slowness;
+pub use chordial_core::{Slowness, placement::deal};
 
 pub use crate::transport::{
     frame::reframe,

@@ -113,9 +113,9 @@ mod tests {
         let greeting = Greeting { versions, contact: contact(), lives: Some(Lives::default()) };
         assert_eq!(HEXLOWER.encode(&encode(&greeting)), format!("0203{contact_bytes}01000000"));
 
-        let ping = [0, 0, 1, 2, 0, 3, 0, 0];
+        let ping = [0, 0, 1, 2, 0, 3, 0, 0, 0];
         let frames = [
-            (Frame::Message(decode(&ping).unwrap()), "000000010200030000"),
+            (Frame::Message(decode(&ping).unwrap()), "00000001020003000000"),
             (Frame::Contact(Box::new(contact())), &format!("01{contact_bytes}")),
             (Frame::DialMe, "02"),
             (Frame::Undialable, "03"),

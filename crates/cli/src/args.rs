@@ -4,8 +4,8 @@ use anyhow::Result;
 use clap::{Parser, Subcommand};
 
 use crate::{
-    admin, backup, demo, global::Global, init, keys, load, node, output::Out, secrets, sim,
-    testnet, trace,
+    admin, backup, demo, global::Global, init, keys, lab, load, node, output::Out, secrets, sim,
+    testnet, trace, watch,
 };
 
 /// A Chord-style distributed hash table. Try `chordial demo`.
@@ -31,6 +31,8 @@ pub enum Command {
     /// Run a peer
     #[command(display_order = 1)]
     Node(Box<node::NodeArgs>),
+    /// Watch, step and disturb a simulated ring in a browser
+    Lab(Box<lab::LabArgs>),
     /// Run experiments on simulated rings
     #[command(subcommand)]
     Sim(sim::Experiment),
@@ -45,10 +47,14 @@ pub enum RingCommand {
     Demo,
     #[command(flatten)]
     Keys(keys::Command),
+    /// Print a key's value, and then each change
+    Watch { key: std::ffi::OsString },
     #[command(flatten)]
     Backup(backup::Command),
     /// Show every hop of a real lookup
     Trace(trace::TraceArgs),
+    #[command(flatten)]
+    Look(admin::Look),
     #[command(flatten)]
     Admin(admin::Command),
     /// Found a ring: in a data folder, or among the nodes that wait with a ticket from `ticket new`
@@ -63,17 +69,19 @@ pub enum RingCommand {
 }
 
 impl RingCommand {
-    pub async fn run(self, global: &Global, out: Out) -> Result<()> {
+    pub async fn run(self, global: &Global, out: &Out) -> Result<()> {
         match self {
             RingCommand::Demo => demo::run(out).await,
-            RingCommand::Keys(command) => command.run(global, out).await,
+            RingCommand::Keys(command) => command.run(&global.connect().await?, out).await,
+            RingCommand::Watch { key } => watch::run(&*global.connect().await?, &key, out).await,
+            RingCommand::Look(command) => command.run(&global.connect().await?, out).await,
             RingCommand::Backup(command) => command.run(global, out).await,
-            RingCommand::Trace(args) => trace::run(args, global, out).await,
-            RingCommand::Admin(command) => command.run(&global.connect().await?, out).await,
+            RingCommand::Trace(args) => trace::run(args, &global.connect().await?, out).await,
+            RingCommand::Admin(command) => command.run(&*global.connect().await?, out).await,
             RingCommand::Init(args) => init::run(args, global, out).await,
             RingCommand::Secrets(command) => command.run(global, out),
             RingCommand::Testnet(command) => command.run(global, out).await,
-            RingCommand::Bench(args) => load::run(args, &global.connect().await?, out).await,
+            RingCommand::Bench(args) => load::run(args, &*global.connect().await?, out).await,
         }
     }
 }

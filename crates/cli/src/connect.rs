@@ -3,12 +3,15 @@
 use std::{fs::File, path::PathBuf};
 
 use anyhow::{Result, bail};
-use chordial::{Node, Ticket};
+use chordial::{Builder, Node, Ticket};
 use chordial_testnet::Testnet;
 
 use crate::{
+    client::Aimed,
     files::{exists, home, parse_ticket, ticket_in},
     global::Global,
+    otlp,
+    stage::Stage,
 };
 
 /// Where a command's ring was found.
@@ -58,16 +61,21 @@ impl Global {
     }
 
     /// A client of the ring, which goes through `--via` if that was given.
-    pub async fn connect(&self) -> Result<Node> {
-        let mut node = match self.source()? {
-            Source::Testnet(testnet) => testnet.client().await?,
-            Source::Ticket(ticket) => Node::builder().client(ticket).start().await?,
-            Source::Node(folder) => Node::builder().client(ticket_in(&folder)?).start().await?,
+    pub async fn connect(&self) -> Result<Aimed<Node>> {
+        otlp::start(self.otlp.as_deref())?;
+        let node = match self.source()? {
+            Source::Testnet(testnet) => Stage::client(&testnet).await?,
+            Source::Ticket(ticket) => start_client(Node::builder().client(ticket)).await?,
+            Source::Node(folder) => {
+                start_client(Node::builder().client(ticket_in(&folder)?)).await?
+            }
         };
-        node = self.timeout.map_or(node.clone(), |timeout| node.with_timeout(timeout));
-        Ok(match &self.via {
-            Some(peer) => node.via(node.find(peer).await?),
-            None => node,
-        })
+        Aimed::new(node, self.via.as_deref(), self.timeout).await
     }
+}
+
+/// Its requests continue the trace of the script or the job that has started this process.
+pub async fn start_client(builder: Builder) -> Result<Node> {
+    let node = otlp::traced(builder).start().await?;
+    Ok(std::env::var("TRACEPARENT").map_or(node.clone(), |parent| node.with_traceparent(&parent)))
 }

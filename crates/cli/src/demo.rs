@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
-use chordial::{Member, Node};
+use chordial::{Member, Node, Settings};
 use chordial_testnet::{Options, PeerSpec, Testnet};
 use futures::future::try_join_all;
 use serde_json::json;
@@ -22,7 +22,7 @@ fn value(number: usize) -> String {
     format!("value-{number}")
 }
 
-pub async fn run(out: Out) -> Result<()> {
+pub async fn run(out: &Out) -> Result<()> {
     // Dropping the tour ends its peers and deletes their folder.
     tokio::select! {
         toured = tour(out) => toured,
@@ -30,7 +30,7 @@ pub async fn run(out: Out) -> Result<()> {
     }
 }
 
-async fn tour(out: Out) -> Result<()> {
+async fn tour(out: &Out) -> Result<()> {
     let start = Instant::now();
     let testnet = Testnet::temporary(
         std::env::current_exe()?,
@@ -54,17 +54,7 @@ async fn tour(out: Out) -> Result<()> {
         format!("Stored {KEYS} keys in {:.1?}, each on the disks of three peers.", start.elapsed())
     })?;
 
-    // Of the first few keys, the one whose lookup has the most to show.
-    let from = node.via(node.find("p0").await?);
-    let traces = try_join_all((0..20).map(|number| from.trace(key(number)))).await?;
-    let (number, trace) = traces
-        .iter()
-        .enumerate()
-        .max_by_key(|(_, trace)| trace.hops.len())
-        .expect("there are traces");
-    out.print(&json!({ "step": "trace", "trace": trace }), || {
-        format!("\nA lookup of {}, hop by hop:\n{trace}\n", key(number))
-    })?;
+    trace_on_the_papers_ring(out).await?;
 
     let before = replicas(&node).await?;
     let joiner = testnet.add(1, &PeerSpec::default()).await?.remove(0);
@@ -95,13 +85,28 @@ async fn tour(out: Out) -> Result<()> {
     )
 }
 
+/// Among sixteen peers, each knows all the others, so there a lookup has nothing to show.
+async fn trace_on_the_papers_ring(out: &Out) -> Result<()> {
+    let settings = Settings { bits: Some(6), successors: 1, replicas: 1, ..Settings::textbook() };
+    let ids = vec![1, 8, 14, 21, 32, 38, 42, 48, 51, 56];
+    let options = Options { ids, settings, memory: true, ..Options::default() };
+    let testnet = Testnet::temporary(std::env::current_exe()?, &options).await?;
+    let node = testnet.client().await?;
+    let trace = node.via(node.find("N8").await?).trace_id(settings.notation().parse("54")?).await?;
+    out.print(&json!({ "step": "trace", "trace": trace }), || {
+        format!(
+            "\nThe Chord paper's lookup, hop by hop, on a second ring of ten processes:\n{trace}\n"
+        )
+    })
+}
+
 async fn replicas(node: &Node) -> Result<Vec<Vec<Member>>> {
     let locations = try_join_all((0..KEYS).map(|number| node.lookup(key(number)))).await?;
     Ok(locations.into_iter().map(|location| location.replicas).collect())
 }
 
 fn report_moves(
-    out: Out,
+    out: &Out,
     peer: &str,
     step: &str,
     before: &[Vec<Member>],

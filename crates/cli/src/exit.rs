@@ -47,15 +47,20 @@ fn is_bare_io(error: &anyhow::Error) -> bool {
 }
 
 fn explain(error: &anyhow::Error) -> ExitCode {
+    let code = code(error);
+    let label = if code == NEGATIVE { "" } else { "error: " };
+    output::note(&format!("{label}{}", message(error)));
+    ExitCode::from(code)
+}
+
+/// The error with its causes, and what to do about it.
+pub fn message(error: &anyhow::Error) -> String {
     // Our own errors name their causes already.
     let mut causes: Vec<String> = error.chain().map(ToString::to_string).collect();
     causes.dedup_by(|cause, earlier| earlier.contains(cause.as_str()));
-    let code = code(error);
-    let label = if code == NEGATIVE { "" } else { "error: " };
     let advice =
         of_the_library(error).and_then(advice::on_error).map(|advice| format!(". {advice}"));
-    output::note(&format!("{label}{}{}", causes.join(": "), advice.unwrap_or_default()));
-    ExitCode::from(code)
+    format!("{}{}", causes.join(": "), advice.unwrap_or_default())
 }
 
 fn of_the_library(error: &anyhow::Error) -> Option<&Error> {

@@ -1,4 +1,4 @@
-//! The small files that commands read: tickets, tokens and config files.
+//! The small files that commands read: tickets, tokens, config files and scripts.
 
 use std::{
     fs::File,
@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use chordial::{BadTicket, Ticket};
 
-/// No ticket or config file comes near this.
+/// No ticket, config file or script comes near this.
 const MAX_SMALL_FILE: u64 = 1 << 20;
 
 /// Where the default node and the default testnet live.
@@ -28,9 +28,12 @@ pub fn decoded(source: impl Read) -> impl Read {
 }
 
 pub fn read_small_file(path: &Path) -> Result<String> {
-    let text = File::open(path)
-        .and_then(|file| std::io::read_to_string(decoded(file.take(MAX_SMALL_FILE))));
-    text.with_context(|| format!("cannot read {}", path.display()))
+    let unreadable = || format!("cannot read {}", path.display());
+    let mut bytes = Vec::new();
+    let file = File::open(path).with_context(unreadable)?;
+    file.take(MAX_SMALL_FILE + 1).read_to_end(&mut bytes).with_context(unreadable)?;
+    ensure!(bytes.len() as u64 <= MAX_SMALL_FILE, "{} is over the limit of 1 MiB", path.display());
+    std::io::read_to_string(decoded(&bytes[..])).with_context(unreadable)
 }
 
 /// Unlike [`Path::exists`], this does not take a file that we may not look at for a missing one.

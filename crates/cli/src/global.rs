@@ -25,6 +25,10 @@ pub struct Global {
     /// Give up after this long [default: 10s with no progress; 60s for `testnet wait`]
     #[arg(long, global = true, value_parser = humantime::parse_duration, value_name = "DURATION")]
     pub timeout: Option<Duration>,
+    /// Export traces to this OpenTelemetry collector, such as http://localhost:4318
+    #[arg(long, global = true, env = "CHORDIAL_OTLP", hide_env_values = true, value_name = "URL")]
+    #[allow(rustdoc::bare_urls, reason = "it is the flag's help")]
+    pub otlp: Option<String>,
     /// Print one JSON object per line
     #[arg(long, global = true)]
     pub json: bool,

@@ -18,7 +18,7 @@ pub struct InitArgs {
     ring: RingSettings,
 }
 
-pub async fn run(InitArgs { data, ring }: InitArgs, global: &Global, out: Out) -> Result<()> {
+pub async fn run(InitArgs { data, ring }: InitArgs, global: &Global, out: &Out) -> Result<()> {
     let Some(folder) = data else {
         ensure!(
             !ring.is_given(),

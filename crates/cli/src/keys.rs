@@ -8,24 +8,32 @@ use std::{
 };
 
 use anyhow::Result;
-use chordial::{Change, Condition, Entry, MAX_VALUE, Node, Text, Version, Write};
+use chordial::{
+    Bytes, Condition, Entry, MAX_VALUE, Text, Version, Written, simulated::WriteOptions,
+};
 use clap::Subcommand;
-use futures::TryStreamExt;
+use futures::{Stream, TryStreamExt};
+use itertools::Itertools;
 
 use crate::{
+    client::{Aimed, Client},
     exit::No,
-    global::Global,
     output::{self, Out},
+    subject::Subject,
 };
 
-#[derive(Subcommand)]
+#[derive(Clone, Subcommand)]
 pub enum Command {
     /// Set a key's value
     Put {
-        key: OsString,
+        #[arg(required_unless_present = "id")]
+        key: Option<OsString>,
         /// The value [default: standard input]
         #[arg(allow_negative_numbers = true)]
         value: Option<OsString>,
+        /// In place of a key: the made-up one that falls on this id
+        #[arg(long, conflicts_with = "value")]
+        id: Option<String>,
         /// Delete the key after this long, such as 30s
         #[arg(long, value_parser = humantime::parse_duration, value_name = "DURATION")]
         ttl: Option<Duration>,
@@ -38,64 +46,67 @@ pub enum Command {
     },
     /// Print a key's value
     Get {
-        key: OsString,
+        #[command(flatten)]
+        subject: Subject,
         /// Take any copy that can be reached, even if it is out of date
         #[arg(long)]
         stale: bool,
     },
     /// Remove a key's value
     Delete {
-        key: OsString,
+        #[command(flatten)]
+        subject: Subject,
         /// Only if the key's value has this version
         #[arg(long, value_name = "VERSION")]
         if_version: Option<Version>,
     },
-    /// Print a key's value, and then each change
-    Watch { key: OsString },
+
     /// List keys, in no particular order
     Keys {
         /// Only those that start with this
         prefix: Option<OsString>,
     },
     /// Show a key's owner and replicas
-    Lookup { key: OsString },
+    Lookup(Subject),
 }
 
 impl Command {
-    pub async fn run(self, global: &Global, out: Out) -> Result<()> {
-        let node = global.connect().await?;
+    pub fn reads_standard_input(&self) -> bool {
+        matches!(self, Command::Put { key: None, .. } | Command::Put { id: None, value: None, .. })
+    }
+
+    pub async fn run(self, client: &Aimed<impl Client>, out: &Out) -> Result<()> {
+        let notation = client.settings().notation();
         match self {
-            Command::Put { key, value, ttl, if_absent, if_version } => {
+            Command::Put { key, value, id, ttl, if_absent, if_version } => {
+                // With an id, the first word is the value.
+                let (key, value) = if id.is_some() { (None, key) } else { (key, value) };
+                let key = Subject { key, id }.key(notation)?;
                 let value = value.map_or_else(read_value, |value| Ok(value.as_bytes().to_vec()))?;
                 let condition = if if_absent { Condition::Absent } else { condition(if_version) };
-                write(node.put(key.as_bytes(), value).ttl(ttl).condition(condition), "stored", out)
-                    .await
+                let written =
+                    client.write(&key, Some(&value), WriteOptions { ttl, condition }).await?;
+                print_written(written, "stored", out)
             }
-            Command::Delete { key, if_version } => {
-                write(node.delete(key.as_bytes()).condition(condition(if_version)), "deleted", out)
-                    .await
+            Command::Delete { subject, if_version } => {
+                let options = WriteOptions { ttl: None, condition: condition(if_version) };
+                print_written(
+                    client.write(&subject.key(notation)?, None, options).await?,
+                    "deleted",
+                    out,
+                )
             }
-            Command::Get { key, stale } => {
-                let key = key.as_bytes();
-                let entry = if stale { node.get_stale(key).await? } else { node.get(key).await? };
-                print_value(&entry.ok_or_else(|| No(format!("not found: {}", Text(key))))?, out)
+            Command::Get { subject, stale } => {
+                let key = subject.key(notation)?;
+                let entry = client.get(&key, stale).await?;
+                print_value(&entry.ok_or_else(|| No(format!("not found: {}", Text(&key))))?, out)
             }
-            Command::Watch { key } => watch(&node, key.as_bytes(), out).await,
             Command::Keys { prefix } => {
-                let mut keys = node.keys(prefix.unwrap_or_default().as_bytes().to_vec());
-                let mut stdout = BufWriter::new(output::Stream);
-                while let Some(key) = keys.try_next().await? {
-                    if out.json {
-                        writeln!(stdout, "{}", chordial::json::key(&key))?;
-                    } else {
-                        writeln!(stdout, "{}", Text(&key))?;
-                    }
-                }
-                Ok(stdout.flush()?)
+                print_keys(client.keys(prefix.unwrap_or_default().as_bytes()), out).await
             }
-            Command::Lookup { key } => {
-                let found = node.lookup(key.as_bytes()).await?;
-                out.print(&found, || {
+            Command::Lookup(subject) => {
+                let found = client.lookup(&subject.key(notation)?).await?;
+                out.in_notation(notation).print(&found, || {
                     format!("owner {}, replicas {}", found.owner, output::list(&found.replicas))
                 })
             }
@@ -103,25 +114,25 @@ impl Command {
     }
 }
 
-async fn watch(node: &Node, key: &[u8], out: Out) -> Result<()> {
-    let mut changes = node.watch(key).await?;
-    let mut last: Option<Change> = None;
-    while output::failure().is_none() {
-        let change = changes.next().await.ok_or(chordial::Error::Stopped)?;
-        let was_stale = last.as_ref().is_some_and(|last| last.stale);
-        if change.stale {
-            output::note("lost touch with the ring; still trying");
-        } else if was_stale {
-            output::note("in touch with the ring again");
-        }
-        let is_repeat =
-            (change.stale || was_stale) && last.is_some_and(|last| last.entry == change.entry);
-        if out.json || !is_repeat {
-            out.print(&change, || describe(&change))?;
-        }
-        last = Some(change);
+async fn print_keys(
+    mut keys: impl Stream<Item = chordial::Result<Bytes>> + Unpin,
+    out: &Out,
+) -> Result<()> {
+    if out.is_capturing() {
+        let mut keys: Vec<Bytes> = keys.try_collect().await?;
+        keys.sort();
+        let objects = keys.iter().map(|key| chordial::json::key(key)).collect_vec();
+        return out.print(&objects, || keys.iter().map(|key| Text(key)).join("\n"));
     }
-    Ok(())
+    let mut stdout = BufWriter::new(output::Stream);
+    while let Some(key) = keys.try_next().await? {
+        if out.json {
+            writeln!(stdout, "{}", chordial::json::key(&key))?;
+        } else {
+            writeln!(stdout, "{}", Text(&key))?;
+        }
+    }
+    Ok(stdout.flush()?)
 }
 
 fn condition(if_version: Option<Version>) -> Condition {
@@ -138,31 +149,23 @@ fn read_value() -> io::Result<Vec<u8>> {
     Ok(value)
 }
 
-async fn write(write: Write<'_>, verb: &str, out: Out) -> Result<()> {
-    let written = write.await?;
+fn print_written(written: Written, verb: &str, out: &Out) -> Result<()> {
     let copies = if written.copies == 1 { "copy" } else { "copies" };
     out.print(&written, || {
         format!("{verb}: {} {copies}, version {}", written.copies, written.version)
     })
 }
 
-fn print_value(entry: &Entry, out: Out) -> Result<()> {
+fn print_value(entry: &Entry, out: &Out) -> Result<()> {
     if !out.json && !entry.conflicts.is_empty() {
-        output::note(
-            "the other side of a split ring gave this key another value; --json shows it, and the next put clears it",
+        out.note("the other side of a split ring gave this key another value; --json shows it, and the next put clears it",
         );
     }
-    if out.json || io::stdout().is_terminal() {
+    if out.json || out.is_capturing() || io::stdout().is_terminal() {
         return out.print(entry, || {
             output::harmless(entry.value.strip_suffix(b"\n").unwrap_or(&entry.value))
         });
     }
     output::bytes(&entry.value);
     Ok(())
-}
-
-fn describe(change: &Change) -> String {
-    let state =
-        change.entry.as_ref().map_or("(no value)".into(), |entry| Text(&entry.value).to_string());
-    if change.missed { format!("(changes were missed)\n{state}") } else { state }
 }

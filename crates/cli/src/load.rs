@@ -75,7 +75,7 @@ struct Row {
     max_ms: f64,
 }
 
-pub async fn run(args: LoadArgs, node: &Node, out: Out) -> Result<()> {
+pub async fn run(args: LoadArgs, node: &Node, out: &Out) -> Result<()> {
     ensure!((0.0..=1.0).contains(&args.reads), "--reads must be from 0 to 1");
     ensure!(args.value_size.0 <= MAX_VALUE as u64, "--value-size must be at most 4MiB");
     let size = args.value_size.0.max(1);

@@ -4,26 +4,35 @@ mod admin;
 mod advice;
 mod args;
 mod backup;
+mod client;
 mod connect;
+mod dashboard;
 mod demo;
 mod exit;
 mod files;
 mod global;
 mod init;
 mod keys;
+mod lab;
 mod load;
 mod logs;
 mod node;
+mod otlp;
 mod output;
+mod script;
 mod secrets;
 mod settings;
 mod signals;
 mod sim;
+mod stage;
+mod subject;
 mod svg;
 mod testnet;
 mod token;
 mod trace;
+mod up;
 mod values;
+mod watch;
 
 use std::process::ExitCode;
 
@@ -41,11 +50,13 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
     let Cli { command, global } = Cli::parse();
-    exit::report(run(command, &global))
+    let result = run(command, &global);
+    otlp::flush();
+    exit::report(result)
 }
 
 fn run(command: Command, global: &Global) -> Result<()> {
-    let out = Out { json: global.json };
+    let out = &Out::printing(global.json);
     match command {
         Command::Sim(experiment) => {
             logs::start("off");
@@ -56,6 +67,10 @@ fn run(command: Command, global: &Global) -> Result<()> {
             clap_complete::generate(shell, &mut Cli::command(), "chordial", &mut script);
             output::bytes(&script);
             Ok(())
+        }
+        Command::Lab(args) => {
+            logs::start("off");
+            block_on(lab::run(*args, out))
         }
         Command::Node(args) => block_on(node::run(*args, global, out)),
         Command::Ring(command) => {

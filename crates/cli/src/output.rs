@@ -6,16 +6,17 @@
 use std::{
     fmt::Display,
     io::{self, Write},
-    sync::OnceLock,
+    sync::{Arc, Mutex, MutexGuard, OnceLock},
     time::Duration,
 };
 
 use anyhow::Result;
-use chordial::{Node, Text};
+use chordial::{Node, Notation, Text};
 use comfy_table::{CellAlignment, Table, presets};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use itertools::Itertools;
 use serde::Serialize;
+use serde_json::Value;
 
 /// How standard output first failed.
 static FAILURE: OnceLock<io::ErrorKind> = OnceLock::new();
@@ -44,31 +45,110 @@ fn keep_failure(error: &io::Error) {
     }
 }
 
-/// How results are to be printed.
-#[derive(Clone, Copy)]
+/// Where results go, and in what form.
+#[derive(Clone, Default)]
 pub struct Out {
     pub json: bool,
+    /// That of the ring that the results are about.
+    pub notation: Notation,
+    /// If set, they go here in both forms, and nothing is printed.
+    capture: Option<Arc<Mutex<Captured>>>,
+}
+
+/// All that one command has put out.
+#[derive(Clone, Default)]
+pub struct Captured {
+    pub lines: Vec<String>,
+    pub notes: Vec<String>,
+    /// With its ids in hex. A table is an array.
+    pub result: Value,
 }
 
 impl Out {
+    pub fn printing(json: bool) -> Out {
+        Out { json, ..Out::default() }
+    }
+
+    pub fn capturing() -> Out {
+        Out { capture: Some(Arc::default()), ..Out::default() }
+    }
+
+    pub fn in_notation(&self, notation: Notation) -> Out {
+        Out { notation, ..self.clone() }
+    }
+
+    fn captured(&self) -> Option<MutexGuard<'_, Captured>> {
+        self.capture.as_ref().map(|capture| capture.lock().expect("no holder panics"))
+    }
+
+    pub fn is_capturing(&self) -> bool {
+        self.capture.is_some()
+    }
+
+    pub fn take_captured(&self) -> Captured {
+        self.captured().map(|mut captured| std::mem::take(&mut *captured)).unwrap_or_default()
+    }
+
     /// Prints one result, as JSON or as `text`.
-    pub fn print<T: Display>(self, json: &impl Serialize, text: impl FnOnce() -> T) -> Result<()> {
-        line(if self.json { serde_json::to_string(json)? } else { text().to_string() });
+    pub fn print<T: Display>(&self, json: &impl Serialize, text: impl FnOnce() -> T) -> Result<()> {
+        match self.captured() {
+            Some(mut captured) => {
+                captured.result = serde_json::to_value(json)?;
+                captured.lines.push(text().to_string());
+            }
+            None if self.json => {
+                let mut value = serde_json::to_value(json)?;
+                number_ids(&mut value, self.notation, false);
+                line(value);
+            }
+            None => line(text()),
+        }
         Ok(())
     }
 
     /// Prints `items` as a line of JSON each, or as a table.
     pub fn table<T: Serialize, const N: usize>(
-        self,
+        &self,
         items: &[T],
         header: [&str; N],
         row: impl Fn(&T) -> [String; N],
     ) -> Result<()> {
         if self.json {
-            return items.iter().try_for_each(|item| Ok(serde_json::to_string(item).map(line)?));
+            return items.iter().try_for_each(|item| self.print(item, || ""));
         }
-        line(table(&header, items.iter().map(|item| row(item).into())));
-        Ok(())
+        self.print(&items, || table(&header, items.iter().map(|item| row(item).into())))
+    }
+
+    pub fn note(&self, text: &str) {
+        match self.captured() {
+            Some(mut captured) => captured.notes.push(harmless(text.as_bytes())),
+            None => note(text),
+        }
+    }
+}
+
+/// Replaces the hex ids in `value` with their numbers, if the ring has any.
+fn number_ids(value: &mut Value, notation: Notation, is_an_id: bool) {
+    const IDS: [&str; 9] =
+        ["key_id", "position", "positions", "target", "from", "range", "ranges", "stale", "lost"];
+    match value {
+        Value::String(hex) if is_an_id && hex.len() == 32 => {
+            let id = Notation::default().parse(hex).ok();
+            if let Some(number) = id.and_then(|id| notation.number(id)) {
+                *value = number.into();
+            }
+        }
+        Value::Array(items) => {
+            for item in items {
+                number_ids(item, notation, is_an_id);
+            }
+        }
+        Value::Object(fields) => {
+            for (name, field) in fields {
+                number_ids(field, notation, IDS.contains(&name.as_str()));
+            }
+        }
+        _ => {}
     }
 }
 
@@ -117,6 +197,11 @@ pub fn note(text: &str) {
 
 pub fn size(bytes: u64) -> String {
     bytesize::ByteSize(bytes).display().iec().to_string()
+}
+
+/// As in "1 key" and "2 keys".
+pub fn count(number: u64, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
 pub fn list(items: impl IntoIterator<Item = impl Display>) -> String {

@@ -49,7 +49,7 @@ pub enum NewTicket {
 }
 
 impl SecretCommand {
-    pub fn run(self, global: &Global, out: Out) -> Result<()> {
+    pub fn run(self, global: &Global, out: &Out) -> Result<()> {
         let ticket = match self {
             SecretCommand::Token { data } => {
                 let token = find_token(data, global)?;

@@ -51,8 +51,10 @@ pub fn draw(ring: &Ring, trace: &Trace, key: &[u8]) -> String {
         peers.iter().find(|peer| peer.member.id == member.id).map(|peer| peer.positions.clone())
     };
     let first_hop = trace.hops.first().map_or(trace.key_id, |hop| hop.position);
-    let start = positions_of(&trace.start)
-        .and_then(|own| own.into_iter().min_by_key(|id| id.distance(first_hop)));
+    // The cache belongs to no one position.
+    let nearest =
+        || positions_of(&trace.start)?.into_iter().min_by_key(|id| id.distance(first_hop));
+    let start = trace.hops.first().and_then(|hop| hop.from).or_else(nearest);
     let stops = start
         .map(|id| (id, &trace.start))
         .into_iter()

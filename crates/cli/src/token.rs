@@ -25,7 +25,7 @@ pub fn read_or_create_token(path: &Path) -> io::Result<String> {
     if !path.try_exists()? {
         // It is private from the start, and appears whole.
         let mut draft = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(Path::new(".")))?;
-        writeln!(draft, "{}", data_encoding::HEXLOWER.encode(&rand::random::<[u8; 24]>()))?;
+        writeln!(draft, "{}", random())?;
         draft.persist(path)?;
     }
     let text = fs::read_to_string(path)?;
@@ -36,4 +36,8 @@ pub fn read_or_create_token(path: &Path) -> io::Result<String> {
         ));
     }
     Ok(token.to_owned())
+}
+
+pub fn random() -> String {
+    data_encoding::HEXLOWER.encode(&rand::random::<[u8; 24]>())
 }

@@ -36,6 +36,8 @@ pub enum Output {
     LookedUp(RequestId, Option<Box<LookupResult>>),
     /// A query has ended, with `None` if the peer did not answer.
     Answered(RequestId, Option<Answer>),
+    /// These parts of one traced request have ended. The last is this peer's own.
+    Spans(Vec<crate::Span>),
     /// A watched key has a new state.
     Changed(RequestId, Update),
     /// A watch has lost touch with its key's owner for this reason, or with `None` is in touch

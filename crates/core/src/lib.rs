@@ -19,6 +19,7 @@ mod machine;
 mod marks;
 mod membership;
 mod message;
+mod notation;
 mod ops;
 mod paths;
 mod peer;
@@ -28,6 +29,7 @@ pub mod report;
 mod request_id;
 mod round_trips;
 mod settings;
+mod spans;
 mod store;
 pub mod survey;
 mod time;
@@ -48,17 +50,22 @@ pub use crate::{
     lives::{Ending, Lives, Stamp},
     machine::{Config, Core, Disk, Handshake, LocalPage, StartError},
     marks::{Mark, Marks},
-    message::{Lane, Message},
+    message::{
+        Lane, Message,
+        explain::{Cast, Topic},
+    },
+    notation::{BadId, MAX_BITS, Notation},
     ops::{Change, Condition, Failure, Leg, List, Op, Outcome, SentBy, Timeout, Update, Write},
     paths::DEFAULT_MAX_LINKS,
     peer::{Peer, Presence, Zone},
-    placement::{Placement, Positions},
+    placement::{Founders, Placement, Positions},
     replication::{
         DEFAULT_TRANSFER_RATE,
         view::{Members, Roster, View},
     },
     request_id::RequestId,
     settings::{BadSetting, MAX_KEY, MAX_POSITIONS, MAX_VALUE, Routing, Settings},
+    spans::{Span, SpanContext, Step},
     store::{Batch, DiskError, Read, Record, Rows, Slot, Stored, Summary},
     time::Time,
     timings::{TimingKind, Timings},

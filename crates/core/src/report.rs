@@ -9,7 +9,7 @@ use crate::{Epoch, Finger, Id, Lost, Neighbourhood, Peer, Presence, Profile, Sum
 pub enum Detail {
     /// No ranges and no fingers.
     Totals,
-    /// Its ranges and hottest keys too.
+    /// Its ranges and hottest keys too, and in a textbook ring its fingers.
     Ranges,
     /// Also fingers, and a summary of each range.
     Full,

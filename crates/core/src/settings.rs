@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use crate::{MAX_BITS, Notation};
+
 /// The longest key, in bytes.
 pub const MAX_KEY: usize = 1024;
 /// The longest value, in bytes.
@@ -27,6 +29,8 @@ pub struct Settings {
     pub repair_delay: Duration,
     /// If set, a range that is blocked for this long restarts from the best copy left.
     pub forget_after: Option<Duration>,
+    /// If set, the ring is [numbered](Notation) with this many bits, as the paper's figures are.
+    pub bits: Option<u32>,
     #[doc(hidden)]
     pub more: More,
 }
@@ -54,6 +58,7 @@ impl Default for Settings {
             routing: Routing::Tuned,
             repair_delay: Duration::from_secs(60),
             forget_after: None,
+            bits: None,
             more: More(()),
         }
     }
@@ -75,6 +80,11 @@ impl Settings {
         Settings { positions: 1, routing: Routing::Textbook, ..Settings::default() }
     }
 
+    /// How the ring's ids are written.
+    pub fn notation(&self) -> Notation {
+        Notation { bits: self.bits }
+    }
+
     /// How many peers decide a range's next view.
     pub fn voters(&self) -> usize {
         2 * self.replicas - 1
@@ -92,6 +102,7 @@ impl Settings {
         };
         within("replicas", self.replicas, 1, 7)?;
         within("positions", self.positions, 1, 256)?;
+        within("bits", self.bits.unwrap_or(1) as usize, 1, MAX_BITS as usize)?;
         // An owner finds its voters in its successor list.
         within("successors", self.successors, (self.voters() - 1).max(1), 64)
     }

@@ -6,7 +6,7 @@ use itertools::Itertools;
 use rangemap::RangeInclusiveMap;
 
 use crate::{
-    Epoch, Id, Peer, Position, Presence, Range, Sector, Settings, View, placement,
+    Epoch, Id, Peer, Position, Presence, Range, Routing, Sector, Settings, View, placement,
     report::{RangeReport, Report, Serving},
 };
 
@@ -37,6 +37,8 @@ pub enum Fault {
     SickDisk(Peer),
     /// The successor list or the predecessor of this position is wrong.
     Lists(Position),
+    /// A finger of this position is stale or missing, in a textbook ring.
+    Fingers(Position),
     /// No peer knows who holds these ids.
     NoView(Range),
     /// The range cannot change, or has no live replica, while these voters are missing.
@@ -107,7 +109,7 @@ impl Survey {
     }
 
     /// The positions once round, starting at the successor of `id`.
-    pub fn clockwise(&self, id: Id) -> impl Iterator<Item = Position> + Clone {
+    pub fn clockwise(&self, id: Id) -> impl DoubleEndedIterator<Item = Position> + Clone {
         let (before, after) =
             self.ring.split_at(self.ring.partition_point(|position| position.id < id));
         after.iter().chain(before).copied()
@@ -128,6 +130,29 @@ impl Survey {
     /// Peers that answered us, but do not answer all their neighbours.
     pub fn cut_off(&self) -> BTreeSet<Peer> {
         self.lost().filter(|peer| self.reports.contains_key(peer)).collect()
+    }
+
+    /// The members in groups whose lists name only each other, largest first. There is just one group
+    /// unless some peer has lost one that answers us.
+    pub fn sides(&self) -> Vec<Vec<Peer>> {
+        let members = self.reports.values().filter(|report| report.routing.profile.is_some());
+        let mut unplaced: BTreeSet<Peer> = members.map(|report| report.peer).collect();
+        if self.cut_off().is_empty() {
+            return vec![unplaced.into_iter().collect()];
+        }
+        let mut sides = Vec::new();
+        while let Some(first) = unplaced.pop_first() {
+            let (mut side, mut next) = (vec![first], 0);
+            while let Some(peer) = side.get(next) {
+                let lists = self.reports[peer].routing.neighbourhoods.iter();
+                let listed = lists.flat_map(|lists| lists.positions()).map(|at| at.peer);
+                side.extend(listed.filter(|peer| unplaced.remove(peer)).collect_vec());
+                next += 1;
+            }
+            sides.push(side);
+        }
+        sides.sort_by_key(|side| std::cmp::Reverse(side.len()));
+        sides
     }
 
     fn lost(&self) -> impl Iterator<Item = Peer> {
@@ -183,7 +208,11 @@ impl Survey {
     pub fn faults(&self) -> impl Iterator<Item = Fault> {
         let viewless = self.viewless.iter().map(|&range| Fault::NoView(range));
         let views = self.views.iter().filter_map(|view| self.view_fault(view));
-        viewless.chain(views).chain(self.ring_faults()).chain(self.leftovers())
+        viewless
+            .chain(views)
+            .chain(self.ring_faults())
+            .chain(self.stale_fingers())
+            .chain(self.leftovers())
     }
 
     /// The faults of the ring itself, leaving its data aside.
@@ -201,6 +230,28 @@ impl Survey {
                 _ => Fault::InMotion(report.peer),
             })
             .chain(misplaced.map(|(position, _)| Fault::Lists(position)))
+    }
+
+    /// Tuned fingers may be stale for minutes, at the cost of a hop now and then.
+    fn stale_fingers(&self) -> impl Iterator<Item = Fault> {
+        let is_stale = |own: &&Position| {
+            let all = self.reports[&own.peer].routing.fingers.iter();
+            let mut fingers = all.filter(|finger| finger.from == own.id).peekable();
+            fingers.peek().is_none()
+                || fingers.any(|finger| finger.position != self.clockwise(finger.target).next())
+        };
+        let judged = self.ring.iter().filter(|_| self.settings.routing == Routing::Textbook);
+        judged.filter(is_stale).copied().map(Fault::Fingers)
+    }
+
+    /// The successor list that `position` should have, and its predecessor list.
+    pub fn right_lists(&self, position: Position) -> [Vec<Position>; 2] {
+        let length = self.settings.successors.min(self.reports.len().saturating_sub(1));
+        let list = |positions: &mut dyn Iterator<Item = Position>| {
+            let others = positions.filter(|other| other.peer != position.peer);
+            others.unique_by(|other| other.peer).take(length).collect()
+        };
+        [list(&mut self.clockwise(position.id)), list(&mut self.clockwise(position.id).rev())]
     }
 
     fn has_right_lists(&self, position: Position, sector: Sector) -> bool {

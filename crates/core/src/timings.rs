@@ -236,6 +236,8 @@ timings! {
     write_grace: Timeout = 750 + 6 trips,
     /// What an [elastic](crate::Timeout::Elastic) request may take on top of its timeout.
     request_allowance: Timeout = 0 + 12 trips,
+    /// How long a peer waits for its part in a traced request to end.
+    span: Timeout = 30_000 + 12 trips,
     /// How long a key counts as hot after a replica last said so.
     stays_hot: Upkeep = 2000,
     /// The counts of requested keys halve this often, so that they follow the present.

@@ -9,13 +9,16 @@ use axum::{
 use chordial::{Error, ErrorKind};
 use serde_json::json;
 
-pub(crate) struct Problem(StatusCode, String);
+/// A request that has failed.
+pub struct Problem(StatusCode, String);
 
 impl Problem {
+    /// With this status.
     pub fn new(status: StatusCode, message: impl ToString) -> Problem {
         Problem(status, message.to_string())
     }
 
+    /// With the status 400.
     pub fn bad_request(message: impl ToString) -> Problem {
         Problem::new(StatusCode::BAD_REQUEST, message)
     }

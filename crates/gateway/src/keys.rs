@@ -1,6 +1,6 @@
 //! Reading and writing one key.
 
-use std::{convert::Infallible, time::Duration};
+use std::time::Duration;
 
 use axum::{
     Json,
@@ -19,16 +19,28 @@ use crate::{error::Problem, state::Shared};
 
 const UPLOAD_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// All of the path after its first two segments, percent-decoded to bytes that need not be UTF-8.
+/// All of the path after its first two segments, or else the option `key`, percent-decoded to bytes
+/// that need not be UTF-8. Clients take `.` and `..` out of a path, so such keys need the option.
 pub(crate) struct Key(pub Vec<u8>);
 
 impl<S: Sync> FromRequestParts<S> for Key {
-    type Rejection = Infallible;
+    type Rejection = Problem;
 
-    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Key, Infallible> {
-        Ok(Key(percent_decode_str(parts.uri.path().splitn(4, '/').nth(3).unwrap_or("")).collect()))
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Key, Problem> {
+        let in_path = parts.uri.path().splitn(4, '/').nth(3).unwrap_or("");
+        let options = parts.uri.query().unwrap_or("").split('&');
+        match options.filter_map(|option| option.strip_prefix("key=")).next() {
+            None => Ok(Key(percent_decode_str(in_path).collect())),
+            Some(key) if in_path.is_empty() => {
+                Ok(Key(percent_decode_str(&key.replace('+', " ")).collect()))
+            }
+            Some(_) => Err(Problem::bad_request("give the key in the path or as `key`, not both")),
+        }
     }
 }
+
+/// Stands for the option that [`Key`] reads.
+pub(crate) type KeyOption = Option<serde::de::IgnoredAny>;
 
 pub(crate) type Options<T> = Result<Query<T>, QueryRejection>;
 
@@ -37,18 +49,25 @@ pub(crate) type Options<T> = Result<Query<T>, QueryRejection>;
 pub(crate) struct GetOptions {
     #[serde(default)]
     stale: bool,
+    #[serde(rename = "key")]
+    _key: KeyOption,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct PutOptions {
     ttl: Option<String>,
+    #[serde(rename = "key")]
+    _key: KeyOption,
 }
 
 /// An option such as `?if-version=` must not be ignored, and the key deleted regardless.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct NoOptions {}
+pub(crate) struct NoOptions {
+    #[serde(rename = "key")]
+    _key: KeyOption,
+}
 
 fn etag(version: Version) -> [(header::HeaderName, String); 1] {
     [(header::ETAG, format!("\"{version}\""))]
@@ -58,8 +77,9 @@ pub(crate) async fn get(
     State(gateway): Shared,
     Key(key): Key,
     options: Options<GetOptions>,
+    headers: HeaderMap,
 ) -> Result<Response, Problem> {
-    let (node, stale) = (&gateway.node, options?.stale);
+    let (node, stale) = (gateway.node_for(&headers), options?.stale);
     let mut share = gateway.budget.share();
     let entry = loop {
         let entry = if stale { node.get_stale(&key).await? } else { node.get(&key).await? };
@@ -95,7 +115,7 @@ pub(crate) async fn put(
     }
     let too_slow = |_| Problem::new(StatusCode::REQUEST_TIMEOUT, "the value took over a minute");
     let value = timeout(UPLOAD_TIMEOUT, read_value(body)).await.map_err(too_slow)??;
-    finish(gateway.node.put(key, value).ttl(ttl), &headers).await
+    finish(gateway.node_for(&headers).put(key, value).ttl(ttl), &headers).await
 }
 
 async fn read_value(body: Body) -> Result<Vec<u8>, Problem> {
@@ -125,7 +145,7 @@ pub(crate) async fn delete(
     headers: HeaderMap,
 ) -> Result<Response, Problem> {
     options?;
-    finish(gateway.node.delete(key), &headers).await
+    finish(gateway.node_for(&headers).delete(key), &headers).await
 }
 
 async fn finish(write: Write<'_>, headers: &HeaderMap) -> Result<Response, Problem> {

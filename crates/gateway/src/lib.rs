@@ -5,11 +5,12 @@
 
 mod budget;
 mod connections;
-mod controls;
 mod error;
+mod guard;
 mod keys;
 mod listing;
 mod metrics;
+pub mod overview;
 mod ring;
 mod site;
 mod state;
@@ -20,21 +21,18 @@ use std::sync::Arc;
 use axum::{
     Router,
     extract::{Request, State},
-    http::{HeaderValue, StatusCode, header},
+    http::StatusCode,
     middleware::{self, Next},
     response::Response,
-    routing::{get, post},
+    routing::get,
 };
 use chordial::Node;
 use tokio::{net::TcpListener, sync::Semaphore};
 
 use self::{
-    budget::Budget, connections::Stopping, error::Problem, metrics::Metrics, state::Shared,
+    budget::Budget, connections::Stopping, guard::guarded, metrics::Metrics, state::Shared,
 };
-pub use self::{
-    controls::{Action, Controls},
-    state::Gateway,
-};
+pub use self::{error::Problem, state::Gateway};
 
 /// The most bytes that the bodies of all requests and answers keep in memory.
 const BUDGET: usize = 256 << 20;
@@ -47,18 +45,12 @@ impl Gateway {
         Gateway {
             node,
             token: blake3::hash(token.as_bytes()),
-            controls: None,
+
             metrics: Metrics::default(),
             budget: Budget::new(BUDGET),
             stopping: Stopping::default(),
             watches,
         }
-    }
-
-    /// Lets the dashboard add, remove, kill and split peers.
-    #[must_use]
-    pub fn with_controls(self, controls: Controls) -> Gateway {
-        Gateway { controls: Some(controls), ..self }
     }
 
     /// Serves until the future is dropped.
@@ -70,13 +62,14 @@ impl Gateway {
     /// returns once the requests that it has are answered, or after 15 seconds.
     pub async fn serve_until(self, listener: TcpListener, stop: impl Future<Output = ()>) {
         let stopping = self.stopping.clone();
-        let gateway = Arc::new(self);
+        let (token, gateway) = (self.token, Arc::new(self));
         let key = get(keys::get).put(keys::put).delete(keys::delete);
         let mut api = Router::new()
             .route("/v1/keys", get(listing::list))
             .route("/v1/ring", get(ring::ring))
             .route("/v1/peers/{peer}", get(ring::inspect))
-            .route("/v1/testnet/{action}", post(ring::control))
+            .route("/v1/overview", get(ring::overview))
+            .route("/v1/overview/keys", get(ring::keys))
             .route(
                 "/metrics",
                 get(async |State(gateway): Shared| metrics::page(&gateway.metrics, &gateway.node)),
@@ -89,49 +82,24 @@ impl Gateway {
         ] {
             api = api.route(path, handlers.clone()).route(&format!("{path}{{*key}}"), handlers);
         }
-        let router = api
-            .route_layer(middleware::from_fn_with_state(gateway.clone(), guard))
-            .merge(site::routes())
-            .route("/healthz", get(health))
-            .route("/readyz", get(ready))
-            .fallback(async || {
-                Problem::new(StatusCode::NOT_FOUND, "no such path; /openapi.json lists them")
-            })
-            .method_not_allowed_fallback(async || {
-                Problem::new(StatusCode::METHOD_NOT_ALLOWED, "this path does not take that method")
-            })
-            .with_state(gateway);
+        let api = api.route_layer(middleware::from_fn_with_state(gateway.clone(), measure));
+        let open = Router::new().route("/healthz", get(health)).route("/readyz", get(ready));
+        let router = guarded(api.with_state(gateway.clone()), token, open.with_state(gateway));
         connections::serve(listener, router, stopping, stop).await;
     }
 }
 
-async fn guard(State(gateway): Shared, request: Request, next: Next) -> Result<Response, Problem> {
-    let credentials = request
-        .headers()
-        .get(header::AUTHORIZATION)
-        .and_then(|value| value.to_str().ok()?.split_once(' '));
-    // Hashes compare in constant time.
-    if !credentials.is_some_and(|(scheme, token)| {
-        scheme.eq_ignore_ascii_case("bearer")
-            && blake3::hash(token.trim().as_bytes()) == gateway.token
-    }) {
-        return Err(Problem::new(
-            StatusCode::UNAUTHORIZED,
-            "send `Authorization: Bearer TOKEN`; `chordial token` prints the token",
-        ));
-    }
+/// Serves the dashboard over an `api` that is not a node's, for whoever has `token`.
+pub async fn serve_dashboard(listener: TcpListener, token: &str, api: Router) {
+    let router = guarded(api, blake3::hash(token.as_bytes()), Router::new());
+    connections::serve(listener, router, Stopping::default(), std::future::pending()).await;
+}
+
+async fn measure(State(gateway): Shared, request: Request, next: Next) -> Response {
     let timer = gateway.metrics.start(&request);
-    let mut response = next.run(request).await;
+    let response = next.run(request).await;
     gateway.metrics.finish(timer, response.status());
-    // Whatever a stored value holds, no browser may run it or keep it.
-    for (name, value) in [
-        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
-        (header::CONTENT_SECURITY_POLICY, "sandbox"),
-        (header::CACHE_CONTROL, "no-store"),
-    ] {
-        response.headers_mut().insert(name, HeaderValue::from_static(value));
-    }
-    Ok(response)
+    response
 }
 
 async fn health(State(gateway): Shared) -> (StatusCode, String) {

@@ -1,9 +1,9 @@
-//! Looking at the ring, and in a testnet, disturbing it.
+//! Looking at the ring.
 
 use axum::{
     Json,
     extract::{Path, State},
-    http::{StatusCode, header},
+    http::header,
     response::{IntoResponse, Response},
 };
 use chordial::{Error, Trace};
@@ -12,9 +12,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::{
-    Action,
     error::Problem,
-    keys::{Key, Options},
+    keys::{Key, KeyOption, Options},
+    overview::{Overview, first_keys},
     state::{Gateway, Shared},
 };
 
@@ -30,9 +30,27 @@ pub(crate) async fn ring(State(gateway): Shared) -> Result<Response, Problem> {
             "peers": ring.peers(),
             "ranges": ring.arcs(),
             "hot": ring.hottest().into_iter().take(HOTTEST).collect::<Vec<_>>(),
-            "controls": gateway.controls.is_some(),
+
         }),
     )
+}
+
+pub(crate) async fn overview(State(gateway): Shared) -> Result<Response, Problem> {
+    within_budget(&gateway, Overview::of(&gateway.node.ring().await?))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Prefix {
+    #[serde(default)]
+    prefix: String,
+}
+
+pub(crate) async fn keys(
+    State(gateway): Shared,
+    options: Options<Prefix>,
+) -> Result<Response, Problem> {
+    within_budget(&gateway, first_keys(gateway.node.keys(options?.0.prefix)).await?)
 }
 
 pub(crate) async fn inspect(
@@ -58,6 +76,9 @@ pub(crate) struct TraceOptions {
     via: Option<String>,
     #[serde(default)]
     warm: bool,
+    id: Option<String>,
+    #[serde(rename = "key")]
+    _key: KeyOption,
 }
 
 pub(crate) async fn trace(
@@ -70,19 +91,13 @@ pub(crate) async fn trace(
         Some(peer) => gateway.node.via(gateway.node.find(peer).await?),
         None => gateway.node.clone(),
     };
-    Ok(Json(if options.warm { node.trace_warm(key).await? } else { node.trace(key).await? }))
-}
-
-pub(crate) async fn control(
-    State(gateway): Shared,
-    Path(action): Path<Action>,
-    Json(peers): Json<Vec<String>>,
-) -> Result<StatusCode, Problem> {
-    let controls = gateway.controls.as_ref().ok_or_else(|| {
-        Problem::new(StatusCode::NOT_FOUND, "only `chordial testnet ui` has controls")
-    })?;
-    // In a task of its own, so that closing the page does not leave it half done.
-    let done =
-        tokio::spawn(controls(action, peers)).await.unwrap_or_else(|error| Err(error.to_string()));
-    done.map(|()| StatusCode::NO_CONTENT).map_err(|error| Problem::new(StatusCode::CONFLICT, error))
+    Ok(Json(match &options.id {
+        Some(id) if key.is_empty() && !options.warm => {
+            let id = node.settings().notation().parse(id).map_err(Problem::bad_request)?;
+            node.trace_id(id).await?
+        }
+        Some(_) => return Err(Problem::bad_request("`id` goes with neither a key nor `warm`")),
+        None if options.warm => node.trace_warm(key).await?,
+        None => node.trace(key).await?,
+    }))
 }

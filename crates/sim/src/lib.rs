@@ -20,7 +20,7 @@ pub use crate::{
     host::{Crash, Handicap, Host, HostSpec},
     network::{Latency, Network},
     release::Release,
-    world::World,
+    world::{Flight, World},
 };
 
 /// The simulator's random source: small, fast, and the same on every platform.

@@ -41,17 +41,42 @@ impl<T> Queue<T> {
         }
     }
 
-    /// The next event, if it comes by `limit`.
-    pub fn pop(&mut self, limit: Duration) -> Option<(Duration, T)> {
-        if self.current.is_empty() {
-            let (slot, entries) = self.later.pop_first()?;
+    /// Fills the heap, if it is empty.
+    pub fn look_ahead(&mut self) {
+        if self.current.is_empty()
+            && let Some((slot, entries)) = self.later.pop_first()
+        {
             self.slot = slot;
             self.current = entries.into();
         }
-        let &Reverse((time, _, place)) =
-            self.current.peek().filter(|next| u128::from(next.0.0) <= limit.as_nanos())?;
+    }
+
+    /// The time of the first event in the heap and its place, if it comes by `limit`.
+    fn next(&self, limit: Duration) -> Option<(Duration, usize)> {
+        let &Reverse((time, _, place)) = self.current.peek()?;
+        Some((Duration::from_nanos(time), place)).filter(|&(time, _)| time <= limit)
+    }
+
+    /// After [`Queue::look_ahead`]: the next event, if it comes by `limit`.
+    pub fn peek(&self, limit: Duration) -> Option<(Duration, &T)> {
+        let (time, place) = self.next(limit)?;
+        Some((time, self.events[place].as_ref()?))
+    }
+
+    /// Takes out the next event, if it comes by `limit`.
+    pub fn pop(&mut self, limit: Duration) -> Option<(Duration, T)> {
+        self.look_ahead();
+        let (time, place) = self.next(limit)?;
         self.current.pop();
         self.free.push(place);
-        Some((Duration::from_nanos(time), self.events[place].take().expect("a scheduled event")))
+        Some((time, self.events[place].take().expect("a scheduled event")))
+    }
+
+    /// The pending events, with about the earliest first.
+    pub fn iter(&self) -> impl Iterator<Item = (Duration, &T)> {
+        let entries = self.current.iter().chain(self.later.values().flatten());
+        entries.filter_map(|&Reverse((time, _, place))| {
+            Some((Duration::from_nanos(time), self.events[place].as_ref()?))
+        })
     }
 }

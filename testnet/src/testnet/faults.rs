@@ -10,7 +10,7 @@ use futures::future::try_join_all;
 use rustix::process::Signal;
 
 use crate::{
-    Result,
+    Error, Result,
     peer::{Mark, Peer},
 };
 
@@ -83,10 +83,7 @@ impl Testnet {
         let staying =
             |peer: &Peer| peer.is_answering() && peers.iter().all(|named| named.name != peer.name);
         if self.manifest.memory && !self.peers().any(|peer| staying(&peer)) {
-            return Err(chordial::Error::Usage(
-                "the ring is all in memory, so some peer must keep running; or start a new testnet",
-            )
-            .into());
+            return Err(Error::NoneStaying);
         }
         self.stop(
             &peers.iter().filter(|peer| peer.is_alive()).map(|peer| &peer.name).collect::<Vec<_>>(),
@@ -109,10 +106,8 @@ impl Testnet {
         let inside = self.members(&ring, &inside)?;
         let outside = self.members(&ring, &outside)?;
         // Peers take a while to notice, and until then the ring would pass for settled.
-        fs::write(
-            self.folder.join(SPLIT),
-            if inside.is_empty() || outside.is_empty() { "" } else { "split" },
-        )?;
+        let cut_off = inside.iter().filter(|_| !outside.is_empty()).map(|peer| peer.name.as_str());
+        fs::write(self.folder.join(SPLIT), cut_off.collect::<Vec<_>>().join(" "))?;
         let orders = inside
             .iter()
             .map(|peer| (peer, &outside))

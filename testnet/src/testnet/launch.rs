@@ -6,7 +6,6 @@ use std::{
     time::Duration,
 };
 
-use chordial::{Routing, Settings};
 use futures::future::try_join_all;
 use tokio::{
     io::AsyncWriteExt,
@@ -14,12 +13,13 @@ use tokio::{
 };
 
 use crate::{
-    Error, PeerSpec, Result,
+    Error, Options, PeerSpec, Result,
     peer::{Mark, Peer, Saved},
+    plan::settings_flags,
     write_private,
 };
 
-use super::{MANIFEST, Manifest, Options, Testnet};
+use super::{MANIFEST, Manifest, Testnet};
 
 const UP_TIMEOUT: Duration = Duration::from_secs(120);
 
@@ -29,8 +29,13 @@ impl Testnet {
         if !self.peers().any(|peer| peer.is_answering()) {
             return Err(Error::NoneRunning);
         }
-        let peers: Vec<Peer> =
-            (0..count).map(|_| self.reserve(spec.clone())).collect::<Result<_>>()?;
+        let settings = self.ticket()?.settings();
+        let mut specs: Vec<PeerSpec> = self.peers().map(|peer| peer.saved().spec).collect();
+        let old = specs.len();
+        for _ in 0..count {
+            specs.push(spec.clone().placed(&settings, self.manifest.seed, &specs)?);
+        }
+        let peers = self.reserve(specs.split_off(old))?;
         let children = self.join(&peers).await.inspect_err(|_| {
             // Names have no gaps, so they can be given back only while they are the last.
             if self.peers().last().map(|last| last.name)
@@ -44,7 +49,7 @@ impl Testnet {
     }
 
     pub(super) async fn start(self, options: &Options) -> Result<Testnet> {
-        options.settings.validate().map_err(chordial::Error::from)?;
+        let specs = options.specs()?;
         let path = self.folder.join(MANIFEST);
         if !path.exists() && fs::read_dir(&self.folder)?.next().is_some() {
             return Err(Error::NotEmpty(self.folder.clone()));
@@ -55,7 +60,7 @@ impl Testnet {
         }
         // What is here now was left by a start that was interrupted.
         self.clear().await?;
-        match self.populate(options).await {
+        match self.populate(specs, options).await {
             Ok(children) => {
                 serde_json::to_writer(&manifest, &self.manifest).map_err(std::io::Error::from)?;
                 self.adopt(children).await?;
@@ -68,28 +73,28 @@ impl Testnet {
         }
     }
 
-    async fn populate(&self, options: &Options) -> Result<Vec<Child>> {
-        let zones = options.zones.iter().cloned().map(Some).cycle().chain(std::iter::repeat(None));
-        let specs =
-            zones.map(|zone| PeerSpec { zone, ..PeerSpec::default() }).take(options.peers.max(1));
-        let peers: Vec<Peer> = specs.map(|spec| self.reserve(spec)).collect::<Result<_>>()?;
-        let mut children = self.launch(&peers[..1], &founding_flags(options.settings)).await?;
+    async fn populate(&self, specs: Vec<PeerSpec>, options: &Options) -> Result<Vec<Child>> {
+        let peers = self.reserve(specs)?;
+        let mut children = self.launch(&peers[..1], &settings_flags(options.settings)).await?;
         children.extend(self.join(&peers[1..]).await?);
         self.wait(UP_TIMEOUT).await?;
         Ok(children)
     }
 
-    /// Takes the next free name.
-    fn reserve(&self, spec: PeerSpec) -> Result<Peer> {
-        loop {
-            let peer = Peer::new(&self.folder, self.peers().count());
+    /// Takes the next free places in the folder.
+    fn reserve(&self, specs: Vec<PeerSpec>) -> Result<Vec<Peer>> {
+        let mut numbers = self.peers().count()..;
+        let reserve = |spec| loop {
+            let number = numbers.next().expect("they do not end");
+            let peer = Peer::new(&self.folder, number);
             match File::create_new(peer.file("spec")) {
                 Err(error) if error.kind() == std::io::ErrorKind::AlreadyExists => continue,
                 made => made?,
             };
             peer.save(&Saved { spec, mark: Mark::Started })?;
-            return Ok(peer);
-        }
+            return Ok(Peer::new(&self.folder, number));
+        };
+        specs.into_iter().map(reserve).collect()
     }
 
     pub(super) async fn join(&self, peers: &[Peer]) -> Result<Vec<Child>> {
@@ -115,6 +120,8 @@ impl Testnet {
                 (!latency.is_zero()).then(|| format!("--delay={}us", latency.as_micros() / 2)),
             );
             command.args(max_links.map(|links| format!("--max-links={links}")));
+            // It may hold a password, and any user can read a process's arguments.
+            command.envs(self.manifest.otlp.iter().map(|url| ("CHORDIAL_OTLP", url)));
             peer.spawn(command, self.manifest.memory, http)
         };
         let mut children: Vec<Child> =
@@ -139,18 +146,4 @@ impl Testnet {
         }
         Ok(())
     }
-}
-
-fn founding_flags(settings: Settings) -> Vec<String> {
-    let Settings { replicas, positions, successors, routing, repair_delay, forget_after, .. } =
-        settings;
-    let mut flags = vec![
-        format!("--replicas={replicas}"),
-        format!("--positions={positions}"),
-        format!("--successors={successors}"),
-        format!("--repair-delay={}us", repair_delay.as_micros()),
-    ];
-    flags.extend((routing == Routing::Textbook).then(|| "--textbook".into()));
-    flags.extend(forget_after.map(|time| format!("--forget-after={}us", time.as_micros())));
-    flags
 }

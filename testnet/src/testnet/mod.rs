@@ -13,7 +13,7 @@ use std::{
     time::Duration,
 };
 
-use chordial::{Node, Settings, Ticket};
+use chordial::{Builder, Node, Ticket};
 use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
@@ -21,7 +21,7 @@ use tokio::process::Child;
 
 pub use self::status::{PeerStatus, Status};
 use crate::{
-    Error, Result,
+    Error, Options, Result,
     peer::{Mark, Peer},
 };
 
@@ -31,53 +31,27 @@ const SPLIT: &str = "split";
 const PEERS_IN_TICKET: usize = 5;
 const EXIT_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// What kind of testnet to start.
-#[derive(Clone, Debug)]
-pub struct Options {
-    /// How many peers.
-    pub peers: usize,
-    /// Whether they keep everything in memory, and not in data folders.
-    pub memory: bool,
-    /// The zones to deal the peers into, in turn.
-    pub zones: Vec<String>,
-    /// The ring's settings.
-    pub settings: Settings,
-    /// The round trip between any two peers. A client's to a peer is half of it.
-    pub latency: Duration,
-    /// The most links that each peer keeps, if not the default.
-    pub max_links: Option<usize>,
-}
-
-impl Default for Options {
-    fn default() -> Options {
-        let settings = Settings { repair_delay: Duration::from_secs(2), ..Settings::default() };
-        Options {
-            peers: 8,
-            memory: false,
-            zones: Vec::new(),
-            settings,
-            latency: Duration::ZERO,
-            max_links: None,
-        }
-    }
-}
-
 /// What all peers are started with, also those that are added later.
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
 struct Manifest {
     memory: bool,
-    #[serde(default)]
     latency: Duration,
     max_links: Option<usize>,
+    seed: u64,
+    otlp: Option<String>,
+    /// Those that it was started with.
+    flags: Vec<String>,
 }
 
 impl From<&Options> for Manifest {
-    fn from(&Options { memory, latency, max_links, .. }: &Options) -> Manifest {
-        Manifest { memory, latency, max_links }
+    fn from(options: &Options) -> Manifest {
+        let Options { memory, latency, max_links, seed, otlp, .. } = options.clone();
+        Manifest { memory, latency, max_links, seed, otlp, flags: options.flags() }
     }
 }
 
-/// Real peers on loopback, named `p0`, `p1` and so on.
+/// Real peers on loopback, named `p0`, `p1` and so on, or by their ids.
 pub struct Testnet {
     program: PathBuf,
     folder: PathBuf,
@@ -141,10 +115,13 @@ impl Testnet {
         for name in names.iter().map(AsRef::as_ref) {
             let mut by_id =
                 self.peers().filter(|peer| peer.card().is_some_and(|card| card.id.contains(name)));
+            // A name that no peer has must not pass for a part of some id.
+            let is_a_name =
+                name.strip_prefix(['p', 'N']).is_some_and(|rest| rest.parse::<u32>().is_ok());
             let peer = self
                 .peers()
                 .find(|peer| peer.name == name)
-                .or_else(|| by_id.next().filter(|_| by_id.next().is_none()));
+                .or_else(|| by_id.next().filter(|_| !is_a_name && by_id.next().is_none()));
             let peer = peer.ok_or_else(|| Error::NoSuchPeer(name.to_owned()))?;
             if !fits(&peer) {
                 return Err(peer.wrong_state());
@@ -158,6 +135,21 @@ impl Testnet {
     /// The folder that it is in.
     pub fn folder(&self) -> &Path {
         &self.folder
+    }
+
+    /// The flags of `chordial testnet up` that start one like it.
+    pub fn flags(&self) -> &[String] {
+        &self.manifest.flags
+    }
+
+    /// Where its peers export their traces to.
+    pub fn otlp(&self) -> Option<&str> {
+        self.manifest.otlp.as_deref()
+    }
+
+    /// Each peer's name, and `running`, `paused`, `stopped`, `killed`, `left` or `exited`.
+    pub fn states(&self) -> Vec<(String, &'static str)> {
+        self.peers().map(|peer| (peer.name.clone(), peer.state())).collect()
     }
 
     /// Whether any of its peers has a process.
@@ -194,10 +186,15 @@ impl Testnet {
 
     /// A client of its ring.
     pub async fn client(&self) -> Result<Node> {
+        Ok(self.client_builder()?.start().await?)
+    }
+
+    /// The same, yet to be started.
+    pub fn client_builder(&self) -> Result<Builder> {
         if !self.peers().any(|peer| peer.is_answering()) {
             return Err(Error::NoneRunning);
         }
-        Ok(Node::builder().client(self.ticket()?).start().await?)
+        Ok(Node::builder().client(self.ticket()?))
     }
 
     /// Each peer's name and log file.

@@ -48,7 +48,13 @@ pub struct PeerStatus {
 impl Testnet {
     /// Whether it was split and has not been healed.
     pub fn is_split(&self) -> bool {
-        fs::read(self.folder.join(SPLIT)).is_ok_and(|text| !text.is_empty())
+        !self.cut_off().is_empty()
+    }
+
+    /// The names of the peers that a split has cut off from the rest.
+    pub fn cut_off(&self) -> Vec<String> {
+        let names = fs::read_to_string(self.folder.join(SPLIT)).unwrap_or_default();
+        names.split_whitespace().map(Into::into).collect()
     }
 
     /// Whether `ring` is settled, with every peer in it that should be.

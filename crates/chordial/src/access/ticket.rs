@@ -2,7 +2,7 @@
 
 use std::{fmt, str::FromStr};
 
-use chordial_core::wire::{Extension, decode_extended, encode, encode_into};
+use chordial_core::wire::{Extension, decode, decode_extended, encode, encode_into};
 use data_encoding::BASE32_NOPAD_NOCASE;
 use libp2p::{Multiaddr, PeerId};
 
@@ -12,6 +12,8 @@ use crate::{BadTicket, Routing, Settings, wire};
 const PREFIX: &str = "chordial1";
 const CHECKSUM_BYTES: usize = 4;
 const MAX_TEXT: usize = 16 << 10;
+/// The extension that holds [`Settings::bits`].
+const BITS: u32 = 1;
 
 /// A ring's id, secret and settings, and the addresses of some of its peers.
 ///
@@ -23,7 +25,7 @@ pub struct Ticket {
     secret: [u8; 32],
     settings: Settings,
     addresses: Vec<Multiaddr>,
-    /// What later releases have added, which is handed on as it is.
+    /// The settings that came after the first release. Those of later ones are handed on as they are.
     extensions: Vec<Extension>,
 }
 
@@ -42,7 +44,9 @@ impl Ticket {
             secret: rand::random(),
             settings,
             addresses,
-            extensions: Vec::new(),
+            extensions: Vec::from_iter(
+                settings.bits.map(|bits| Extension { tag: BITS, bytes: encode(&bits) }),
+            ),
         })
     }
 
@@ -110,8 +114,10 @@ impl Ticket {
             forget_after,
         } = settings;
         let base = if is_textbook { Settings::textbook() } else { Settings::default() };
+        let bits = extensions.iter().find(|extension| extension.tag == BITS);
+        let bits = bits.and_then(|extension| decode(&extension.bytes).ok());
         let settings =
-            Settings { replicas, positions, successors, repair_delay, forget_after, ..base };
+            Settings { replicas, positions, successors, repair_delay, forget_after, bits, ..base };
         Ticket { ring, secret, settings, addresses, extensions }
     }
 }

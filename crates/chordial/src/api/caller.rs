@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use chordial_core::{Answer, Failure, Id, Op, Outcome, Query, Timeout};
+use chordial_core::{Answer, Failure, Id, Op, Outcome, Query, SpanContext, Timeout};
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
 use super::window::Window;
@@ -20,6 +20,15 @@ pub(crate) struct Caller {
     _keeps: Option<Arc<StopOnDrop>>,
     timeout: Timeout,
     via: Option<Member>,
+    trace: Trace,
+}
+
+/// The trace that a handle's requests are part of.
+#[derive(Clone)]
+enum Trace {
+    /// Whichever the node's [`Tracing`](crate::spans::Tracing) says, given this `traceparent`.
+    AsDecided(Option<Arc<str>>),
+    Followed(SpanContext),
 }
 
 struct StopOnDrop(Arc<Driver>);
@@ -44,6 +53,7 @@ impl Caller {
             window: Arc::new(Window::new()),
             timeout: Timeout::Elastic(timings::CALL),
             via: None,
+            trace: Trace::AsDecided(None),
         }
     }
 
@@ -58,6 +68,23 @@ impl Caller {
 
     pub fn through(&self, peer: Member) -> Caller {
         Caller { via: Some(peer), ..self.clone() }
+    }
+
+    pub fn with_traceparent(&self, traceparent: &str) -> Caller {
+        Caller { trace: Trace::AsDecided(Some(traceparent.into())), ..self.clone() }
+    }
+
+    pub fn followed(&self, context: SpanContext) -> Caller {
+        Caller { trace: Trace::Followed(context), ..self.clone() }
+    }
+
+    fn begin_trace(&self) -> Option<SpanContext> {
+        match &self.trace {
+            Trace::AsDecided(traceparent) => {
+                self.driver.tracing()?.begin(traceparent.as_deref()).map(Into::into)
+            }
+            Trace::Followed(context) => Some(*context),
+        }
     }
 
     pub fn driver(&self) -> &Arc<Driver> {
@@ -84,7 +111,7 @@ impl Caller {
 
     async fn request_via(&self, peer: &Member, target: Id, op: Op) -> Result<Outcome> {
         let has_effect = op.has_effect();
-        match self.ask(peer, Query::Run(target, op, self.timeout())).await {
+        match self.ask_in(self.begin_trace(), peer, Query::Run(target, op, self.timeout())).await {
             Ok(Answer::Ran(ended)) => ended.map_err(|failure| self.explain(failure)),
             Ok(_) => Err(Error::Busy),
             Err(_) if has_effect => Err(Error::OutcomeUnknown),
@@ -109,7 +136,8 @@ impl Caller {
         permit: OwnedSemaphorePermit,
     ) -> Result<Submitted> {
         let has_effect = op.has_effect();
-        Ok(Submitted { has_effect, ended: to.request(target, op, self.timeout, permit)? })
+        let ended = to.request(self.begin_trace(), target, op, self.timeout, permit)?;
+        Ok(Submitted { has_effect, ended })
     }
 
     pub(super) async fn conclude(&self, request: Submitted) -> Result<Outcome> {
@@ -123,21 +151,23 @@ impl Caller {
 
     pub(super) fn explain(&self, failure: Failure) -> Error {
         match failure {
-            Failure::NotFounded => Error::NotFounded,
-            Failure::NoRing if self.driver.is_linked_to_a_peer() => Error::TimedOut,
-            Failure::NoRing => self.driver.no_ring(),
-            Failure::Blocked(missing) => Error::Blocked { missing: self.driver.members(missing) },
-            Failure::NoView => Error::RangeLost,
-            Failure::Full => Error::Full,
-            Failure::NoHandler => Error::NoHandler,
-            Failure::TimedOut => Error::TimedOut,
-            Failure::Unknown => Error::OutcomeUnknown,
+            Failure::NoRing if !self.driver.is_linked_to_a_peer() => self.driver.no_ring(),
+            failure => Error::of_failure(failure, &|peer| self.driver.member(peer)),
         }
     }
 
     pub async fn ask(&self, member: &Member, query: Query) -> Result<Answer> {
+        self.ask_in(None, member, query).await
+    }
+
+    async fn ask_in(
+        &self,
+        trace: Option<SpanContext>,
+        member: &Member,
+        query: Query,
+    ) -> Result<Answer> {
         let timeout = self.timeout().saturating_add(timings::QUERY_GRACE);
-        let answer = self.driver.query(member.peer, query, timeout)?.await;
+        let answer = self.driver.query(trace, member.peer, query, timeout)?.await;
         answer.map_err(|_| Error::Stopped)?.ok_or_else(|| Error::Unreachable(member.clone()))
     }
 }

@@ -2,12 +2,21 @@
 
 use std::{fmt, time::Duration};
 
-use chordial_core::{Leg, Op, Outcome, SentBy, TableEntry, View, turns};
+use chordial_core::{
+    Leg, LookupResult, Op, Outcome, Peer, RequestId, SentBy, SpanContext, TableEntry, View, turns,
+};
+use futures::FutureExt;
 use itertools::Itertools;
 use serde::Serialize;
 
 use super::caller::{Caller, mismatched};
-use crate::{Epoch, Error, Id, Member, Range, Result, serialize, timings};
+use crate::{
+    Epoch, Error, Id, Member, Notation, Range, Result,
+    member::Names,
+    serialize,
+    spans::{Span, Step},
+    timings,
+};
 
 /// Who holds a key.
 #[derive(Clone, Debug, Serialize)]
@@ -41,10 +50,15 @@ pub struct Trace {
     pub start: Member,
     /// One for each message, up to the one that reached the owner.
     pub hops: Vec<Hop>,
-    /// The key's owner.
+    /// The key's owner. If there are no `replicas`, this is only where the lookup ended.
     pub owner: Member,
     /// Its replicas, or none if its range does not answer.
     pub replicas: Vec<Member>,
+    /// If a get or a put was followed: each peer's part in that, the asker's last.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub steps: Vec<Span>,
+    #[serde(skip)]
+    notation: Notation,
 }
 
 /// One message of a lookup.
@@ -55,6 +69,9 @@ pub struct Hop {
     pub peer: Member,
     /// That peer's name.
     pub name: String,
+    /// The position that it left, unless the cache chose it.
+    #[serde(serialize_with = "serialize::optional")]
+    pub from: Option<Id>,
     /// The position that it aimed at.
     #[serde(serialize_with = "serialize::display")]
     pub position: Id,
@@ -113,10 +130,7 @@ impl fmt::Display for By {
         match *self {
             By::Successor(rank) => write!(f, "successor {rank}"),
             By::Predecessor(rank) => write!(f, "predecessor {rank}"),
-            By::Finger(turns) => {
-                let sign = if turns < 0.0 { '-' } else { '+' };
-                write!(f, "finger {sign}1/{:.0}", 1.0 / turns.abs())
-            }
+            By::Finger(turns) => write!(f, "finger {}", Notation::default().offset(turns)),
             By::FreeFinger => f.write_str("free finger"),
             By::Cache => f.write_str("cache"),
             By::Redirect => f.write_str("redirect"),
@@ -124,20 +138,103 @@ impl fmt::Display for By {
     }
 }
 
+impl Location {
+    pub(crate) fn new(key_id: Id, view: &View, names: Names) -> Location {
+        let replicas = view.replicas.iter().copied().map(names).collect();
+        let owner = names(view.owner());
+        Location { key_id, owner, replicas, range: view.range, epoch: view.epoch }
+    }
+}
+
+impl Hop {
+    fn new(key: Id, peer: Member, position: Id, by: By, time: Duration) -> Hop {
+        let (name, left) = (peer.name.clone(), turns(position.distance(key)));
+        Hop { peer, name, from: None, position, by, left, time, timeouts: Vec::new() }
+    }
+}
+
+impl Trace {
+    /// Of a lookup that has `found` a peer, and of asking for the key's `location` afterwards.
+    pub(crate) fn cold(
+        request: RequestId,
+        key_id: Id,
+        found: &LookupResult,
+        location: Option<(View, Vec<Leg>)>,
+        notation: Notation,
+        names: Names,
+    ) -> Trace {
+        let hop = |hop: &chordial_core::Hop| Hop {
+            from: Some(hop.from),
+            timeouts: hop.timed_out.iter().copied().map(names).collect(),
+            ..Hop::new(key_id, names(hop.to.peer), hop.to.id, By::entry(hop.by), hop.time)
+        };
+        let mut hops: Vec<Hop> = found.path.iter().map(hop).collect();
+        let (mut owner, mut replicas) = (found.owner.peer, Vec::new());
+        if let Some((view, route)) = location {
+            // While a range is on its way to a joiner, the joiner sends requests on to its holder.
+            if view.owner() != owner {
+                owner = view.owner();
+                let time = route.last().map_or(Duration::ZERO, |leg| leg.time);
+                let redirect =
+                    Hop::new(key_id, names(owner), view.range.last(), By::Redirect, time);
+                hops.push(Hop { from: Some(found.owner.id), ..redirect });
+            }
+            replicas.extend(view.replicas.iter().copied().map(names));
+        }
+        let (request, start, owner) = (Some(request.to_string()), names(found.start), names(owner));
+        Trace { request, key_id, start, hops, owner, replicas, steps: Vec::new(), notation }
+    }
+
+    /// Of a request that has gone from `start` by this `route`, unless that took a whole lookup.
+    pub(crate) fn warm(
+        key_id: Id,
+        start: Member,
+        view: &View,
+        route: &[Leg],
+        notation: Notation,
+        names: Names,
+    ) -> Option<Trace> {
+        let hop = |leg: &Leg| {
+            Some(Hop::new(key_id, names(leg.to), view.range.last(), By::sender(leg.by)?, leg.time))
+        };
+        let legs = route.iter().skip_while(|leg| leg.to == start.peer && leg.by != SentBy::Lookup);
+        let hops = legs.map(hop).collect::<Option<_>>()?;
+        let Location { owner, replicas, .. } = Location::new(key_id, view, names);
+        Some(Trace {
+            request: None,
+            key_id,
+            start,
+            hops,
+            owner,
+            replicas,
+            steps: Vec::new(),
+            notation,
+        })
+    }
+}
+
+pub(crate) fn located(outcome: Outcome) -> Result<(View, Vec<Leg>)> {
+    match outcome {
+        Outcome::Located { view, route } => Ok((view, route)),
+        other => Err(mismatched(&other)),
+    }
+}
+
 /// Makes lookups for their own sake.
 pub(crate) struct Tracer<'a>(pub &'a Caller);
 
 impl Tracer<'_> {
+    fn member(&self, peer: Peer) -> Member {
+        self.0.driver().member(peer)
+    }
+
+    fn notation(&self) -> Notation {
+        self.0.driver().settings().notation()
+    }
+
     pub async fn lookup(&self, key_id: Id) -> Result<Location> {
         let (view, _) = self.locate(key_id).await?;
-        let replicas = self.0.driver().members(view.replicas.clone());
-        Ok(Location {
-            key_id,
-            owner: replicas[0].clone(),
-            replicas,
-            range: view.range,
-            epoch: view.epoch,
-        })
+        Ok(Location::new(key_id, &view, &|peer| self.member(peer)))
     }
 
     pub async fn trace(&self, key_id: Id) -> Result<Trace> {
@@ -149,82 +246,41 @@ impl Tracer<'_> {
         let found = found.map_err(|_| Error::Stopped)?.ok_or_else(unanswered)?;
         drop(permit);
 
-        let hop = |hop: &chordial_core::Hop| {
-            self.hop(key_id, hop.to.peer, hop.to.id, By::entry(hop.by), hop.time, &hop.timed_out)
-        };
-        let mut hops: Vec<Hop> = found.path.iter().map(hop).collect();
-        let located =
-            Tracer(&caller.with_timeout(timings::TRACE_REPLICAS)).locate(key_id).await.ok();
-        // While a range is on its way to a joiner, the joiner sends requests on to its holder.
-        if let Some((view, route)) =
-            located.as_ref().filter(|(view, _)| view.owner() != found.owner.peer)
-        {
-            let time = route.last().map_or(Duration::ZERO, |leg| leg.time);
-            hops.push(self.hop(key_id, view.owner(), view.range.last(), By::Redirect, time, &[]));
-        }
-        let replicas = self
-            .0
-            .driver()
-            .members(located.into_iter().flat_map(|(view, _)| view.replicas.clone()));
-        let [start, reached] =
-            self.0.driver().members([found.start, found.owner.peer]).try_into().expect("two peers");
-        let owner = replicas.first().cloned().unwrap_or(reached);
-        Ok(Trace { request: Some(request.to_string()), key_id, start, hops, owner, replicas })
+        let asker = caller.with_timeout(timings::TRACE_REPLICAS);
+        let location = Tracer(&asker).locate(key_id).await.ok();
+        Ok(Trace::cold(request, key_id, &found, location, self.notation(), &|peer| {
+            self.member(peer)
+        }))
     }
 
     pub async fn trace_warm(&self, key_id: Id) -> Result<Trace> {
         self.locate(key_id).await?;
         let (view, route) = self.locate(key_id).await?;
         let start = self.0.via().cloned().unwrap_or_else(|| self.0.driver().me());
-        let hop = |leg: &Leg| {
-            Some(self.hop(key_id, leg.to, view.range.last(), By::sender(leg.by)?, leg.time, &[]))
-        };
-        let Some(hops) = route
-            .iter()
-            .skip_while(|leg| leg.to == start.peer && leg.by != SentBy::Lookup)
-            .map(hop)
-            .collect()
-        else {
-            return self.trace(key_id).await;
-        };
-        let replicas = self.0.driver().members(view.replicas.clone());
-        Ok(Trace { request: None, key_id, start, hops, owner: replicas[0].clone(), replicas })
+        match Trace::warm(key_id, start, &view, &route, self.notation(), &|peer| self.member(peer))
+        {
+            Some(trace) => Ok(trace),
+            None => self.trace(key_id).await,
+        }
+    }
+
+    /// Traces the lookup of `key_id`, and then times each peer's part in `op`.
+    pub async fn follow(&self, key_id: Id, op: Op) -> Result<Trace> {
+        let trace = self.trace(key_id).await?;
+        let context = SpanContext { trace: rand::random(), parent: 0, is_followed: true };
+        let steps = self.0.driver().follow(context.trace);
+        self.0.followed(context).request(key_id, op).await?;
+        // They come before the result does, unless the core had no room for them.
+        Ok(Trace { steps: steps.now_or_never().and_then(Result::ok).unwrap_or_default(), ..trace })
     }
 
     async fn locate(&self, id: Id) -> Result<(View, Vec<Leg>)> {
-        match self.0.request(id, Op::Locate).await? {
-            Outcome::Located { view, route } => Ok((view, route)),
-            other => Err(mismatched(&other)),
-        }
-    }
-
-    fn hop(
-        &self,
-        key: Id,
-        to: chordial_core::Peer,
-        position: Id,
-        by: By,
-        time: Duration,
-        timed_out: &[chordial_core::Peer],
-    ) -> Hop {
-        let mut timeouts = self.0.driver().members(timed_out.iter().copied().chain([to]));
-        let peer = timeouts.pop().expect("the last is the hop's own");
-        Hop {
-            name: peer.name.clone(),
-            peer,
-            position,
-            by,
-            left: turns(position.distance(key)),
-            time,
-            timeouts,
-        }
+        located(self.0.request(id, Op::Locate).await?)
     }
 }
 
-impl fmt::Display for Trace {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "key {:.8} from {}", self.key_id, self.start)?;
-        self.request.iter().try_for_each(|request| write!(f, " (request {request})"))?;
+impl Trace {
+    fn write_hops(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let width = self.hops.iter().map(|hop| hop.peer.to_string().len()).fold(4, usize::max);
         if !self.hops.is_empty() {
             write!(
@@ -235,22 +291,62 @@ impl fmt::Display for Trace {
         }
         for (number, Hop { peer, position, by, left, time, timeouts, .. }) in (1..).zip(&self.hops)
         {
-            let by = by.to_string();
+            let position = self.notation.id(*position);
+            let by = match *by {
+                By::Finger(turns) => format!("finger {}", self.notation.offset(turns)),
+                by => by.to_string(),
+            };
             let left = 100.0 * left;
             let ms = 1000.0 * time.as_secs_f64();
             write!(
                 f,
-                "\n  {number:>3}  {peer:width$}  {position:.8}  {by:16}  {left:>8.3}%  {ms:>6.2} ms"
+                "\n  {number:>3}  {peer:width$}  {position:>8}  {by:16}  {left:>8.3}%  {ms:>6.2} ms"
             )?;
             if !timeouts.is_empty() {
                 write!(f, "  (detour: no answer from {})", timeouts.iter().join(", "))?;
             }
         }
-        match self.replicas.as_slice() {
-            [] => write!(f, "\nowner {}, whose range does not answer", self.owner),
-            replicas => {
-                write!(f, "\nowner {}, replicas {}", self.owner, replicas.iter().join(", "))
-            }
+        Ok(())
+    }
+
+    /// The steps under the span `parent`, each above those that it has caused.
+    fn write_steps(
+        &self,
+        f: &mut fmt::Formatter<'_>,
+        parent: Option<u64>,
+        depth: usize,
+    ) -> fmt::Result {
+        let steps = self.steps.iter().filter(|step| step.parent.span_id == parent);
+        for Span { id, peer, step, time, failed, .. } in steps.filter(|_| depth < self.steps.len())
+        {
+            let part = match (step, failed) {
+                (Step::Proxy, _) => format!("{peer} made the request"),
+                (Step::Serve, false) => format!("{peer} served it"),
+                (Step::Serve, true) => format!("{peer} sent it back"),
+                (Step::Copy, _) => format!("{peer} stored its copy"),
+                (asked, _) => format!("the {asked} was answered"),
+            };
+            write!(f, "\n{:1$}{part} in {2:.2} ms", "", 2 * depth, 1000.0 * time.as_secs_f64())?;
+            self.write_steps(f, Some(*id), depth + 1)?;
         }
+        Ok(())
+    }
+}
+
+impl fmt::Display for Trace {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "key {} from {}", self.notation.id(self.key_id), self.start)?;
+        self.request.iter().try_for_each(|request| write!(f, " (request {request})"))?;
+        self.write_hops(f)?;
+        let Trace { owner, replicas, .. } = self;
+        if replicas.is_empty() {
+            write!(
+                f,
+                "\nit ended at {owner}, but the range does not answer, so its owner is not known"
+            )?;
+        } else {
+            write!(f, "\nowner {owner}, replicas {}", replicas.iter().join(", "))?;
+        }
+        self.write_steps(f, None, 0)
     }
 }

@@ -50,16 +50,16 @@ impl<'a> Write<'a> {
     }
 
     pub(crate) fn put(caller: &'a Caller, key: &[u8], value: &[u8]) -> Write<'a> {
-        Write::new(caller, record(key, value))
+        Write::new(caller, change(key, Some(value)))
     }
 
     pub(crate) fn put_json(caller: &'a Caller, key: &[u8], value: &impl Serialize) -> Write<'a> {
         let json = serde_json::to_vec(value).map_err(Error::from);
-        Write::new(caller, json.and_then(|json| record(key, &json)))
+        Write::new(caller, json.and_then(|json| change(key, Some(&json))))
     }
 
     pub(crate) fn delete(caller: &'a Caller, key: &[u8]) -> Write<'a> {
-        Write::new(caller, id_of(key).map(|id| (id, None)))
+        Write::new(caller, change(key, None))
     }
 
     /// Deletes the key once it has lived this long, unless it is written again.
@@ -83,14 +83,7 @@ impl<'a> Write<'a> {
     }
 
     pub(crate) fn into_op(self) -> Result<(Id, Op)> {
-        let (id, record) = self.change?;
-        if self.ttl == Some(Duration::ZERO) {
-            return Err(Error::Usage(
-                "a TTL must be above zero; leave it out for a key that never expires",
-            ));
-        }
-        let stored = record.map(|record| Stored { record, ttl: self.ttl });
-        Ok((id, Op::Write(chordial_core::Write { stored, condition: self.condition })))
+        op(self.change?, self.ttl, self.condition)
     }
 }
 
@@ -114,10 +107,25 @@ pub(crate) fn written(outcome: Outcome) -> Result<Written> {
     }
 }
 
-fn record(key: &[u8], value: &[u8]) -> Result<(Id, Option<Record>)> {
+/// The key's id, and its new record unless it is deleted.
+pub(crate) fn change(key: &[u8], value: Option<&[u8]>) -> Result<(Id, Option<Record>)> {
     let id = id_of(key)?;
-    check_value(value)?;
-    Ok((id, Some(Record::new(key, value))))
+    value.map(check_value).transpose()?;
+    Ok((id, value.map(|value| Record::new(key, value))))
+}
+
+pub(crate) fn op(
+    (id, record): (Id, Option<Record>),
+    ttl: Option<Duration>,
+    condition: Condition,
+) -> Result<(Id, Op)> {
+    if ttl == Some(Duration::ZERO) {
+        return Err(Error::Usage(
+            "a TTL must be above zero; leave it out for a key that never expires",
+        ));
+    }
+    let stored = record.map(|record| Stored { record, ttl });
+    Ok((id, Op::Write(chordial_core::Write { stored, condition })))
 }
 
 pub(crate) async fn update<V: AsRef<[u8]>>(

@@ -94,7 +94,11 @@ impl Builder {
         core.set_capacity(self.capacity);
         if opened.founds {
             tracing::info!("founding a new ring");
-            core.found(now, self.weight.unwrap_or(1.0));
+            let weight = self.weight.unwrap_or(1.0);
+            match &self.positions[..] {
+                [] => core.found(now, weight),
+                given => core.found_at(now, weight, given.to_vec()),
+            }
         }
         let role = if self.client {
             Role::Client
@@ -104,7 +108,8 @@ impl Builder {
             Role::Newcomer
         };
         let contacts = std::mem::take(&mut opened.contacts);
-        let driver = Driver::new(Start { core, identity, me, contacts, role });
+        let tracing = self.tracing.clone();
+        let driver = Driver::new(Start { core, identity, me, contacts, role, tracing });
         driver.slow_down(self.slowness);
         Ok((Node::new(Caller::new(driver.clone())), Behaviour::new(driver, self.announce.clone())))
     }
@@ -155,7 +160,8 @@ impl Builder {
                     }
                     Operator(caller).ring().await?.inheritance(&driver.me(), peer)?
                 }
-                (None, None) => (Positions::Chosen, 1.0),
+                (None, None) if self.positions.is_empty() => (Positions::Chosen, 1.0),
+                (None, None) => (Positions::At(self.positions.clone()), 1.0),
             };
             driver.reached(Status::Dialable).await?;
             driver.join(self.weight.unwrap_or(weight), positions);

@@ -3,12 +3,13 @@
 mod launch;
 mod open;
 
-use std::{path::PathBuf, time::Duration};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use chordial_core::{DEFAULT_MAX_LINKS, Slowness};
+use itertools::Itertools;
 use libp2p::Multiaddr;
 
-use crate::{Node, Settings, Ticket, timings};
+use crate::{Id, Node, Settings, Ticket, spans::Tracing, timings};
 
 /// Sets up a [`Node`]. With no ticket and no stored ring, it founds a new one.
 #[derive(Clone, Debug)]
@@ -26,6 +27,8 @@ pub struct Builder {
     zone: Option<String>,
     weight: Option<f64>,
     replace: Option<String>,
+    positions: Vec<Id>,
+    tracing: Option<Arc<dyn Tracing>>,
     capacity: u64,
     #[cfg_attr(not(feature = "disk"), expect(dead_code))]
     cache: u64,
@@ -49,6 +52,8 @@ impl Default for Builder {
             zone: None,
             weight: None,
             replace: None,
+            positions: Vec::new(),
+            tracing: None,
             capacity: u64::MAX,
             cache: 32 << 20,
             max_links: DEFAULT_MAX_LINKS,
@@ -138,6 +143,17 @@ impl Builder {
     /// new one, and keeps the records as old copies.
     pub fn replace(self, peer: impl Into<String>) -> Builder {
         Builder { replace: Some(peer.into()), ..self }
+    }
+
+    /// For tests and lessons: a new peer sits at these ids, where it would otherwise choose its own. No
+    /// other peer may sit at any of them.
+    pub fn positions(self, positions: impl IntoIterator<Item = Id>) -> Builder {
+        Builder { positions: positions.into_iter().sorted().dedup().collect(), ..self }
+    }
+
+    /// Has `tracing` decide which of this node's requests are traced, and take its [spans](crate::spans).
+    pub fn tracing(self, tracing: Arc<dyn Tracing>) -> Builder {
+        Builder { tracing: Some(tracing), ..self }
     }
 
     /// Refuses puts with [`Full`](crate::Error::Full) once this peer stores `bytes` of keys and values.

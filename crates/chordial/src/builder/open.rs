@@ -115,6 +115,9 @@ impl Builder {
         {
             return Err(Error::Usage("a name or a zone must have from 1 to 64 bytes"));
         }
+        if self.positions.len() > chordial_core::MAX_POSITIONS {
+            return Err(Error::Usage("a peer takes at most 1,024 positions"));
+        }
         if self.max_links < LEAST_LINKS {
             return Err(Error::Usage("a node needs room for at least 8 links"));
         }

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use chordial_core::{
-    Answer, Call, Failure, Id, LookupResult, Op, Peer, Query, Range, Record, RequestId, Time,
-    Timeout,
+    Answer, Call, Failure, Id, LookupResult, Op, Peer, Query, Range, Record, RequestId,
+    SpanContext, Time, Timeout,
     report::{Detail, Report},
 };
 use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot, watch};
@@ -16,7 +16,10 @@ use super::{
     updates::{self, UpdateReader},
     waiters::{Ended, Owned, Waiter},
 };
-use crate::{Error, Member, Result, Settings, Ticket};
+use crate::{
+    Error, Member, Result, Settings, Ticket,
+    spans::{Span, Tracing},
+};
 
 /// Takes requests, for as long as the lock is held.
 pub(crate) struct Submission<'a> {
@@ -28,6 +31,7 @@ impl Submission<'_> {
     /// Hands a request to the core. It fails if the node has ended, or is about to.
     pub fn request(
         &mut self,
+        trace: Option<SpanContext>,
         target: Id,
         op: Op,
         timeout: Timeout,
@@ -39,7 +43,7 @@ impl Submission<'_> {
             return Err(Error::Stopped);
         }
         let (caller, ended) = oneshot::channel();
-        let id = state.core.request(self.now, target, op, timeout);
+        let id = state.core.request_in(trace, self.now, target, op, timeout);
         tracing::debug_span!("request", %id).in_scope(|| tracing::debug!(key = ?target, "started"));
         state.waiters.add(id, Waiter::Request(caller, permit));
         Ok(ended)
@@ -54,13 +58,14 @@ impl Driver {
 
     pub fn query(
         &self,
+        trace: Option<SpanContext>,
         peer: Peer,
         query: Query,
         timeout: Duration,
     ) -> Result<oneshot::Receiver<Option<Answer>>> {
         self.while_running(|state, now| {
             let (caller, answered) = oneshot::channel();
-            let id = state.core.query(now, peer, query, timeout);
+            let id = state.core.query_in(trace, now, peer, query, timeout);
             state.waiters.add(id, Waiter::Query(caller));
             answered
         })
@@ -78,6 +83,15 @@ impl Driver {
             state.waiters.add(id, Waiter::Lookup(caller));
             (id, looked_up)
         })
+    }
+
+    /// Takes the spans of the followed request that is about to be made in this `trace`.
+    pub fn follow(&self, trace: u128) -> oneshot::Receiver<Vec<Span>> {
+        self.with(|state, _| state.waiters.follow(trace))
+    }
+
+    pub fn tracing(&self) -> Option<&dyn Tracing> {
+        self.tracing.as_deref()
     }
 
     pub fn watch(&self, target: Id) -> Result<(RequestId, UpdateReader)> {
@@ -136,6 +150,10 @@ impl Driver {
 
     pub fn me(&self) -> Member {
         self.read(|state| state.me.clone())
+    }
+
+    pub fn member(&self, peer: Peer) -> Member {
+        self.read(|state| state.directory.member(peer))
     }
 
     pub fn members(&self, peers: impl IntoIterator<Item = Peer>) -> Vec<Member> {

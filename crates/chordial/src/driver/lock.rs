@@ -10,7 +10,10 @@ use super::{
     bootstrap::{Role, Status},
     state::State,
 };
-use crate::{Contact, Error, Ticket, access::identity::Identity, clock, transport::shaping::Line};
+use crate::{
+    Contact, Error, Ticket, access::identity::Identity, clock, spans::Tracing,
+    transport::shaping::Line,
+};
 
 /// What a node starts from.
 pub(crate) struct Start {
@@ -20,11 +23,13 @@ pub(crate) struct Start {
     /// The peers that it knew when it last ran.
     pub contacts: Vec<Contact>,
     pub role: Role,
+    pub tracing: Option<Arc<dyn Tracing>>,
 }
 
 /// One node, shared by its handles, its connections and its disk thread.
 pub(crate) struct Driver {
     pub(super) ticket: Ticket,
+    pub(super) tracing: Option<Arc<dyn Tracing>>,
     pub(super) status: watch::Receiver<Status>,
     /// Whether its ports, threads and folder have been let go.
     pub(super) released: watch::Sender<bool>,
@@ -53,11 +58,13 @@ impl Drop for EndOnDrop {
 }
 
 impl Driver {
-    pub fn new(Start { core, identity, me, contacts, role }: Start) -> Arc<Driver> {
+    pub fn new(Start { core, identity, me, contacts, role, tracing }: Start) -> Arc<Driver> {
         let ticket = identity.ticket.clone();
-        let state = State::new(core, identity, me, contacts, role, clock::now());
+        let mut state = State::new(core, identity, me, contacts, role, clock::now());
+        state.waiters.tracing.clone_from(&tracing);
         Arc::new(Driver {
             ticket,
+            tracing,
             status: state.bootstrap.subscribe(),
             released: watch::Sender::new(false),
             #[cfg(feature = "disk")]

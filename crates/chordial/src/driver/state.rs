@@ -14,6 +14,7 @@ use crate::{
     Error, Member, Refusal, Result, Ticket,
     access::identity::Identity,
     member::{Contact, Serial},
+    spans::Span,
     timings,
     transport::{
         directory::Directory,
@@ -356,6 +357,13 @@ impl State {
                 Output::Done(id, ended) => self.waiters.on_done(id, ended),
                 Output::LookedUp(id, result) => self.waiters.on_looked_up(id, result),
                 Output::Answered(id, answer) => self.waiters.on_answered(id, answer),
+                Output::Spans(spans) => {
+                    let named = |span: chordial_core::Span| {
+                        let peer = self.directory.member(span.peer);
+                        Span::new(span, peer)
+                    };
+                    self.waiters.on_spans(spans.into_iter().map(named).collect());
+                }
                 Output::Changed(id, update) => self.waiters.on_changed(id, update),
                 Output::Gained(range, epoch) => self.waiters.on_ownership(range, Some(epoch)),
                 Output::Lost(range) => self.waiters.on_ownership(range, None),

@@ -1,11 +1,14 @@
 //! The callers that wait for something from the core.
 
+use std::sync::Arc;
+
 use chordial_core::{Answer, Epoch, Failure, Id, LookupResult, Outcome, Range, RequestId, Update};
 use foldhash::HashMap;
 use rangemap::RangeInclusiveMap;
 use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot, watch};
 
 use super::updates::{Next, UpdateWriter};
+use crate::spans::{Span, Tracing};
 
 pub(crate) type Ended = Result<Outcome, Failure>;
 
@@ -26,6 +29,9 @@ pub(super) enum Waiter {
 #[derive(Default)]
 pub(super) struct Waiters {
     by_id: HashMap<RequestId, Waiter>,
+    /// By trace.
+    followers: HashMap<u128, oneshot::Sender<Vec<Span>>>,
+    pub tracing: Option<Arc<dyn Tracing>>,
 
     pub calls: Option<mpsc::Sender<chordial_core::Call>>,
     pub owned: watch::Sender<Owned>,
@@ -39,6 +45,26 @@ impl Waiters {
 
     pub fn remove(&mut self, id: RequestId) {
         self.by_id.remove(&id);
+    }
+
+    pub fn follow(&mut self, trace: u128) -> oneshot::Receiver<Vec<Span>> {
+        let (follower, spans) = oneshot::channel();
+        self.followers.retain(|_, follower| !follower.is_closed());
+        self.followers.insert(trace, follower);
+        spans
+    }
+
+    pub fn on_spans(&mut self, spans: Vec<Span>) {
+        let follower = spans.last().and_then(|own| self.followers.remove(&own.parent.trace_id));
+        match (follower, &self.tracing) {
+            (Some(follower), _) => _ = follower.send(spans),
+            (None, Some(tracing)) => {
+                for span in spans {
+                    tracing.record(span);
+                }
+            }
+            (None, None) => {}
+        }
     }
 
     pub fn on_done(&mut self, id: RequestId, ended: Ended) {

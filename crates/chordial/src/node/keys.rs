@@ -7,7 +7,7 @@ use serde::{Serialize, de::DeserializeOwned};
 
 use super::Node;
 use crate::{
-    Calls, Entry, Location, OwnershipEvents, Range, Result, Trace, Watch, Write, Written,
+    Calls, Entry, Id, Location, OwnershipEvents, Range, Result, Trace, Watch, Write, Written,
     api::{batch, entry, limits::id_of, listing, routed, trace::Tracer, write},
 };
 
@@ -168,6 +168,22 @@ impl Node {
     /// Looks the key up without the cache, and records each hop.
     pub async fn trace(&self, key: impl AsRef<[u8]>) -> Result<Trace> {
         Tracer(&self.caller).trace(id_of(key.as_ref())?).await
+    }
+
+    /// The same for any place on the ring.
+    pub async fn trace_id(&self, id: Id) -> Result<Trace> {
+        Tracer(&self.caller).trace(id).await
+    }
+
+    /// Traces the key's lookup, and then follows a real get of it to the end: see [`Trace::steps`].
+    pub async fn trace_get(&self, key: impl AsRef<[u8]>) -> Result<Trace> {
+        Tracer(&self.caller).follow(id_of(key.as_ref())?, Op::Get).await
+    }
+
+    /// The same for a real put, through the owner to each replica's disk.
+    pub async fn trace_put(&self, key: impl AsRef<[u8]>, value: impl AsRef<[u8]>) -> Result<Trace> {
+        let (id, op) = self.put(key, value).into_op()?;
+        Tracer(&self.caller).follow(id, op).await
     }
 
     /// Records how a request gets to the key's owner once its view is cached, which is the usual

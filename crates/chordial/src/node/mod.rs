@@ -6,7 +6,7 @@ mod operate;
 
 use std::{fmt, time::Duration};
 
-use crate::{DiskTrouble, Error, Member, Result, Ticket, api::caller::Caller};
+use crate::{DiskTrouble, Error, Member, Result, Settings, Ticket, api::caller::Caller};
 
 /// A handle to a peer or a client of a ring. Clones are cheap and share the node.
 ///
@@ -46,6 +46,18 @@ impl Node {
     #[must_use]
     pub fn via(&self, peer: Member) -> Node {
         Node::new(self.caller.through(peer))
+    }
+
+    /// A handle whose requests continue the trace of this W3C `traceparent`, if the node has
+    /// [tracing](crate::Builder::tracing).
+    #[must_use]
+    pub fn with_traceparent(&self, traceparent: &str) -> Node {
+        Node::new(self.caller.with_traceparent(traceparent))
+    }
+
+    /// The settings of its ring.
+    pub fn settings(&self) -> Settings {
+        self.caller.driver().settings()
     }
 
     /// This node, as other peers know it.

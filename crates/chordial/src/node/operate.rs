@@ -25,7 +25,7 @@ impl Node {
         self.ring().await?.find(name)
     }
 
-    /// The routing tables and ranges of `peer`.
+    /// The routing tables and ranges of `peer`. It asks the whole ring, to tell which entries are stale.
     pub async fn inspect(&self, peer: &Member) -> Result<Inspection> {
         self.operator().inspect(peer).await
     }

@@ -1,6 +1,9 @@
 //! Giving up on peers that are gone.
 
-use chordial_core::survey::{Remains, Restart};
+use chordial_core::{
+    Query,
+    survey::{Remains, Restart},
+};
 
 use super::snapshot::Ring;
 use crate::{Error, Member, Range, Result};
@@ -10,11 +13,21 @@ use crate::{Error, Member, Range, Result};
 pub struct ForgetPlan {
     /// The peers.
     pub forgotten: Vec<Member>,
-    pub(super) restarts: Vec<Restart>,
-    pub(super) survivors: Vec<Member>,
+    restarts: Vec<Restart>,
+    survivors: Vec<Member>,
 }
 
 impl ForgetPlan {
+    /// What to tell each survivor, in order.
+    pub(crate) fn orders(&self) -> impl Iterator<Item = (&Member, [Query; 2])> {
+        self.survivors.iter().map(|survivor| {
+            let gone = self.forgotten.iter().map(|member| member.peer).collect();
+            let own = self.restarts.iter().filter(|restart| restart.source == survivor.peer);
+            let ranges = own.map(|restart| (restart.range, restart.latest)).collect();
+            (survivor, [Query::Dismiss(gone), Query::Restart(ranges)])
+        })
+    }
+
     fn ranges(&self, copies: &[Remains]) -> Vec<Range> {
         self.restarts
             .iter()

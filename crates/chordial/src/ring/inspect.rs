@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use chordial_core::{Position, report::Report};
+use chordial_core::{Finger, Peer, Position, report::Report};
 use itertools::Itertools;
 use serde::Serialize;
 
 use super::snapshot::Ring;
-use crate::{Epoch, Id, Member, Range, Text, driver::Driver, serialize};
+use crate::{Epoch, Id, Member, Range, Text, member::Names, serialize};
 
 /// One peer's tables.
 #[derive(Clone, Debug, Serialize)]
@@ -46,9 +46,13 @@ pub struct PositionTables {
 pub struct Entry {
     /// The peer.
     pub peer: Member,
+    /// Its name.
+    pub name: String,
     /// The position.
     #[serde(serialize_with = "serialize::display")]
     pub position: Id,
+    /// Whether the table should not have it here, going by the peers that answer.
+    pub stale: bool,
 }
 
 /// A finger.
@@ -63,6 +67,8 @@ pub struct FingerEntry {
     /// That point's successor.
     #[serde(flatten)]
     pub entry: Entry,
+    /// The true successor, if the entry is stale.
+    pub should_be: Option<Entry>,
 }
 
 /// A peer's part in a range.
@@ -101,26 +107,38 @@ pub struct HotKey {
 }
 
 impl Inspection {
-    pub(super) fn new(driver: &Driver, peer: &Member, report: &Report) -> Inspection {
-        let entry = |position: &Position| Entry {
-            peer: driver.members([position.peer]).remove(0),
-            position: position.id,
+    pub(crate) fn new(report: &Report, ring: &Ring, names: Names) -> Inspection {
+        let (peer, survey) = (names(report.peer), &ring.survey);
+        let members = |peers: &[Peer]| peers.iter().copied().map(names).collect();
+        let entry = |position: Position, stale| {
+            let peer = names(position.peer);
+            Entry { name: peer.name.clone(), peer, position: position.id, stale }
+        };
+        let finger = |finger: &Finger| {
+            let position = finger.position?;
+            let truth = survey.clockwise(finger.target).next().filter(|&truth| truth != position);
+            Some(FingerEntry {
+                reach: finger.turns,
+                target: finger.target,
+                entry: entry(position, truth.is_some()),
+                should_be: truth.map(|truth| entry(truth, false)),
+            })
         };
         let tables = report.routing.neighbourhoods.iter().map(|lists| {
+            let [ahead, behind] = survey.right_lists(Position { id: lists.id, peer: report.peer });
+            let judged = |list: &[Position], right: &[Position]| {
+                list.iter().map(|at| entry(*at, !right.contains(at))).collect_vec()
+            };
+            let is_gone = |at: &Position| survey.ring.binary_search(at).is_err();
+            let mut successors = judged(&lists.successors, &ahead);
+            successors.extend(lists.beyond.iter().map(|at| entry(*at, is_gone(at))));
             let fingers = report.routing.fingers.iter().filter(|finger| finger.from == lists.id);
-            let fingers =
-                fingers.sorted_by(|a, b| a.turns.total_cmp(&b.turns)).filter_map(|finger| {
-                    Some(FingerEntry {
-                        reach: finger.turns,
-                        target: finger.target,
-                        entry: entry(&finger.position?),
-                    })
-                });
+            let fingers = fingers.sorted_by(|a, b| a.turns.total_cmp(&b.turns));
             PositionTables {
                 position: lists.id,
-                predecessors: lists.predecessors.iter().map(entry).collect(),
-                successors: lists.successors.iter().chain(&lists.beyond).map(entry).collect(),
-                fingers: fingers.collect(),
+                predecessors: judged(&lists.predecessors, &behind),
+                successors,
+                fingers: fingers.filter_map(finger).collect(),
             }
         });
         let roles = report.data.ranges.iter().map(|held| RangeRole {
@@ -132,8 +150,8 @@ impl Inspection {
                 None if held.view.voters.contains(&peer.peer) => "voter",
                 None => "bystander",
             },
-            replicas: driver.members(held.view.replicas.clone()),
-            voters: driver.members(held.view.voters.clone()),
+            replicas: members(&held.view.replicas),
+            voters: members(&held.view.voters),
             keys: held.summary.map_or(0, |summary| summary.keys),
         });
         let name = peer.name.clone();

@@ -8,6 +8,7 @@ mod forget;
 mod founding;
 mod inspect;
 mod metrics;
+mod moves;
 mod operator;
 mod snapshot;
 mod status;
@@ -16,6 +17,7 @@ pub use self::{
     forget::ForgetPlan,
     inspect::{Entry, FingerEntry, HotKey, Inspection, PositionTables, RangeRole},
     metrics::Metrics,
+    moves::Move,
     snapshot::Ring,
     status::{Arc, PeerStatus, State, Transfer},
 };

@@ -11,7 +11,6 @@ use chordial_core::{
     survey::Survey,
 };
 use futures::{StreamExt, future::try_join_all, stream::FuturesUnordered};
-use itertools::Itertools;
 
 use super::{forget::ForgetPlan, inspect::Inspection, snapshot::Ring};
 use crate::{
@@ -67,7 +66,7 @@ impl Operator<'_> {
         if reports.is_empty() {
             return Err(driver.no_ring());
         }
-        Ok(Ring { survey: Survey::new(driver.settings(), reports), members })
+        Ok(Ring::new(Survey::new(driver.settings(), reports), members))
     }
 
     async fn report(&self, member: &Member, detail: Detail) -> Result<Report> {
@@ -79,7 +78,8 @@ impl Operator<'_> {
 
     pub async fn inspect(&self, peer: &Member) -> Result<Inspection> {
         let report = self.report(peer, Detail::Full).await?;
-        Ok(Inspection::new(self.0.driver(), peer, &report))
+        let ring = self.survey(Detail::Totals).await?;
+        Ok(Inspection::new(&report, &ring, &|peer| self.0.driver().member(peer)))
     }
 
     pub async fn wait_until(
@@ -103,10 +103,8 @@ impl Operator<'_> {
     }
 
     pub async fn audit(&self) -> Result<(Ring, Vec<Range>)> {
-        let diverging =
-            |ring: &Ring| ring.survey.diverging().map(|view| view.range).collect::<Vec<_>>();
         let mut ring = self.survey(Detail::Full).await?;
-        let mut suspects = diverging(&ring);
+        let mut suspects = ring.diverging();
         for _ in 1..COMPARISONS {
             if suspects.is_empty() {
                 break;
@@ -145,20 +143,9 @@ impl Operator<'_> {
     }
 
     pub async fn forget(&self, plan: &ForgetPlan) -> Result<()> {
-        let gone: Vec<_> = plan.forgotten.iter().map(|member| member.peer).collect();
-        let by_source = plan
-            .restarts
-            .iter()
-            .map(|restart| (restart.source, (restart.range, restart.latest)))
-            .into_group_map();
-        let orders = plan.survivors.iter().map(async |survivor| {
-            self.0.ask(survivor, Query::Dismiss(gone.clone())).await?;
-            self.0
-                .ask(
-                    survivor,
-                    Query::Restart(by_source.get(&survivor.peer).cloned().unwrap_or_default()),
-                )
-                .await
+        let orders = plan.orders().map(async |(survivor, [dismiss, restart])| {
+            self.0.ask(survivor, dismiss).await?;
+            self.0.ask(survivor, restart).await
         });
         try_join_all(orders).await.map(drop)
     }

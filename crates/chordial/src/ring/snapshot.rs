@@ -10,6 +10,9 @@ use itertools::Itertools;
 
 use crate::{Error, Member, Result, Settings};
 
+/// A problem names this many of the peers that have it.
+const MOST_NAMED: usize = 16;
+
 /// A ring as its peers described it just now.
 #[derive(Clone, Debug)]
 pub struct Ring {
@@ -18,6 +21,10 @@ pub struct Ring {
 }
 
 impl Ring {
+    pub(crate) fn new(survey: Survey, members: BTreeMap<Peer, Member>) -> Ring {
+        Ring { survey, members }
+    }
+
     /// The ring's settings.
     pub fn settings(&self) -> Settings {
         self.survey.settings
@@ -64,10 +71,16 @@ impl Ring {
                 }
                 Fault::SickDisk(peer) => _ = sick.insert(peer),
                 Fault::InMotion(peer) => of_a_peer("joining, moving, stopping or leaving", peer),
+                Fault::Fingers(at) => of_a_peer("fingers are not right yet", at.peer),
                 Fault::Lists(at) => of_a_peer("successor lists are not right yet", at.peer),
             }
         }
-        if !self.is_settled() && !self.survey.cut_off().is_empty() {
+        if let [_, cut_off @ ..] = &self.survey.sides()[..]
+            && !cut_off.is_empty()
+        {
+            let cut_off = cut_off.iter().flatten().copied().collect();
+            peers.insert("cut off from the other peers, since the network is split", cut_off);
+        } else if !self.is_settled() && !self.survey.cut_off().is_empty() {
             peers.insert(
                 "not reachable from all other peers; the network may be split",
                 self.survey.cut_off(),
@@ -88,7 +101,11 @@ impl Ring {
             .into_iter()
             .map(|(problem, count)| format!("{count} of {} ranges: {problem}", self.range_count()));
         let names = |peers: BTreeSet<Peer>| {
-            peers.iter().map(|peer| self.members[peer].to_string()).sorted().join(", ")
+            let names = peers.iter().map(|peer| self.members[peer].to_string()).sorted();
+            match peers.len().saturating_sub(MOST_NAMED) {
+                0 => { names }.join(", "),
+                more => format!("{} and {more} more", names.take(MOST_NAMED).join(", ")),
+            }
         };
         ranges
             .chain(peers.into_iter().map(|(problem, peers)| format!("{}: {problem}", names(peers))))
@@ -102,6 +119,25 @@ impl Ring {
                 .survey
                 .faults()
                 .any(|fault| matches!(fault, Fault::Blocked(..) | Fault::NoView(_)))
+    }
+
+    /// Whether a peer is joining or leaving, or a range that could be is yet to be handed over.
+    pub fn is_moving(&self) -> bool {
+        self.survey.faults().any(|fault| matches!(fault, Fault::InMotion(_) | Fault::Moving(_)))
+            || self.missing().is_empty()
+                && self.survey.faults().any(|fault| matches!(fault, Fault::TooFewCopies(..)))
+    }
+
+    /// The groups of peers that have lost each other, largest first. A ring that is whole has one.
+    pub fn sides(&self) -> Vec<Vec<Member>> {
+        let members =
+            |side: Vec<Peer>| side.iter().map(|peer| self.members[peer].clone()).collect();
+        self.survey.sides().into_iter().map(members).collect()
+    }
+
+    /// The ranges whose replicas differ, if it was looked at in full.
+    pub(crate) fn diverging(&self) -> Vec<crate::Range> {
+        self.survey.diverging().map(|view| view.range).collect()
     }
 
     /// Whether any peer has a place in it.

@@ -94,6 +94,8 @@ pub struct Arc {
     pub range: Range,
     /// The owner first.
     pub replicas: Vec<Member>,
+    /// The replicas first.
+    pub voters: Vec<Member>,
     /// Whether too many of its voters are missing for it to serve.
     pub blocked: bool,
 }
@@ -157,9 +159,23 @@ impl Ring {
         let arc = |view: &chordial_core::View| Arc {
             range: view.range,
             replicas: view.replicas.iter().map(|peer| self.members[peer].clone()).collect(),
+            voters: view.voters.iter().map(|peer| self.members[peer].clone()).collect(),
             blocked: view.is_blocked(|peer| !self.survey.reports.contains_key(&peer)),
         };
         self.survey.views.iter().map(arc).collect()
+    }
+
+    /// The ranges of which no peer that answers knows anything.
+    pub fn unknown_ranges(&self) -> &[Range] {
+        &self.survey.viewless
+    }
+
+    /// Where a peer sat that does not answer, if its neighbours remember.
+    pub fn last_positions(&self, peer: &Member) -> Vec<Id> {
+        let mut lost = self.survey.reports.values().flat_map(|report| &report.routing.lost);
+        let profile =
+            lost.find_map(|lost| lost.profile.as_ref().filter(|_| lost.peer == peer.peer));
+        profile.map(|profile| profile.positions.clone()).unwrap_or_default()
     }
 
     /// What the fullest peer is to store, as a multiple of its share by weight.

@@ -4,13 +4,8 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use chordial_core::{Peer, Time};
 use foldhash::HashMap;
-use libp2p::PeerId;
 
-use crate::{
-    Member,
-    member::{Contact, Serial},
-    timings,
-};
+use crate::{Member, member::Contact, timings};
 
 const MAX_CONTACTS: usize = 1 << 17;
 
@@ -25,21 +20,9 @@ impl Directory {
         self.contacts.get(&peer).map(|(member, _)| member)
     }
 
-    /// The member, or a stand-in named after its incarnation if nobody has introduced it.
+    /// The member, or a stand-in if nobody has introduced it.
     pub fn member(&self, peer: Peer) -> Member {
-        self.get(peer).cloned().unwrap_or_else(|| {
-            let digest = [&[0, 8][..], &peer.incarnation().to_be_bytes()].concat();
-            let id = PeerId::from_bytes(&digest).expect("an identity multihash");
-            let name = format!("{:016x}", peer.incarnation());
-            Member(Arc::new(Contact {
-                id,
-                name,
-                zone: None,
-                addresses: Vec::new(),
-                peer,
-                serial: Serial::default(),
-            }))
-        })
+        self.get(peer).cloned().unwrap_or_else(|| Member(Arc::new(Contact::stand_in(peer))))
     }
 
     /// Says whether `contact` was news.

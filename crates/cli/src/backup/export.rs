@@ -21,7 +21,7 @@ use crate::{
 
 const BUFFER: usize = 1 << 16;
 
-pub async fn run(node: &Node, path: Option<&Path>, out: Out) -> Result<()> {
+pub async fn run(node: &Node, path: Option<&Path>, out: &Out) -> Result<()> {
     let Some(path) = path else { return write_entries(node, output::Stream).await.map(drop) };
     if path == "-" {
         return write_backup(node, output::Stream).await.map(drop);

@@ -29,7 +29,7 @@ struct Tally {
     unknown: u64,
 }
 
-pub async fn run(path: &Path, global: &Global, out: Out) -> Result<()> {
+pub async fn run(path: &Path, global: &Global, out: &Out) -> Result<()> {
     let file = open(path).with_context(|| format!("cannot read {}", path.display()))?;
     let nothing = || format!("nothing was imported from {}", path.display());
     let count = items(&file)?.try_fold(0, |count, item| item.map(|_| count + 1));

@@ -31,11 +31,11 @@ pub enum Command {
 }
 
 impl Command {
-    pub async fn run(self, global: &Global, out: Out) -> Result<()> {
+    pub async fn run(self, global: &Global, out: &Out) -> Result<()> {
         match self {
             Command::Import { file } => import::run(&file, global, out).await,
             Command::Export { output } => {
-                export::run(&global.connect().await?, output.as_deref(), out).await
+                export::run(&*global.connect().await?, output.as_deref(), out).await
             }
         }
     }

@@ -27,9 +27,9 @@ use crate::{
     values::Rate,
 };
 
-pub async fn run(args: NodeArgs, global: &Global, out: Out) -> Result<()> {
+pub async fn run(args: NodeArgs, global: &Global, out: &Out) -> Result<()> {
     let card = args.card.as_deref().map(Card::claim).transpose()?;
-    let (args, settings) = args.with_config(global.join.clone())?;
+    let (args, settings) = args.with_config(global)?;
     let _log = logs::start_lossy("warn,chordial=info", args.log_json);
     let mut signals = Signals::catch()?;
 
@@ -111,7 +111,7 @@ async fn joined(node: &Node) -> chordial::Result<()> {
 }
 
 /// Standard output often ends up in a log, so the ticket goes there only if it is nowhere else.
-fn announce(node: &Node, args: &NodeArgs, http: Option<SocketAddr>, out: Out) -> Result<()> {
+fn announce(node: &Node, args: &NodeArgs, http: Option<SocketAddr>, out: &Out) -> Result<()> {
     let me = node.member();
     let ticket = (args.memory && args.join.is_none()).then(|| node.ticket().to_string());
     let report = json!({

@@ -10,7 +10,7 @@ use std::{
 use anyhow::Result;
 use bytesize::ByteSize;
 use chordial::{
-    Builder, Node, Settings,
+    Builder, Id, Node, Notation, Settings,
     libp2p::{Multiaddr, multiaddr::Protocol},
     testing::Slowness,
 };
@@ -19,6 +19,8 @@ use serde::Deserialize;
 
 use crate::{
     files,
+    global::Global,
+    otlp,
     settings::RingSettings,
     values::{Rate, multiaddr, parsed},
 };
@@ -90,8 +92,18 @@ pub struct NodeArgs {
     #[arg(long, hide = true, requires = "card", value_parser = humantime::parse_duration)]
     #[serde(skip)]
     delay: Option<Duration>,
+    /// For a testnet: take this position
+    #[arg(long, hide = true, requires = "card", value_parser = |hex: &str| Notation::default().parse(hex))]
+    #[serde(skip)]
+    at: Vec<Id>,
+    /// For a testnet: number the ring's ids with this many bits
+    #[arg(long, hide = true, requires = "card")]
+    #[serde(skip)]
+    bits: Option<u32>,
     #[arg(skip)]
     pub(super) join: Option<String>,
+    #[arg(skip)]
+    pub(super) otlp: Option<String>,
     #[command(flatten)]
     pub(super) ring: RingSettings,
 }
@@ -111,9 +123,10 @@ impl FromStr for HttpAddress {
 
 impl NodeArgs {
     /// These options over those of the config file, and the settings that both give.
-    pub(super) fn with_config(self, join: Option<String>) -> Result<(NodeArgs, Settings)> {
+    pub(super) fn with_config(self, global: &Global) -> Result<(NodeArgs, Settings)> {
         let file = self.config.as_deref().map(read_config).transpose()?.unwrap_or_default();
-        let settings = self.ring.over(file.ring.over(Settings::default()));
+        let base = Settings { bits: self.bits, ..Settings::default() };
+        let settings = self.ring.over(file.ring.over(base));
         let either = |given: Vec<Multiaddr>, filed| if given.is_empty() { filed } else { given };
         let merged = NodeArgs {
             memory: self.memory || file.memory && self.data.is_none(),
@@ -131,7 +144,8 @@ impl NodeArgs {
             http: self.http.or(file.http),
             token_file: self.token_file.or(file.token_file),
             log_json: self.log_json || file.log_json,
-            join: join.or(file.join),
+            join: global.join.clone().or(file.join),
+            otlp: global.otlp.clone().or(file.otlp),
             ring: if self.ring.is_given() { self.ring } else { file.ring },
             ..self
         };
@@ -158,7 +172,12 @@ impl NodeArgs {
         ) -> Builder {
             values.into_iter().fold(builder, set)
         }
-        let mut builder = Node::builder().settings(settings).join_timeout(Duration::MAX);
+        otlp::start(self.otlp.as_deref())?;
+        let mut builder =
+            otlp::traced(Node::builder()).settings(settings).join_timeout(Duration::MAX);
+        if !self.at.is_empty() {
+            builder = builder.positions(self.at.clone());
+        }
         builder = with(
             builder,
             self.join.as_deref().map(files::parse_ticket).transpose()?,

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::{common::Common, results::Plot};
 use crate::output::{self, Out};
 
-pub fn run(common: &Common, keys: Option<u32>, churn: bool, out: Out) -> Result<()> {
+pub fn run(common: &Common, keys: Option<u32>, churn: bool, out: &Out) -> Result<()> {
     let settings = common.settings()?;
     let mut lines = Vec::new();
     let mut rows = Vec::new();

@@ -11,7 +11,7 @@ use crate::{
     output::{self, Out},
 };
 
-pub fn run(common: &Common, runs: u64, gentle: bool, out: Out) -> Result<()> {
+pub fn run(common: &Common, runs: u64, gentle: bool, out: &Out) -> Result<()> {
     let settings = common.ring.is_given().then(|| common.settings()).transpose()?;
     ensure!(
         settings.is_none_or(|settings| settings.forget_after.is_none()),

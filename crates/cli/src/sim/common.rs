@@ -43,7 +43,7 @@ impl Common {
         Ok(settings)
     }
 
-    pub(super) fn results(&self, out: Out) -> Results {
+    pub(super) fn results(&self, out: &Out) -> Results {
         Results::new(out, self.csv, self.plot.clone())
     }
 }

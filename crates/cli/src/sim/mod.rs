@@ -62,7 +62,7 @@ pub enum Experiment {
     },
 }
 
-pub fn run(experiment: Experiment, out: Out) -> Result<()> {
+pub fn run(experiment: Experiment, out: &Out) -> Result<()> {
     match experiment {
         Experiment::Lookups(args) => routing::lookups(&args, out),
         Experiment::Failures { fail, lookups } => routing::failures(&lookups, &fail, out),

@@ -26,7 +26,7 @@ pub struct Plot {
 }
 
 pub struct Results {
-    out: Out,
+    json: bool,
     csv: bool,
     plot: Option<PathBuf>,
 }
@@ -42,8 +42,8 @@ fn text(value: &Value) -> String {
 }
 
 impl Results {
-    pub fn new(out: Out, csv: bool, plot: Option<PathBuf>) -> Results {
-        Results { out, csv, plot }
+    pub fn new(out: &Out, csv: bool, plot: Option<PathBuf>) -> Results {
+        Results { json: out.json, csv, plot }
     }
 
     /// `lines` are for JSON, and the objects in `rows` for everything else.
@@ -56,7 +56,7 @@ impl Results {
                 .map(|row| header.iter().map(|&name| show(&row[name])).collect_vec())
                 .collect_vec()
         };
-        if self.out.json {
+        if self.json {
             lines.iter().for_each(output::line);
         } else if self.csv {
             let mut csv = csv::Writer::from_writer(Vec::new());

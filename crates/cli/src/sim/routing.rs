@@ -73,7 +73,7 @@ impl Lookups {
 
     fn report(
         &self,
-        out: Out,
+        out: &Out,
         swept: Option<&str>,
         runs: Vec<(f64, Measured)>,
         plot: Plot,
@@ -87,7 +87,7 @@ impl Lookups {
     }
 }
 
-pub fn lookups(args: &Lookups, out: Out) -> Result<()> {
+pub fn lookups(args: &Lookups, out: &Out) -> Result<()> {
     // Two random points of a cube are on average two thirds of its side apart.
     let space = Latency::Space(args.delay.mul_f64(1.5));
     let runs = args.sweep(1024, space, &[0.0], |experiment, _, progress| {
@@ -97,7 +97,7 @@ pub fn lookups(args: &Lookups, out: Out) -> Result<()> {
     args.report(out, None, runs, plot)
 }
 
-pub fn failures(args: &Lookups, fractions: &[f64], out: Out) -> Result<()> {
+pub fn failures(args: &Lookups, fractions: &[f64], out: &Out) -> Result<()> {
     let valid = fractions.iter().all(|fraction| (0.0..1.0).contains(fraction));
     ensure!(valid, "--fail must be from 0 to below 1");
     let runs = args.sweep(1000, Latency::Exponential(args.delay), fractions, routing::failures)?;
@@ -110,7 +110,7 @@ pub fn churn(
     rates: &[f64],
     crashes: bool,
     lookup_rate: f64,
-    out: Out,
+    out: &Out,
 ) -> Result<()> {
     ensure!(rates.iter().all(|rate| (0.0..=100.0).contains(rate)), "--rate must be from 0 to 100");
     let latency = Latency::Exponential(args.delay);

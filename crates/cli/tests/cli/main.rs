@@ -3,7 +3,6 @@
 //! The ignored tests need more than a Rust toolchain, or take long. Each says what.
 
 mod backup;
-mod browser;
 mod commands;
 #[cfg(target_os = "linux")]
 mod disks;
@@ -11,12 +10,15 @@ mod endurance;
 mod fleet;
 mod founding;
 mod hosts;
+mod lab;
 mod links;
 mod load;
 mod machine;
 mod node;
+mod otlp;
 mod processes;
 mod recovery;
+mod scripts;
 #[cfg(target_os = "linux")]
 mod stopping;
 #[cfg(target_os = "linux")]

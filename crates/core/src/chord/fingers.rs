@@ -12,6 +12,8 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
+
 use super::{
     position::{Finger, Position},
     proximity,
@@ -27,7 +29,8 @@ const NEAREST_FINGER: f64 = 1.0 / 16.0;
 
 #[derive(Default)]
 pub(super) struct Fingers {
-    by_target: BTreeMap<Id, Finger>,
+    /// By target, and then by the position that aims there.
+    by_target: BTreeMap<(Id, Id), Finger>,
     /// The length of a list when the fingers were last aimed.
     scale: Option<f64>,
     /// The targets to look up when `alarm` is due.
@@ -42,8 +45,8 @@ impl Fingers {
     /// The paper's `fix_fingers`. Returns the targets to look up now, for [`Fingers::set`].
     ///
     /// The paper fixes one finger at a time, for ever. We fix them all at long intervals, and a
-    /// finger as soon as the lists have settled if it is new or its peer is gone. One whose lookup
-    /// fails waits for the next time.
+    /// finger as soon as the lists have settled if it is new or its peer is gone. A tuned one whose
+    /// lookup fails waits for the next time.
     pub fn fix_fingers(&mut self, io: &mut Io, ring: &mut Ring) -> Vec<Id> {
         if !self.alarm.take_due(io.now) {
             return Vec::new();
@@ -59,7 +62,8 @@ impl Fingers {
             }
             self.aim_at.set(self.refresh_at);
             let to_fix = self.iter().filter(|finger| is_refresh || finger.position.is_none());
-            self.unresolved = to_fix.map(|finger| finger.target).collect();
+            let to_fix = to_fix.map(|finger| finger.target).chain(self.unresolved.iter().copied());
+            self.unresolved = to_fix.sorted().dedup().collect();
         }
         self.alarm.set(self.aim_at.time());
         std::mem::take(&mut self.unresolved)
@@ -67,19 +71,30 @@ impl Fingers {
 
     /// The paper's `finger[next] =`. Says whether a finger still aims at `target`.
     pub fn set(&mut self, ring: &mut Ring, target: Id, successor: Position) -> bool {
-        let Some(finger) = self.by_target.get_mut(&target) else { return false };
-        ring.hold(successor.peer);
-        if let Some(old) = finger.position.replace(successor) {
-            ring.release(old.peer);
+        let mut is_aimed_at = false;
+        for (_, finger) in self.by_target.range_mut((target, Id::MIN)..=(target, Id::MAX)) {
+            is_aimed_at = true;
+            ring.hold(successor.peer);
+            if let Some(old) = finger.position.replace(successor) {
+                ring.release(old.peer);
+            }
         }
-        true
+        is_aimed_at
+    }
+
+    /// Has the finger that aims at `target` looked up again by `time`, if there is one.
+    pub fn fix_by(&mut self, target: Id, time: Time) {
+        if self.iter().any(|finger| finger.target == target) && !self.unresolved.contains(&target) {
+            self.unresolved.push(target);
+            self.alarm.set(time);
+        }
     }
 
     /// Works out the targets for the ring's present size, and keeps the fingers that stay.
     fn aim(&mut self, io: &Io, ring: &mut Ring) {
         self.scale = ring.list_turns();
         let offsets = match io.settings.routing {
-            Routing::Textbook => powers_of_two(ring),
+            Routing::Textbook => powers_of_two(ring, io.settings.bits),
             Routing::Tuned => proximity::finger_offsets(&io.settings, ring),
         };
         let mut old = std::mem::take(&mut self.by_target);
@@ -87,7 +102,8 @@ impl Fingers {
             for &turns in &offsets {
                 let target = own.id.turned(turns);
                 let new = Finger { from: own.id, target, turns, position: None };
-                self.by_target.entry(target).or_insert_with(|| old.remove(&target).unwrap_or(new));
+                let key = (target, own.id);
+                self.by_target.entry(key).or_insert_with(|| old.remove(&key).unwrap_or(new));
             }
         }
         for position in old.values().filter_map(|finger| finger.position) {
@@ -124,9 +140,10 @@ impl Fingers {
         self.by_target.values()
     }
 
-    /// The first finger that points at `position`.
+    /// Of the fingers that point at `position`, the one that aims nearest to it.
     pub fn pointing_at(&self, position: Position) -> Option<&Finger> {
-        self.iter().find(|finger| finger.position == Some(position))
+        let pointing = self.iter().filter(|finger| finger.position == Some(position));
+        pointing.min_by_key(|finger| finger.target.clockwise_to(position.id))
     }
 
     pub fn deadline(&self) -> Time {
@@ -134,8 +151,10 @@ impl Fingers {
     }
 }
 
-/// The paper's offsets, 2^i for each bit of an id, as fractions of the ring.
-fn powers_of_two(ring: &Ring) -> Vec<f64> {
+/// The paper's offsets, 2^i for each bit of an id, as fractions of the ring. A ring that is numbered
+/// with few `bits` has them all.
+fn powers_of_two(ring: &Ring, bits: Option<u32>) -> Vec<f64> {
+    let offsets = (u128::BITS - bits.unwrap_or(u128::BITS)..u128::BITS).map(|bit| turns(1 << bit));
     let nearest = ring.gap_turns() * NEAREST_FINGER;
-    (0..u128::BITS).map(|bit| turns(1 << bit)).filter(|&offset| offset > nearest).collect()
+    offsets.filter(|&offset| bits.is_some() || offset > nearest).collect()
 }

@@ -30,6 +30,8 @@ pub(crate) struct Options {
     /// Where to start, in place of our own tables.
     pub via: Option<Peer>,
     pub traced: bool,
+    /// See [`Lookup::for_finger`].
+    pub for_finger: bool,
     /// The request that it serves, for logs.
     pub request: Option<RequestId>,
     /// How often to start again if it is lost on the way.
@@ -98,6 +100,7 @@ impl<P: Copy> Lookups<P> {
             aimed_at: None,
             phase: Phase::Approaching,
             traced: how.traced,
+            for_finger: how.for_finger,
             hops: 0,
             timeouts: 0,
             trail: Vec::new(),
@@ -221,7 +224,8 @@ impl<P: Copy> Lookups<P> {
         if visit.lookup.traced && visit.lookup.start.is_some() {
             let later = result.path.iter().map(|hop| hop.time);
             let time = later.fold(io.now - visit.arrived, Duration::saturating_sub);
-            let hop = Hop { to, by: tables.entry_of(to), time, timed_out: visit.failed.clone() };
+            let (from, by) = tables.entry_of(to);
+            let hop = Hop { from, to, by, time, timed_out: visit.failed.clone() };
             result.path.insert(0, hop);
         }
         if matches!(visit.duty, Duty::Origin(..)) && result.timeouts == 0 {

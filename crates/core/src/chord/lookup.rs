@@ -19,7 +19,7 @@ use super::{
     contacts::Contacts,
     fingers::Fingers,
     message::{Lookup, Phase, TableEntry},
-    position::Position,
+    position::{Neighbourhood, Position},
     proximity,
     ring::Ring,
 };
@@ -94,7 +94,7 @@ fn closest_preceding_node(
     // We know more positions than these, which a textbook lookup does without.
     let is_in_the_papers_tables = |position: &Position| {
         ring.neighbourhoods().iter().any(|lists| lists.successors.contains(position))
-            || fingers.pointing_at(*position).is_some()
+            || fingers.iter().any(|finger| finger.position == Some(*position))
     };
     let mut back_to_us = ring.counterclockwise(target).take_while(|position| position.peer != me);
     back_to_us.find(|position| is_usable(position) && is_in_the_papers_tables(position))
@@ -111,18 +111,23 @@ impl Tables<'_> {
         untried.clone().find(answers).or_else(|| untried.next())
     }
 
-    /// How we know `position`, for a trace.
-    pub fn entry_of(self, position: Position) -> TableEntry {
-        let rank = |list: &[Position]| Some(list.iter().position(|&entry| entry == position)? + 1);
+    /// How we know `position`, and in which of our positions' tables, for a trace.
+    pub fn entry_of(self, position: Position) -> (Id, TableEntry) {
         let lists = || self.ring.neighbourhoods().iter();
-        if let Some(rank) = lists().filter_map(|lists| rank(&lists.successors)).min() {
-            TableEntry::Successor(rank)
+        let nearest_in = |pick: fn(&Neighbourhood) -> &[Position]| {
+            let rank = |lists| pick(lists).iter().position(|&entry| entry == position);
+            lists().filter_map(|lists| Some((rank(lists)? + 1, lists.id))).min()
+        };
+        if let Some((rank, from)) = nearest_in(|lists| &lists.successors) {
+            (from, TableEntry::Successor(rank))
         } else if let Some(finger) = self.fingers.pointing_at(position) {
-            TableEntry::Finger(finger.turns)
-        } else if let Some(rank) = lists().filter_map(|lists| rank(&lists.predecessors)).min() {
-            TableEntry::Predecessor(rank)
+            (finger.from, TableEntry::Finger(finger.turns))
+        } else if let Some((rank, from)) = nearest_in(|lists| &lists.predecessors) {
+            (from, TableEntry::Predecessor(rank))
         } else {
-            TableEntry::FreeFinger
+            // It is in no one position's table, and took the lookup nearer than all of them.
+            let nearest = lists().map(|lists| lists.id).min_by_key(|id| id.distance(position.id));
+            (nearest.unwrap_or(position.id), TableEntry::FreeFinger)
         }
     }
 }

@@ -29,6 +29,8 @@ pub(crate) enum Message {
     Successor(u64, Box<LookupResult>),
     /// "Try another: I am in no ring, and have never met one."
     NoPlace(u64),
+    /// "This target of your finger is no longer mine."
+    FixFinger(Id),
 }
 
 /// A lookup on its way.
@@ -45,6 +47,8 @@ pub(crate) struct Lookup {
     pub aimed_at: Option<Id>,
     pub phase: Phase,
     pub traced: bool,
+    /// Its origin will point a finger at the successor, and wants to hear when that goes stale.
+    pub for_finger: bool,
     pub hops: u8,
     /// How many peers on the way were silent, or declined.
     pub timeouts: u8,
@@ -87,6 +91,8 @@ pub struct LookupResult {
 /// One message of a traced lookup.
 #[derive(Clone, Debug)]
 pub struct Hop {
+    /// The position whose table chose it.
+    pub from: Id,
     /// Where it went.
     pub to: Position,
     /// Why there.

@@ -8,6 +8,7 @@
 //! | `join` | [`join`] |
 //! | `stabilize`, `notify`, `check_predecessor` | [`stabilize`] |
 //! | `fix_fingers` | [`fingers`] |
+//! | `update_others` | [`dependants`] |
 //! | `find_successor`, `closest_preceding_node` | [`lookup`] |
 //!
 //! Lookups follow the paper in a *textbook* ring. By default [`proximity`] takes the place of
@@ -23,6 +24,7 @@
 //! This file hands each message and timeout to its procedure, and their results to each other.
 
 mod contacts;
+mod dependants;
 mod fingers;
 mod hops;
 pub(crate) mod join;
@@ -42,28 +44,27 @@ use std::{
     time::Duration,
 };
 
-use bytes::Bytes;
-
 pub(crate) use self::hops::Options;
 use self::{
     contacts::Contacts,
+    dependants::Dependants,
     fingers::Fingers,
     hops::Lookups,
     join::{Join, Step},
     lookup::Tables,
-    message::{LookupResult, Message},
+    message::{Lookup, LookupResult, Message},
     position::{Position, Profile},
     ring::{ListExtension, Ring},
     stabilize::Stabilizer,
 };
-use crate::{Id, Mark, Peer, Time, io::Io, liveness::Liveness, report::RoutingState};
+use crate::{Id, Mark, Peer, Routing, Time, io::Io, liveness::Liveness, report::RoutingState};
 
 /// What Chord tells the layers above. `A` names whoever asked for a lookup.
 pub(crate) enum Event<A> {
     /// The lookup of this id has ended, with `None` if no peer answered.
     LookedUp(A, Id, Option<Box<LookupResult>>),
-    /// A lookup has ended here, having come through these peers, with this payload.
-    Arrived(Vec<Peer>, Option<Bytes>),
+    /// This lookup has ended here.
+    Arrived(Box<Lookup>),
     /// These are now our positions.
     Published(Arc<Profile>),
     /// Each neighbour has confirmed our positions, or been given up on.
@@ -90,6 +91,7 @@ pub(crate) struct Chord<A> {
     join: Option<Join>,
     stabilizer: Stabilizer,
     fingers: Fingers,
+    dependants: Dependants,
     lookups: Lookups<Purpose<A>>,
     contacts: Contacts,
     events: VecDeque<Event<A>>,
@@ -114,6 +116,7 @@ impl<A: Copy> Chord<A> {
             join: None,
             stabilizer: Stabilizer::default(),
             fingers: Fingers::default(),
+            dependants: Dependants::default(),
             lookups: Lookups::new(),
             contacts: Contacts::default(),
             events: VecDeque::new(),
@@ -130,6 +133,19 @@ impl<A: Copy> Chord<A> {
         }
         self.publish(io, liveness, Arc::new(profile));
         self.events.push_back(Event::Joined);
+        self.follow_up(io, liveness);
+    }
+
+    /// Takes in peers that create the ring together with us, on the word of their common plan.
+    pub fn add_founders(
+        &mut self,
+        io: &mut Io,
+        liveness: &Liveness,
+        others: impl Iterator<Item = (Peer, Arc<Profile>)>,
+    ) {
+        for (peer, profile) in others {
+            self.ring.insert(peer, profile, io.now);
+        }
         self.follow_up(io, liveness);
     }
 
@@ -151,9 +167,10 @@ impl<A: Copy> Chord<A> {
 
     /// Gives up our positions, but keeps the lists to find whoever takes over. The others hear of
     /// it through the failure detector.
-    pub fn leave(&mut self, io: &Io) {
+    pub fn leave(&mut self, io: &mut Io) {
         self.join = None;
         self.ring.remove(io.me);
+        self.dependants.update_others(io, &self.ring);
         self.events.push_back(Event::ListsChanged);
     }
 
@@ -182,6 +199,9 @@ impl<A: Copy> Chord<A> {
             }
             Message::Doubt(peer) if self.ring.profile(peer).is_some() => io.probe(peer),
             Message::Doubt(_) => {}
+            Message::FixFinger(target) => {
+                self.fingers.fix_by(target, io.now + io.timings.stabilize_soon);
+            }
             Message::FindSuccessor(nonce, lookup) => {
                 let is_ours = |id| self.ring.has(Position { id, peer: io.me });
                 if self.ring.own().is_some() && !lookup.aimed_at.is_none_or(is_ours) {
@@ -288,7 +308,9 @@ impl<A: Copy> Chord<A> {
         self.lookups.on_timeout(io, tables!(self, liveness));
         for target in self.fingers.fix_fingers(io, &mut self.ring) {
             let tables = tables!(self, liveness);
-            self.lookups.start(io, tables, Purpose::FixFinger, target, Options::default());
+            let for_finger = io.settings.routing == Routing::Textbook;
+            let how = Options { for_finger, ..Options::default() };
+            self.lookups.start(io, tables, Purpose::FixFinger, target, how);
         }
         if let Some(peer) = self.contacts.take_next_lost(io) {
             self.stabilizer.meet(io, liveness, &self.ring, peer);
@@ -300,7 +322,12 @@ impl<A: Copy> Chord<A> {
     fn follow_up(&mut self, io: &mut Io, liveness: &Liveness) {
         loop {
             if let Some(lookup) = self.lookups.poll_arrived() {
-                self.events.push_back(Event::Arrived(lookup.trail, lookup.payload));
+                if let Some(&origin) = lookup.trail.first().filter(|_| lookup.for_finger) {
+                    self.dependants.add(io, lookup.target, origin);
+                    // We may have answered in the place of a peer that was only slow.
+                    self.dependants.update_others(io, &self.ring);
+                }
+                self.events.push_back(Event::Arrived(Box::new(lookup)));
             } else if let Some((purpose, target, result)) = self.lookups.poll_ended() {
                 self.on_looked_up(io, liveness, purpose, target, result);
             } else if let Some(step) =
@@ -317,6 +344,7 @@ impl<A: Copy> Chord<A> {
                 self.stabilizer.on_change(io, &self.ring, id, change);
             }
             self.fingers.on_lists_changed(io, &self.ring);
+            self.dependants.update_others(io, &self.ring);
             self.events.push_back(Event::ListsChanged);
         }
     }
@@ -354,6 +382,9 @@ impl<A: Copy> Chord<A> {
             // That peer may be our only way to the other ring.
             (Purpose::MergeRings(peer), None) if !liveness.presence(peer).is_for_good() => {
                 self.contacts.keep_trying(io, peer);
+            }
+            (Purpose::FixFinger, None) if io.settings.routing == Routing::Textbook => {
+                self.fingers.fix_by(target, io.now + io.timings.fingers_settle);
             }
             (Purpose::FixFinger | Purpose::MergeRings(_), None) => {}
         }
@@ -432,6 +463,14 @@ impl<A: Copy> Chord<A> {
     /// Neighbours that do not answer, and have neither left nor been forgotten.
     pub fn missing(&self) -> Vec<Peer> {
         self.contacts.lost().filter(|lost| lost.profile.is_some()).map(|lost| lost.peer).collect()
+    }
+
+    /// The peers whose failure would leave a table wrong that nothing else corrects.
+    pub fn watched(&self, routing: Routing) -> BTreeSet<Peer> {
+        match routing {
+            Routing::Textbook => self.ring.peers(),
+            Routing::Tuned => self.ring.neighbours(),
+        }
     }
 
     /// Everyone that we may yet send to.

@@ -32,6 +32,14 @@ pub struct Profile {
     pub replaces: Option<Peer>,
 }
 
+impl Profile {
+    /// That of a peer which has never moved.
+    pub(crate) fn at(mut positions: Vec<Id>, weight: f64) -> Profile {
+        positions.sort();
+        Profile { serial: 0, positions, weight, replaces: None }
+    }
+}
+
 /// The lists of one position: the nearest distinct peers on each side, each at its nearest position.
 ///
 /// The paper's `predecessor` and `successor` are the first of each. It has a list only of successors.

@@ -86,13 +86,20 @@ impl Proxied {
         self.0.insert(request, (asker, query));
     }
 
-    /// Gives a request's result to whoever it was made for: another peer, or our own caller.
-    pub fn deliver(&mut self, io: &mut Io, request: RequestId, result: Result<Outcome, Failure>) {
-        match self.0.remove(&request) {
+    /// Gives a request's result to our own caller, or else returns the query that it answers.
+    pub fn deliver(
+        &mut self,
+        io: &mut Io,
+        request: RequestId,
+        result: Result<Outcome, Failure>,
+    ) -> Option<(Peer, RequestId)> {
+        let asked = self.0.remove(&request);
+        match asked {
             Some((asker, query)) => {
                 io.send(asker, Message::Answer(query, Answer::Ran(result.into())));
             }
             None => io.emit(Output::Done(request, result)),
         }
+        asked
     }
 }

@@ -10,7 +10,7 @@ impl Core {
     /// Gives up our positions, and says why.
     pub(super) fn withdraw(&mut self, presence: Presence) {
         self.placer.cancel();
-        self.chord.leave(&self.io);
+        self.chord.leave(&mut self.io);
         self.announce(presence);
     }
 
@@ -21,7 +21,7 @@ impl Core {
     }
 
     fn announce(&mut self, presence: Presence) {
-        let audience = &self.chord.known_peers() | &self.replication.peers();
+        let audience = self.neighbours();
         self.liveness.announce(&mut self.io, presence, audience);
         // Even a link that has long been idle may bring a request at any time.
         if presence != Presence::Present {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::Core;
 use crate::{
-    Id, Marks, Peer, Presence, Range, Record, Summary, Time,
+    Id, Marks, Peer, Presence, Range, Record, Routing, Summary, Time,
     membership::Phase,
     report::{Detail, Report},
 };
@@ -22,7 +22,7 @@ pub struct LocalPage {
 impl Core {
     /// The peers that this core may yet send to without hearing of them again.
     pub fn known_peers(&self) -> BTreeSet<Peer> {
-        let mut peers = &self.chord.known_peers() | &self.replication.peers();
+        let mut peers = self.neighbours();
         peers.extend(self.client.known_peers());
         peers
     }
@@ -75,7 +75,9 @@ impl Core {
 
     /// Describes this peer.
     pub fn report(&self, detail: Detail) -> Report {
-        let mut routing = self.chord.state(detail == Detail::Full);
+        let is_textbook = self.io.settings.routing == Routing::Textbook;
+        let with_fingers = detail == Detail::Full || detail == Detail::Ranges && is_textbook;
+        let mut routing = self.chord.state(with_fingers);
         routing.placing |= self.placer.is_choosing();
         Report {
             peer: self.io.me,

@@ -138,8 +138,12 @@ impl Core {
     fn on_relayed(&mut self, Relay { route, lives, cause }: Relay, mut message: Message) {
         let sender = route[0];
         if let Cause::Returned(receiver) = cause {
-            self.paths.forget_detour(receiver);
-            return self.io.outbox.push_back((receiver, message));
+            // What an earlier life has said must not go out again in the name of this one.
+            if lives.as_ref() == self.life.lives() {
+                self.paths.forget_detour(receiver);
+                self.io.outbox.push_back((receiver, message));
+            }
+            return;
         }
         if let Body::Path(Path::Progress(receiver, lane)) = message.body {
             return self.wait_longer_for(receiver, lane);
@@ -152,12 +156,7 @@ impl Core {
             .and_then(|()| self.vet_message(sender, lives.as_ref(), &message));
         if let Err(stamp) = vetted {
             if !matches!(message.body, Body::Path(Path::Refused(_))) {
-                self.paths.send_back(
-                    &mut self.io,
-                    route,
-                    Cause::Shortcut,
-                    Path::Refused(stamp).into(),
-                );
+                self.paths.send_back(&mut self.io, route, Path::Refused(stamp).into());
             }
             return;
         }
@@ -175,7 +174,7 @@ impl Core {
         }
         match message.body {
             Body::Path(Path::Seek) => {
-                self.paths.send_back(&mut self.io, route, Cause::Shortcut, Path::Found.into());
+                self.paths.send_back(&mut self.io, route, Path::Found.into());
             }
             Body::Path(Path::Found) => self.on_found(sender),
             Body::Path(Path::Refused(stamp)) => {
@@ -240,7 +239,7 @@ impl Core {
     }
 
     /// The peers that the ring itself has us talk to.
-    fn neighbours(&self) -> BTreeSet<Peer> {
+    pub(super) fn neighbours(&self) -> BTreeSet<Peer> {
         &self.chord.known_peers() | &self.replication.peers()
     }
 
@@ -326,7 +325,8 @@ impl Core {
         has_routed
     }
 
-    fn route(&mut self, to: Peer, message: Message) {
+    fn route(&mut self, to: Peer, mut message: Message) {
+        self.spans.on_sending(&mut self.io, to, &mut message);
         let tells_of_views = matches!(message.body, Body::Replication(_) | Body::Response(_));
         if tells_of_views && self.replication.has_unsaved_lineage(&self.store) {
             return self.withheld.push(to, message);

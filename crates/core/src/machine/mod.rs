@@ -16,6 +16,7 @@ macro_rules! env {
 mod deferred;
 mod departure;
 mod disk;
+mod founding;
 mod inspect;
 mod links;
 mod queries;
@@ -32,7 +33,7 @@ use self::deferred::Deferred;
 pub use self::{inspect::LocalPage, links::Handshake};
 use crate::{
     Call, DiskError, Ending, Failure, Id, Op, Outcome, Output, Peer, Positions, Presence, Profile,
-    Query, RequestId, Rows, Settings, Slot, Time, Timeout, Timings,
+    Query, RequestId, Rows, Settings, Slot, SpanContext, Step, Time, Timeout, Timings,
     chord::{Chord, Options},
     client::Client,
     control::{Proxied, Queries, Reservation},
@@ -43,8 +44,9 @@ use crate::{
     membership::{Membership, Phase},
     ops::Reply,
     paths::{DEFAULT_MAX_LINKS, Paths},
-    placement::{self, Placer, zones::EveryZone},
+    placement::{Placer, zones::EveryZone},
     replication::{Env, Replication},
+    spans::Spans,
     store::Store,
     time::Alarm,
     wire::format1,
@@ -142,6 +144,7 @@ pub struct Core {
     queries: Queries,
     membership: Membership,
     proxied: Proxied,
+    spans: Spans,
     reservation: Reservation,
     generation: u32,
     obeys_faults: bool,
@@ -213,6 +216,7 @@ impl Core {
             queries: Queries::default(),
             membership: Membership::default(),
             proxied: Proxied::default(),
+            spans: Spans::new(seed),
             reservation: Reservation::default(),
             generation,
             obeys_faults,
@@ -231,27 +235,6 @@ impl Core {
         }
         core.settle();
         Ok(core)
-    }
-
-    /// Founds a ring, with this peer as its only member.
-    pub fn found(&mut self, now: Time, weight: f64) {
-        self.io.now = now;
-        self.take_first_positions(weight);
-        self.replication.found(env!(self), self.generation);
-        self.settle();
-    }
-
-    /// Founds a ring that only routes and stores nothing, for experiments on Chord alone.
-    pub fn create_ring(&mut self, now: Time) {
-        self.io.now = now;
-        self.take_first_positions(1.0);
-        self.settle();
-    }
-
-    fn take_first_positions(&mut self, weight: f64) {
-        self.placer.cancel();
-        let profile = placement::random_profile(&mut self.io, weight);
-        self.chord.create(&mut self.io, &self.liveness, profile);
     }
 
     /// Joins through whichever peers [`Core::on_contact`] names. It never founds a ring.
@@ -297,8 +280,24 @@ impl Core {
         op: Op,
         timeout: impl Into<Timeout>,
     ) -> RequestId {
+        self.request_in(None, now, target, op, timeout.into())
+    }
+
+    /// The same as part of a trace. Each peer that it involves then gives [`Output::Spans`].
+    pub fn request_in(
+        &mut self,
+        trace: Option<SpanContext>,
+        now: Time,
+        target: Id,
+        op: Op,
+        timeout: Timeout,
+    ) -> RequestId {
         self.io.now = now;
-        let id = self.client.submit(&mut self.io, &self.liveness, target, op, timeout.into());
+        let step = Step::asking(&op);
+        let id = self.client.submit(&mut self.io, &self.liveness, target, op, timeout);
+        if let Some(parent) = trace {
+            self.spans.on_asked(&self.io, parent, id, step, target);
+        }
         self.settle();
         id
     }
@@ -307,8 +306,13 @@ impl Core {
     pub fn look_up(&mut self, now: Time, target: Id, via: Option<Peer>, traced: bool) -> RequestId {
         self.io.now = now;
         let id = self.client.next_id();
-        let how =
-            Options { via, traced, request: Some(id), retries: LOOKUP_RETRIES, payload: None };
+        let how = Options {
+            via,
+            traced,
+            request: Some(id),
+            retries: LOOKUP_RETRIES,
+            ..Options::default()
+        };
         self.chord.look_up(&mut self.io, &self.liveness, Asker::Caller(id), target, how);
         self.settle();
         id
@@ -316,8 +320,23 @@ impl Core {
 
     /// Asks something of one peer. It ends in [`Output::Answered`].
     pub fn query(&mut self, now: Time, peer: Peer, query: Query, timeout: Duration) -> RequestId {
+        self.query_in(None, now, peer, query, timeout)
+    }
+
+    /// The same, where a [`Query::Run`] is part of a trace.
+    pub fn query_in(
+        &mut self,
+        trace: Option<SpanContext>,
+        now: Time,
+        peer: Peer,
+        query: Query,
+        timeout: Duration,
+    ) -> RequestId {
         self.io.now = now;
         let id = self.client.next_id();
+        if let (Some(parent), Query::Run(target, op, _)) = (trace, &query) {
+            self.spans.on_asked(&self.io, parent, id, Step::asking(op), *target);
+        }
         self.queries.ask(&mut self.io, id, peer, query, timeout);
         self.settle();
         id
@@ -383,6 +402,7 @@ impl Core {
             self.placer.deadline(),
             self.replication_deadline(),
             self.client.deadline(),
+            self.spans.deadline(),
             self.queries.deadline(),
             self.life.deadline(self.io.now),
         ];
@@ -403,9 +423,10 @@ impl Core {
         // Bursts are rare, and their room is worth having back.
         self.io.outputs.shrink_to(16);
         self.io.outbox.shrink_to(16);
-        self.liveness.on_timeout(&mut self.io, || {
-            &self.chord.ring().neighbours() | &self.replication.peers()
-        });
+        let routing = self.io.settings.routing;
+        self.liveness
+            .on_timeout(&mut self.io, || &self.chord.watched(routing) | &self.replication.peers());
+        self.spans.on_timeout(&mut self.io);
         self.paths.on_timeout(&mut self.io, &self.liveness);
         self.sweep_links();
         self.chord.on_timeout(&mut self.io, &self.liveness);
@@ -443,6 +464,12 @@ impl Core {
         {
             match output {
                 Output::Send(to, _) if self.cut_off.contains(&to) => {}
+                // Its span goes first, so that whoever has the result has the whole trace.
+                Output::Done(id, _) | Output::Answered(id, _) if self.spans.is_asking(id) => {
+                    let spans = self.spans.on_ended(&self.io, id, &output);
+                    self.io.outputs.push_front(output);
+                    return Some(spans);
+                }
                 output => return Some(output),
             }
         }

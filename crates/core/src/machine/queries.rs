@@ -19,6 +19,7 @@ impl Core {
                 let run =
                     self.client.submit(&mut self.io, &self.liveness, target, op, timeout.into());
                 self.proxied.add(run, from, id);
+                self.spans.on_proxied(from, id, run);
                 return None;
             }
             Query::Reserve(_) | Query::Found if !self.reservation.is_open_to(from, now) => {

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use super::{Asker, Core};
 use crate::{
     Failure, Id, LookupResult, Message, Output, Peer, Placement, Query, Slot,
-    chord::{Event, Options},
+    chord::{Event, Options, message::Lookup},
     control::message as control,
     membership::Phase,
     message::Body,
@@ -21,11 +21,12 @@ use crate::{
 const SAVED_CONTACTS: usize = 64;
 
 impl Core {
-    pub(super) fn dispatch(&mut self, from: Peer, message: Message) {
+    pub(super) fn dispatch(&mut self, from: Peer, mut message: Message) {
         if !self.life.is_living() && is_for_replication(&message) {
             return self.deferred.push(from, message);
         }
         let (io, liveness) = (&mut self.io, &mut self.liveness);
+        self.spans.on_received(io, from, &mut message);
         match message.body {
             Body::Request(request) if self.membership.has_stepped_down() => {
                 io.send(from, Reply::Retry.to(request.id));
@@ -62,10 +63,13 @@ impl Core {
             let (io, liveness) = (&mut self.io, &mut self.liveness);
             if let Some((peer, after)) = io.probes.pop_front() {
                 liveness.probe(io, peer, after);
-            } else if let Some(message) = io.loopback.pop_front() {
+            } else if let Some(mut message) = io.loopback.pop_front() {
+                self.spans.on_sending(io, io.me, &mut message);
                 self.dispatch(self.io.me, message);
             } else if let Some((id, result)) = self.client.poll_finished() {
-                self.proxied.deliver(io, id, result);
+                if let Some((asker, query)) = self.proxied.deliver(io, id, result) {
+                    self.spans.on_proxy_ended(asker, query, id);
+                }
             } else if let Some((peer, silence)) = liveness.poll_silent() {
                 self.on_silence(peer, silence);
             } else if let Some(peer) = liveness.poll_changed() {
@@ -164,16 +168,24 @@ impl Core {
         }
     }
 
+    fn on_arrived(&mut self, Lookup { trail, payload, request, .. }: Lookup) {
+        self.paths.learn(&mut self.io, &self.liveness, &trail, Cause::Shortcut);
+        let passenger = payload.and_then(|payload| wire::decode::<Request>(&payload).ok());
+        if let Some(passenger) = passenger.filter(|request| !request.op.has_effect())
+            && let Some(&origin) = trail.first()
+        {
+            let tracing = self.spans.for_passenger(passenger.id);
+            self.dispatch(origin, Message { tracing, ..passenger.into() });
+        }
+        if let Some(request) = request {
+            self.spans.end_hop(&mut self.io, request);
+        }
+    }
+
     fn on_chord_event(&mut self, event: Event<Asker>) {
         match event {
             Event::LookedUp(asker, target, result) => self.on_looked_up(asker, target, result),
-            Event::Arrived(trail, payload) => {
-                self.paths.learn(&mut self.io, &self.liveness, &trail, Cause::Shortcut);
-                let request = payload.and_then(|payload| wire::decode::<Request>(&payload).ok());
-                if let Some(request) = request.filter(|request| !request.op.has_effect()) {
-                    self.dispatch(trail[0], request.into());
-                }
-            }
+            Event::Arrived(lookup) => self.on_arrived(*lookup),
             Event::ListsChanged => {
                 self.placer.on_lists_changed();
                 self.placements_changed = true;

@@ -57,6 +57,7 @@ impl fmt::Display for chord::Message {
                 write!(f, "FindSuccessor {:?}, with a request", lookup.target)
             }
             Self::FindSuccessor(_, lookup) => write!(f, "FindSuccessor {:?}", lookup.target),
+            Self::FixFinger(target) => write!(f, "FixFinger {target:?}"),
             Self::Taken(_) => f.write_str("Taken"),
             Self::Declined(_) => f.write_str("Declined"),
             Self::NoPlace(_) => f.write_str("NoPlace"),

@@ -9,6 +9,7 @@ use crate::{
     ops::{Reply, Response},
     placement::message as placement,
     replication::message::{self as replication, Note},
+    spans::Tracing,
 };
 
 impl Message {
@@ -16,6 +17,9 @@ impl Message {
     pub fn mentions(&self, mut visit: impl FnMut(Peer)) {
         if let Some(relay) = &self.relay {
             visit(relay.route[0]);
+        }
+        if let Some(Tracing::Returned(spans)) = self.tracing.as_deref() {
+            spans.iter().map(|span| span.peer).for_each(&mut visit);
         }
         match &self.body {
             Body::Chord(message) => in_chord(message, visit),

@@ -1,6 +1,7 @@
 //! The envelope around every part's messages.
 
 mod describe;
+pub(crate) mod explain;
 mod mentions;
 
 use crate::{
@@ -12,6 +13,7 @@ use crate::{
     paths::message::{self as paths, Relay},
     placement::message as placement,
     replication::message::{self as replication, Item, Note},
+    spans::Tracing,
 };
 
 const LARGE: usize = 32 << 10;
@@ -47,6 +49,7 @@ pub struct Message {
     /// How far the sender's disk had got, on the messages that [`Message::is_stamped`] picks.
     pub(crate) progress: Option<u64>,
     pub(crate) relay: Option<Box<Relay>>,
+    pub(crate) tracing: Option<Box<Tracing>>,
 }
 
 #[derive(Clone, Debug)]
@@ -65,7 +68,7 @@ macro_rules! wrap {
     ($($variant:ident($inner:ty)),*) => {$(
         impl From<$inner> for Message {
             fn from(inner: $inner) -> Message {
-                Message { body: Body::$variant(inner), progress: None, relay: None }
+                Message { body: Body::$variant(inner), progress: None, relay: None, tracing: None }
             }
         }
     )*};

@@ -20,7 +20,8 @@ pub(crate) enum Message {
 pub(crate) struct Relay {
     /// From its sender to its receiver. Each has a link to the next.
     pub route: Vec<Peer>,
-    /// Those of the sender's data folder, which a link would have shown at admission.
+    /// Those of the sender's data folder, which a link would have shown at admission. A message
+    /// that is returned keeps those that it set out with.
     pub lives: Option<Lives>,
     pub cause: Cause,
 }

@@ -15,11 +15,15 @@ impl Paths {
         io: &mut Io,
         route: Vec<Peer>,
         cause: Cause,
-        mut message: Message,
+        message: Message,
     ) {
-        let first = route[1];
+        self.post(io, Relay { route, lives: self.lives.clone(), cause }, message);
+    }
+
+    fn post(&mut self, io: &mut Io, relay: Relay, mut message: Message) {
+        let first = relay.route[1];
         self.by_peer.entry(first).and_modify(|path| path.used = io.now);
-        message.relay = Some(Box::new(Relay { route, lives: self.lives.clone(), cause }));
+        message.relay = Some(Box::new(relay));
         io.emit(Output::Send(first, message));
     }
 
@@ -54,28 +58,34 @@ impl Paths {
         }
         for route in routes {
             let progress = message::Message::Progress(route[route.len() - 1], lane);
-            self.send_back(io, route, Cause::Shortcut, progress.into());
+            self.send_back(io, route, progress.into());
         }
     }
 
     /// Sends `message` from us to the start of `route`, if we still have the link for that.
-    pub fn send_back(&mut self, io: &mut Io, mut route: Vec<Peer>, cause: Cause, message: Message) {
-        route.truncate(route.iter().position(|&peer| peer == io.me).map_or(0, |here| here + 1));
-        route.reverse();
-        if route.get(1).is_some_and(|&back| self.is_linked(back)) {
-            self.send_along(io, route, cause, message);
+    pub fn send_back(&mut self, io: &mut Io, route: Vec<Peer>, message: Message) {
+        if let Some(route) = self.way_back(io, route) {
+            self.send_along(io, route, Cause::Shortcut, message);
         }
+    }
+
+    fn way_back(&self, io: &Io, mut route: Vec<Peer>) -> Option<Vec<Peer>> {
+        route.truncate(route.iter().position(|&peer| peer == io.me)? + 1);
+        route.reverse();
+        self.is_linked(*route.get(1)?).then_some(route)
     }
 
     /// Returns a relayed message that gets no further than us to its sender.
     pub fn give_back(&mut self, io: &mut Io, mut message: Message) {
-        let Some(Relay { route, cause, .. }) = message.relay.take().map(|relay| *relay) else {
+        let Some(Relay { route, lives, cause }) = message.relay.take().map(|relay| *relay) else {
             return;
         };
         if !matches!(cause, Cause::Returned(_)) && !matches!(message.body, Body::Path(_)) {
             io.mark(Mark::DetourBroke);
-            let receiver = route[route.len() - 1];
-            self.send_back(io, route, Cause::Returned(receiver), message);
+            let cause = Cause::Returned(route[route.len() - 1]);
+            if let Some(route) = self.way_back(io, route) {
+                self.post(io, Relay { route, lives, cause }, message);
+            }
         }
     }
 }

@@ -8,17 +8,21 @@
 
 mod balance;
 mod choice;
+mod founders;
 pub(crate) mod message;
 mod queue;
 pub(crate) mod replicas;
 pub(crate) mod zones;
 
-pub use self::replicas::{Placement, replicas, replicas_along, voters};
 use self::{
     balance::stored_share,
     choice::{Choice, Goal},
     message::{Load, Message},
     queue::JoinQueue,
+};
+pub use self::{
+    founders::{Founders, deal},
+    replicas::{Placement, replicas, replicas_along, voters},
 };
 use crate::{
     Id, LookupResult, Peer, Profile, Routing, Time, chord::ring::Ring, io::Io, liveness::Liveness,
@@ -33,7 +37,7 @@ pub enum Positions {
     Chosen,
     /// At random, as in the paper.
     Random,
-    /// These, in order.
+    /// These.
     At(Vec<Id>),
     /// Those of this peer, which is leaving or gone.
     Replacing(Peer, Vec<Id>),
@@ -59,24 +63,23 @@ pub(crate) struct Placer {
 
 pub(crate) fn random_profile(io: &mut Io, weight: f64) -> Profile {
     let count = io.settings.position_count(weight);
-    let mut positions: Vec<Id> = (0..count).map(|_| io.random_id()).collect();
-    positions.sort();
-    Profile { serial: 0, positions, weight, replaces: None }
+    Profile::at((0..count).map(|_| io.random_id()).collect(), weight)
 }
 
 impl Placer {
     /// A joiner's profile, unless it has to be chosen first.
     pub fn place(&mut self, io: &mut Io, weight: f64, positions: Positions) -> Option<Profile> {
-        let (positions, replaces) = match positions {
+        match positions {
             Positions::Chosen if io.settings.routing == Routing::Tuned => {
                 self.choose(io.now, Goal { weight, moves: 0 });
-                return None;
+                None
             }
-            Positions::Chosen | Positions::Random => return Some(random_profile(io, weight)),
-            Positions::At(positions) => (positions, None),
-            Positions::Replacing(peer, positions) => (positions, Some(peer)),
-        };
-        Some(Profile { serial: 0, positions, weight, replaces })
+            Positions::Chosen | Positions::Random => Some(random_profile(io, weight)),
+            Positions::At(positions) => Some(Profile::at(positions, weight)),
+            Positions::Replacing(peer, positions) => {
+                Some(Profile { replaces: Some(peer), ..Profile::at(positions, weight) })
+            }
+        }
     }
 
     /// Fits our `own` positions to `weight`, and moves up to `moves` of them.

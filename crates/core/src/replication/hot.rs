@@ -20,6 +20,7 @@ pub(super) struct HotKeys {
     covered: Duration,
     halved: Time,
     pub served: u64,
+    pub last_served: Time,
 }
 
 impl HotKeys {
@@ -27,6 +28,7 @@ impl HotKeys {
     pub fn count(&mut self, io: &Io, id: Id) -> bool {
         self.decay(io);
         self.served += 1;
+        self.last_served = io.now;
         self.total += 1;
         if let Some(count) = self.counts.get_mut(&id) {
             *count += 1;

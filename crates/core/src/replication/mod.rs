@@ -55,6 +55,7 @@ use crate::{
     io::Io,
     liveness::Liveness,
     ops::{Reply, Request, Response},
+    placement,
     report::{Detail, HotKey, RangesReport},
     store::{Store, SyncPoint},
     time::Alarm,
@@ -87,14 +88,12 @@ impl Replication {
         Ok(replication)
     }
 
-    /// Creates the first view of a ring.
-    pub fn found(&mut self, env: &mut Env, generation: u32) {
-        let members =
-            Members { replicas: vec![env.io.me], voters: vec![env.io.me], away: Vec::new() };
-        let roster = Roster::first(Lineage { generation, id: env.io.nonce() as u32 }, members);
-        self.shared
-            .actions
-            .push_back(Action::Adopt(View { range: Range::ALL, roster: Arc::new(roster) }));
+    /// Creates the first view of `range`, on the `peers` that follow it clockwise.
+    pub fn found(&mut self, env: &mut Env, lineage: Lineage, range: Range, peers: &[Peer]) {
+        let replicas = placement::replicas(peers, env.io.settings.replicas);
+        let voters = placement::voters(&replicas, peers, env.io.settings.voters());
+        let roster = Roster::first(lineage, Members { replicas, voters, away: Vec::new() });
+        self.shared.actions.push_back(Action::Adopt(View { range, roster: Arc::new(roster) }));
         self.act(env);
     }
 

@@ -1,6 +1,6 @@
 //! How an owner answers requests.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use super::{
     arrival::{Arrival, Held},
@@ -24,6 +24,11 @@ const MAX_TOMBSTONES: usize = 1 << 18;
 /// A peer has about this many deletes for expiries and sweeps in flight, shared among its ranges.
 /// That leaves its disk and its processor to requests.
 const CHORES_AT_ONCE: usize = 256;
+/// While requests come, a backlog of them is worked off only in one of this many turns. A closed
+/// loop would otherwise keep the disk busy however few are in flight, and each put would queue.
+const CHORE_TURNS: u128 = 10;
+/// How long after a request more are expected.
+const REQUESTS_LINGER: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub(super) struct Service {
@@ -202,14 +207,19 @@ impl Service {
         cx: &mut Cx,
         view: &View,
         journal: &Journal,
-        ids: impl Iterator<Item = Id>,
+        ids: impl Iterator<Item = Id> + Clone,
     ) -> Vec<Id> {
         let Progress { seq, committed } = journal.progress();
         if !journal.has_room() || committed < Some(self.last_chore) {
             return Vec::new();
         }
+        let turn = (cx.io.now - Time::ZERO).as_nanos() / cx.io.timings.journal_poll.as_nanos();
+        let must_yield = !turn.is_multiple_of(CHORE_TURNS)
+            && cx.io.now - cx.shared.hot.last_served < REQUESTS_LINGER
+            && ids.clone().nth(CHORES_AT_ONCE - 1).is_some();
+        let share =
+            if must_yield { 0 } else { CHORES_AT_ONCE.div_ceil(cx.shared.placements.len().max(1)) };
         // One more for each write since, so that expiry keeps up with any rate of puts.
-        let share = CHORES_AT_ONCE.div_ceil(cx.shared.placements.len().max(1));
         let count = (share + (seq - self.last_chore) as usize).min(CHORES_AT_ONCE);
         let (ready, cold): (Vec<Id>, Vec<Id>) =
             ids.take(count).partition(|&id| cx.store.knows(id.into()));

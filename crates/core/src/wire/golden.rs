@@ -92,6 +92,7 @@ fn chord_messages() -> Vec<chord::message::Message> {
         aimed_at: Some(id(3)),
         phase: Phase::Approaching,
         traced: true,
+        for_finger: false,
         hops: 4,
         timeouts: 5,
         trail: vec![B, A],
@@ -110,7 +111,9 @@ fn chord_messages() -> Vec<chord::message::Message> {
         successors: vec![B],
         hops: 4,
         timeouts: 5,
-        path: entries.map(|by| Hop { to: position(6), by, time: TIME, timed_out: vec![B] }).into(),
+        path: entries
+            .map(|by| Hop { from: id(8), to: position(6), by, time: TIME, timed_out: vec![B] })
+            .into(),
         window: vec![position(7)],
     };
     vec![
@@ -124,6 +127,7 @@ fn chord_messages() -> Vec<chord::message::Message> {
         Declined(1),
         Successor(8, Box::new(result)),
         NoPlace(1),
+        FixFinger(id(1)),
     ]
 }
 
@@ -328,6 +332,17 @@ fn relayed() -> Vec<Message> {
         .collect()
 }
 
+fn traced() -> Vec<Message> {
+    use Step::*;
+    let context = SpanContext { trace: 1 << 100, parent: 2, is_followed: true };
+    let span =
+        |step| Span { context, id: 3, peer: B, step, target: id(4), time: TIME, failed: false };
+    let spans = [Get, Put, Delete, Ask, Proxy, Hop, Serve, Copy].map(span).into();
+    let carrying =
+        |tracing| Message { tracing: Some(Box::new(tracing)), ..Response::Working.into() };
+    [spans::Tracing::Under(context), spans::Tracing::Returned(spans)].map(carrying).into()
+}
+
 fn messages() -> Vec<Message> {
     use liveness::message::Message::{Ping, Pong};
     use placement::message::Message as Placing;
@@ -349,6 +364,7 @@ fn messages() -> Vec<Message> {
         wrapped(responses()),
         wrapped(control_messages()),
         relayed(),
+        traced(),
     ]
     .concat()
 }

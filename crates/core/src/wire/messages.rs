@@ -8,8 +8,8 @@ use itertools::Itertools;
 use crate::{
     Answer, Change, Condition, Epoch, Failure, Finger, Hop, Id, Lane, Leg, List, Lives,
     LookupResult, Lost, Message, Neighbourhood, Op, Outcome, Peer, Position, Presence, Profile,
-    Query, Range, Record, RequestId, Roster, Sector, SentBy, Slowness, Stamp, Stored, Summary,
-    TableEntry, Time, Version, View, Write,
+    Query, Range, Record, RequestId, Roster, Sector, SentBy, Slowness, Span, SpanContext, Stamp,
+    Step, Stored, Summary, TableEntry, Time, Version, View, Write,
     chord::{
         message::{self as chord, Lookup, Phase},
         position::Reach,
@@ -26,6 +26,7 @@ use crate::{
         view::Provenance,
     },
     report::{Detail, HotKey, RangeReport, RangesReport, Report, RoutingState, Serving, Transfer},
+    spans::Tracing,
 };
 
 format_as!(
@@ -35,7 +36,12 @@ format_as!(
 );
 
 formats! {
-    struct Message { body: Body, progress: Option<u64>, relay: Option<Box<Relay>> }
+    struct Message {
+        body: Body,
+        progress: Option<u64>,
+        relay: Option<Box<Relay>>,
+        tracing: Option<Box<Tracing>>,
+    }
     enum Body {
         Liveness(liveness::Message),
         Chord(chord::Message),
@@ -51,6 +57,20 @@ formats! {
     enum paths::Message { Seek, Found, Refused(Stamp), Progress(Peer, Lane) }
     enum Lane { Small, Large, Background }
     enum Cause { Shortcut, NoRoom, LinkFailed, Returned(Peer) }
+
+    // Traces.
+    enum Tracing { Under(SpanContext), Returned(Vec<Span>) }
+    struct SpanContext { trace: u128, parent: u64, is_followed: bool }
+    struct Span {
+        context: SpanContext,
+        id: u64,
+        peer: Peer,
+        step: Step,
+        target: Id,
+        time: Duration,
+        failed: bool,
+    }
+    enum Step { Get, Put, Delete, Ask, Proxy, Hop, Serve, Copy }
 
     // Failure detection.
     enum liveness::Message {
@@ -72,6 +92,7 @@ formats! {
         Declined(u64),
         Successor(u64, Box<LookupResult>),
         NoPlace(u64),
+        FixFinger(Id),
     }
     struct Position { id: Id, peer: Peer }
     struct Lookup {
@@ -83,6 +104,7 @@ formats! {
         aimed_at: Option<Id>,
         phase: Phase,
         traced: bool,
+        for_finger: bool,
         hops: u8,
         timeouts: u8,
         trail: Vec<Peer>,
@@ -99,7 +121,7 @@ formats! {
         path: Vec<Hop>,
         window: Vec<Position>,
     }
-    struct Hop { to: Position, by: TableEntry, time: Duration, timed_out: Vec<Peer> }
+    struct Hop { from: Id, to: Position, by: TableEntry, time: Duration, timed_out: Vec<Peer> }
     enum TableEntry { Successor(usize), Predecessor(usize), Finger(f64), FreeFinger }
 
     // Placement.

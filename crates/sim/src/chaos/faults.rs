@@ -308,8 +308,13 @@ impl Faults {
             || self.peers.iter().any(|&host| world.is_paused(host));
         let has_witnesses =
             self.peers.len() > 1 && self.every_write_had_two_copies && self.restarts.is_empty();
+        // The survivor of two serves with nobody to ask, and so would a copy of it.
+        let views = world.survey(Detail::Ranges).views;
+        let decides_alone = |host| views.iter().any(|view| view.voters == [world.peer(host)]);
         let candidates = self.mishaps.backed_up().filter(|host| self.peers.contains(host));
-        let Some(host) = candidates.choose(&mut world.rng).filter(|_| has_witnesses && !is_busy)
+        let candidates: Vec<Host> = candidates.filter(|&host| !decides_alone(host)).collect();
+        let Some(host) =
+            candidates.into_iter().choose(&mut world.rng).filter(|_| has_witnesses && !is_busy)
         else {
             return;
         };

@@ -10,7 +10,7 @@ use crate::{Handicap, Host};
 
 /// A disk reads this many bytes at a time.
 const BLOCK: usize = 4 << 10;
-/// How soon a hung disk notices that it has been repaired early.
+/// How soon a hung disk or a frozen process notices that it has been let go.
 const HUNG_POLL: Duration = Duration::from_millis(250);
 
 impl World {
@@ -57,6 +57,7 @@ impl World {
         let machine = &mut self.machines[host.0];
         let Handicap { hung_until, work, .. } = machine.handicap;
         let (until, event) = match event {
+            _ if machine.paused_until == Duration::MAX => (self.now + HUNG_POLL, event),
             _ if machine.paused_until > self.now => (machine.paused_until, event),
             Event::Synced | Event::Read(_) if hung_until > self.now => {
                 (hung_until.min(self.now + HUNG_POLL), event)

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use chordial_core::{Lane, Message, Peer, wire};
+use chordial_core::{Lane, Message, Peer, Topic, wire};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::{Event, World};
@@ -13,9 +13,50 @@ pub(super) struct Sent {
     by: Process,
     link: u64,
     message: Message,
+    at: Duration,
+    topic: Topic,
+}
+
+/// A message on its way.
+pub struct Flight<'a> {
+    /// Its sender.
+    pub from: Host,
+    /// Its receiver.
+    pub to: Host,
+    /// When it left.
+    pub sent: Duration,
+    /// When it gets there.
+    pub arrives: Duration,
+    /// What it is about.
+    pub topic: Topic,
+    /// The message.
+    pub message: &'a Message,
+}
+
+impl Flight<'_> {
+    fn of(arrives: Duration, (to, _, event): &(Host, u32, Event)) -> Option<Flight<'_>> {
+        let Event::Message(sent) = event else { return None };
+        let Sent { by, message, at, topic, .. } = &**sent;
+        Some(Flight { from: by.host, to: *to, sent: *at, arrives, topic: *topic, message })
+    }
 }
 
 impl World {
+    /// The messages on their way, with about the next to arrive first.
+    pub fn flights(&self) -> impl Iterator<Item = Flight<'_>> {
+        self.queue.iter().filter_map(|(time, event)| Flight::of(time, event))
+    }
+
+    /// Readies [`World::next_flight`], and changes no run.
+    pub fn look_ahead(&mut self) {
+        self.queue.look_ahead();
+    }
+
+    /// The message that the next [step](World::step) up to `limit` delivers, if it delivers one.
+    pub fn next_flight(&self, limit: Duration) -> Option<Flight<'_>> {
+        self.queue.peek(limit).and_then(|(time, event)| Flight::of(time, event))
+    }
+
     pub(super) fn send(&mut self, from: Host, peer: Peer, mut message: Message) {
         let Some(link) = self.machines[from.0].links.get_mut(&peer) else { return };
         let (to, start, number) = (link.to, link.start, link.number);
@@ -44,7 +85,9 @@ impl World {
                 }
             }
         }
-        let sent = Sent { by: self.machines[from.0].process.clone(), link: number, message };
+        let by = self.machines[from.0].process.clone();
+        let topic = message.topic().unwrap_or(self.lookup_topic);
+        let sent = Sent { by, link: number, message, at: self.now, topic };
         self.queue.push(self.now + delay, (to, start, Event::Message(Box::new(sent))));
     }
 
@@ -93,7 +136,8 @@ impl World {
         if link.is_none_or(|link| link.number != sent.link) && !self.retired.contains(&sent.link) {
             self.reset(to, &sent);
         }
-        let Sent { by: sender, link, message } = sent;
+        let Sent { by: sender, link, message, topic, .. } = sent;
+        self.lookup_topic = if topic == Topic::Lookups { topic } else { Topic::Ring };
         if sender.release == Release::Current {
             return self.hand_over(&sender, link, to, message);
         }

@@ -13,11 +13,12 @@ use std::{
 };
 
 use chordial_core::{
-    Batch, Config, Core, Disk, Id, Marks, Message, Output, Peer, Read, Record, Settings, Stamp,
-    StartError, Time, Timings,
+    Batch, Config, Core, Disk, Founders, Id, Marks, Message, Output, Peer, Read, Record, Settings,
+    Stamp, StartError, Time, Timings, Topic,
 };
 use rand::{RngExt, SeedableRng};
 
+pub use self::messages::Flight;
 use self::{links::Link, messages::Sent};
 use crate::{
     Crash, Folder, Handicap, Host, HostSpec, Network, Release, Rng, host::Process, queue::Queue,
@@ -86,6 +87,8 @@ pub struct World {
     /// Whether [`Output::Gained`] and [`Output::Lost`] are among the outputs.
     pub tracks_ownership: bool,
     now: Duration,
+    /// That of the answers to the last message that was delivered, if it was part of a lookup.
+    lookup_topic: Topic,
     /// Those of the processes that have ended.
     marks: Marks,
     machines: Vec<Machine>,
@@ -111,6 +114,7 @@ impl World {
             links_made: 0,
             tracks_ownership: false,
             now: Duration::ZERO,
+            lookup_topic: Topic::Ring,
             marks: Marks::default(),
             machines: Vec::new(),
             queue: Queue::new(),
@@ -126,6 +130,11 @@ impl World {
     /// The peer that `host` runs.
     pub fn peer(&self, host: Host) -> Peer {
         self.machines[host.0].peer
+    }
+
+    /// The core of `host`, if it is running.
+    pub fn core(&self, host: Host) -> Option<&Core> {
+        self.machines[host.0].core.as_deref().ok()
     }
 
     /// Whether `host` has a process.
@@ -183,6 +192,19 @@ impl World {
         let host = self.add(spec);
         self.with(host, |core, now| core.found(now, weight));
         host
+    }
+
+    /// Starts hosts that found a ring together, each at its positions.
+    pub fn found_together(&mut self, specs: Vec<(HostSpec, Vec<Id>)>) -> Vec<Host> {
+        let (hosts, positions): (Vec<Host>, Vec<_>) =
+            specs.into_iter().map(|(spec, positions)| (self.add(spec), positions)).unzip();
+        let nonce = self.rng.random();
+        let founders =
+            Founders::new(nonce, hosts.iter().map(|&host| self.peer(host)).zip(positions));
+        for &host in &hosts {
+            self.with(host, |core, now| core.found_together(now, &founders));
+        }
+        hosts
     }
 
     /// Starts a host that joins through `contacts`.
@@ -260,9 +282,10 @@ impl World {
         }
     }
 
-    /// Freezes a host's process while its clock runs on.
+    /// Freezes a host's process while its clock runs on. With [`Duration::MAX`], that lasts until the
+    /// next call.
     pub fn pause(&mut self, host: Host, time: Duration) {
-        self.machines[host.0].paused_until = self.now + time;
+        self.machines[host.0].paused_until = self.now.saturating_add(time);
     }
 
     /// Calls into a host's core, if it is running, and carries out what comes of it.

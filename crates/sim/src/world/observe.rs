@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use chordial_core::{
-    Answer, Condition, Failure, Id, Marks, Op, Outcome, Output, Presence, Query, Record, Stored,
-    Timeout, Write,
+    Answer, Condition, Failure, Id, Marks, Op, Outcome, Output, Presence, Query, Range, Record,
+    Stored, Timeout, Write,
     report::Detail,
     survey::{Fault, Restart, Survey},
 };
@@ -50,6 +50,21 @@ impl World {
                     || !report.routing.neighbourhoods.is_empty()
             }),
         )
+    }
+
+    /// The records that a running `host` has, in memory or on its disk.
+    pub fn records(&self, host: Host) -> Vec<Record> {
+        let mut records = Vec::new();
+        let mut rest = Some(Range::ALL);
+        while let Some((range, core)) = rest.zip(self.core(host)) {
+            let page = core.local_page(range);
+            let folder = &self.machines[host.0].folder.records;
+            let on_disk = page.on_disk.iter().flat_map(|part| folder.range(part.ids()));
+            records.extend(on_disk.map(|(_, record)| record.clone()).chain(page.in_memory));
+            rest = range.after(page.covered.last());
+        }
+        records.retain(|record| !record.is_tombstone());
+        records
     }
 
     /// The rare branches that any process has taken.
