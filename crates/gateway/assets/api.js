@@ -36,7 +36,9 @@ export async function call(path, options = {}, token = state.token) {
  * @returns {Promise<T>}
  */
 export async function get(path) {
-  return (await call(path, { signal: AbortSignal.timeout(120_000) })).json();
+  // The lab may work on an order for any time, and answers nothing meanwhile.
+  const signal = state.lab ? null : AbortSignal.timeout(120_000);
+  return (await call(path, { signal })).json();
 }
 
 /**

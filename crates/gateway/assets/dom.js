@@ -122,12 +122,26 @@ export function dataAt(event, name) {
 }
 
 /**
- * Changes a list, and keeps its end in view unless the reader has scrolled away from it.
- * @param {HTMLElement} scroller
+ * How far the latest entry of a log is below the edge. A script's lines that are ahead follow it.
+ * @param {Element} log
+ */
+function latestBelow(log) {
+  const latest = [...log.children].findLast((entry) => !entry.matches(".ahead"));
+  return latest ? latest.getBoundingClientRect().bottom - log.getBoundingClientRect().bottom : 0;
+}
+
+/** @param {Element} log */
+export function showLatest(log) {
+  log.scrollTop += latestBelow(log);
+}
+
+/**
+ * Changes a log, and keeps its latest entry in view unless the reader has scrolled back from it.
+ * @param {Element} log
  * @param {() => void} change
  */
-export function followingEnd(scroller, change) {
-  const atEnd = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 24;
+export function followingLatest(log, change) {
+  const follows = latestBelow(log) < 24;
   change();
-  if (atEnd) scroller.scrollTop = scroller.scrollHeight;
+  if (follows && latestBelow(log) > 0) showLatest(log);
 }

@@ -61,7 +61,7 @@ function* visibleRanges({ ranges, ids }, shortest) {
  */
 function stretches({ ranges, ids }) {
   /** @type {{side: number | null, span: [number, number]}[]} */
-  const found = [];
+  const found = ranges.length ? [] : [{ side: null, span: [0, 1] }];
   for (const range of ranges) {
     const last = found.at(-1);
     if (last?.side === range[3]) last.span[1] = ids.place(range[1]);
@@ -93,6 +93,7 @@ export function drawBands(canvas, geometry, ring, chosen) {
   const [all, picked] = [new Arcs(), new Arcs()];
   const pickedOut = chosen.length > MOST_PICKED_OUT ? [] : chosen;
 
+  if (!ring.ranges.length) all.add([0, 1], geometry.bandOf(0), colour("line"));
   for (const [range, span] of visibleRanges(ring, 1.5 * pixel)) {
     const replicas = ring.replicasOf(range).slice(0, ring.replicas);
     if (!replicas.length) all.add(span, geometry.bandOf(0), colour("line"));

@@ -10,6 +10,7 @@ import { along } from "./geometry.js";
 const MOST_NAMED = 8;
 const MOST_WITH_WAYS = 40;
 const TAIL = 0.06;
+const LINE = 13;
 
 /**
  * @param {CanvasRenderingContext2D} context
@@ -50,11 +51,20 @@ export function drawMessages(canvas, { geometry, ids, colour }, lab, now) {
     point === null ? null : ids.place(point);
   const wayOf = (/** @type {Message} */ message) =>
     geometry.chord(placeOf(message.from_point), placeOf(message.to_point));
+  /** @type {{x: number, y: number, half: number}[]} */
+  const written = [];
   /**
+   * Leaves out a text that would cover an earlier one.
    * @param {string} text
    * @param {[number, number]} at
    */
   const write = (text, [x, y]) => {
+    const half = context.measureText(text).width / 2;
+    const covers = written.some(
+      (other) => Math.abs(other.y - y) < LINE && Math.abs(other.x - x) < other.half + half,
+    );
+    if (covers) return;
+    written.push({ x, y, half });
     Object.assign(context, { strokeStyle: colour("page"), lineWidth: 4 });
     context.strokeText(text, x, y);
     context.fillText(text, x, y);

@@ -18,9 +18,10 @@ const SHORT = 0.015;
 /**
  * @param {Curve} curve
  * @param {number} number
+ * @param {number} t How far along the number goes.
  */
-function numberedArrow(curve, number) {
-  const [x, y] = along(curve, 0.5);
+function numberedArrow(curve, number, t = 0.5) {
+  const [x, y] = along(curve, t);
   const badge = shape("circle", { cx: x, cy: y, r: 9, class: "badge" });
   return [arrow(curve, "hop"), badge, shape("text", { x, y, class: "badge" }, `${number}`)];
 }
@@ -112,7 +113,9 @@ export function traceMarks(scene, trace) {
   const close = legs.filter((leg) => isShort(leg) && Math.abs(way(key, leg.to)) < 4 * SHORT);
   const arrows = legs.flatMap((leg) => {
     const curve = geometry.chord(leg.from, leg.to);
-    return close.includes(leg) ? [arrow(curve, "hop close")] : numberedArrow(curve, leg.number);
+    if (close.includes(leg)) return [arrow(curve, "hop close")];
+    // The lab's client is drawn in the centre, which the longest hops cross.
+    return numberedArrow(curve, leg.number, Math.abs(way(leg.from, leg.to)) > 0.4 ? 0.7 : 0.5);
   });
   const keyName = ring.ids.numbered ? ring.ids.keyText(trace.key_id) : "key";
   const keyLabel = labels.add(keyName, key, { kind: "key traced" });

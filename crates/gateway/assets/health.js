@@ -42,6 +42,13 @@ function splitDetails(ring) {
 function healthOf(ring) {
   const down = ring.peers.filter((peer) => !runs(peer) && peer.state !== "left");
   const absent = down.length ? [`Down: ${some(down.map((peer) => peer.name))}.`] : [];
+  if (ring.scripted && !ring.peers.some(runs)) {
+    const remedy = "Tick some in the table, and press Restart.";
+    return { level: "bad", verdict: "No peer is running", details: [...absent, remedy] };
+  }
+  if (!ring.ranges.length) {
+    return { level: "bad", verdict: "No peer answers", details: [...absent, ...ring.problems] };
+  }
   if (ring.sides > 1) {
     const lines = [...splitDetails(ring), ...absent, ...ring.problems];
     return { level: "bad", verdict: `Split into ${ring.sides} sides`, details: lines };

@@ -24,7 +24,7 @@ let failure = "";
 function obstacle() {
   const { ring, outage } = state;
   if (!ring || outage) return "";
-  if (ring.blocked) return "A listing may fail while ranges are blocked.";
+  if (ring.blocked) return "A listing may miss the keys of blocked ranges.";
   const copies = ring.peers.reduce((sum, peer) => sum + peer.keys, 0);
   return copies < FEW_COPIES ? null : "List reads the whole ring, so it waits for you.";
 }

@@ -8,6 +8,7 @@ import { state, watch } from "./store.js";
 const SPEEDS = [0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 50, 100];
 const playButton = find("play", HTMLButtonElement);
 const backButton = find("back", HTMLButtonElement);
+const paceNote = find("pace", HTMLElement);
 const speedPicker = find("speed", HTMLSelectElement);
 
 const playOrPause = () => order({ play: !state.lab?.playing });
@@ -53,8 +54,8 @@ function showSpeed(speed) {
 
 export function startLabControls() {
   let shownSpeed = 0;
-  watch(["lab"], () => {
-    const { lab } = state;
+  watch(["lab", "working"], () => {
+    const { lab, working } = state;
     if (!lab) return;
     setText(playButton, lab.playing ? "Pause" : "Play");
     setEnabled(backButton, lab.can_go_back);
@@ -62,9 +63,10 @@ export function startLabControls() {
     shownSpeed = lab.speed;
     const lags = lab.playing && lab.actual_speed > 0 && lab.actual_speed < 0.8 * lab.speed;
     const pace = lags ? `only ${Number(lab.actual_speed.toPrecision(2))}×` : "";
-    const doing = lab.busy ? `${lab.busy}…` : lab.playing ? pace : "paused";
+    const doing = working ? `${working}…` : lab.playing ? pace : "paused";
     setText(find("clock", HTMLElement), seconds(lab.now));
-    setText(find("pace", HTMLElement), doing);
+    setText(paceNote, doing);
+    paceNote.classList.toggle("warn", working !== null);
   });
   playButton.addEventListener("click", playOrPause);
   backButton.addEventListener("click", back);

@@ -15,6 +15,8 @@ const LOG_LENGTH = 200;
 const MOST_QUEUED = 8;
 /** How far the page's clock may run ahead of the last answer, in real milliseconds. */
 const LONGEST_GUESS = 400;
+/** An order that takes longer than this, in milliseconds, shows as work. */
+const MOMENT = 300;
 
 let heardAt = 0;
 let shownTime = 0;
@@ -41,9 +43,13 @@ async function poll() {
   const [after, began] = [state.lab?.last_seq ?? 0, ordersDone];
   /** @type {Lab | null} */
   const lab = await getVital(`v1/lab?after=${after}`);
-  if (!lab || began !== ordersDone) return;
-  if (queued === 0) accept(lab, after);
-  else if (state.lab) update({ lab: { ...state.lab, busy: lab.busy } });
+  if (lab && began === ordersDone && queued === 0) accept(lab, after);
+}
+
+/** @param {Order} wish */
+function workOf(wish) {
+  if (!("step" in wish)) return "working";
+  return wish.step === "back" ? "going back" : "stepping";
 }
 
 /**
@@ -54,13 +60,16 @@ export function order(wish) {
   if ("step" in wish && queued >= MOST_QUEUED) return queue;
   queued++;
   queue = queue.then(async () => {
+    const slow = setTimeout(() => update({ working: workOf(wish) }), MOMENT);
     try {
       accept(await post("v1/lab?after=0", wish), 0);
     } catch (error) {
       tell("", reasonOf(error), false);
     }
+    clearTimeout(slow);
     queued--;
     ordersDone++;
+    update({ working: null });
   });
   return queue;
 }

@@ -1,6 +1,6 @@
 // The lab's messages in words: the last one under the ring, and a list with its filters.
 
-import { find, followingEnd, make, setChildren } from "./dom.js";
+import { find, followingLatest, make, setChildren } from "./dom.js";
 import { seconds } from "./format.js";
 import { order } from "./lab.js";
 import { tell } from "./notice.js";
@@ -52,7 +52,7 @@ function render() {
   if (list.closest("[hidden]")) return;
   const shown = lab.log.slice(lab.playing ? -LISTED_WHILE_PLAYING : 0).map(itemFor);
   if (shown.length === list.children.length && shown.at(-1) === list.lastChild) return;
-  followingEnd(list, () => list.replaceChildren(...shown));
+  followingLatest(list, () => list.replaceChildren(...shown));
 }
 
 async function choose() {

@@ -2,7 +2,7 @@
 
 import { get } from "./api.js";
 import { reasonOf } from "./format.js";
-import { state, update } from "./store.js";
+import { state, update, watch } from "./store.js";
 
 const PATIENCE = 10_000;
 
@@ -10,6 +10,13 @@ const PATIENCE = 10_000;
 const failing = new Map();
 /** @type {Map<string, Date>} */
 const lastAnswers = new Map();
+
+/** The lab answers nothing while it works on an order, so silence counts only from its end. */
+let workEnded = Number.NEGATIVE_INFINITY;
+watch(["working"], () => {
+  workEnded = performance.now();
+});
+const silenceIsExcused = () => state.working !== null || performance.now() - workEnded < PATIENCE;
 
 /**
  * @param {string} source
@@ -34,8 +41,8 @@ function report(source, reason) {
  */
 export async function getVital(path) {
   const source = path.replace(/\?.*/, "");
-  const overdue = setTimeout(() => {
-    if (!state.lab?.busy) report(source, "the server is slow to answer");
+  const overdue = setInterval(() => {
+    if (!silenceIsExcused()) report(source, "the server is slow to answer");
   }, PATIENCE);
   try {
     /** @type {T} */
@@ -46,6 +53,6 @@ export async function getVital(path) {
     if (state.token) report(source, reasonOf(error));
     return null;
   } finally {
-    clearTimeout(overdue);
+    clearInterval(overdue);
   }
 }

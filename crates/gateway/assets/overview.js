@@ -11,7 +11,7 @@ async function refresh() {
   /** @type {Overview | null} */
   const overview = await getVital("v1/overview");
   if (!overview) return;
-  const ring = new Ring(overview);
+  const ring = new Ring(overview, state.ring);
   update({
     ring,
     inspected: (state.inspected && ring.follow(state.inspected)) ?? null,

@@ -69,6 +69,7 @@ function addRow(index) {
 function fillRow(row, peer, ring, ticked) {
   row.dataset.peer = peer.id;
   row.classList.toggle("down", !runs(peer));
+  row.classList.toggle("left", peer.state === "left");
   row.ariaSelected = `${peer === state.inspected}`;
   row.style.setProperty("--colour", colourOf(peer));
   const box = row.querySelector("input");

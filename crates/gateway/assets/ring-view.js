@@ -49,6 +49,7 @@ function drawLegend(ring) {
     [tables?.predecessors.length, "predecessor", "predecessor"],
     [tables?.successors.length, "successor", "successor"],
     [tables?.fingers.length, "finger", "finger"],
+    [tables?.fingers.length, "target", "target id"],
     [tables?.fingers.some((finger) => finger.stale), "stale", "stale"],
     [trace, "hop", "hop"],
   ];
@@ -59,6 +60,11 @@ function drawLegend(ring) {
   });
   const shown = entries.flatMap(([used, kind, text]) => (used ? make("li", kind, text) : []));
   setChildren(find("legend", HTMLElement), [...sides, ...shown]);
+  const bands =
+    ring.replicas > 1
+      ? "The wide band shows owners, and thin ones copies."
+      : "The band shows owners.";
+  setText(find("about-bands", HTMLElement), bands);
 }
 
 function frame() {

@@ -23,8 +23,16 @@ export class Ring {
   #byId;
   #byName;
 
-  /** @param {Overview} overview */
-  constructor(overview) {
+  /**
+   * @param {Overview} overview
+   * @param {Ring | null} earlier It knows where a peer sat that no other has missed yet.
+   */
+  constructor(overview, earlier) {
+    for (const peer of overview.peers) {
+      if (!runs(peer) && !peer.positions.length && peer.state !== "left") {
+        peer.positions = earlier?.named(peer.name)?.positions ?? [];
+      }
+    }
     this.kind = overview.kind;
     this.ids = new Ids(overview.bits);
     this.textbook = overview.textbook;
@@ -40,7 +48,7 @@ export class Ring {
     this.#byId = new Map(overview.peers.map((peer) => [peer.id, peer]));
     this.#byName = new Map(this.peers.map((peer) => [peer.name, peer]));
     /** The fraction of the ring that no side can serve. */
-    this.blocked = this.servedBy(null);
+    this.blocked = this.ranges.length ? this.servedBy(null) : 1;
   }
 
   /** Whether actions are lines of a script, and peers can be disturbed. */

@@ -2,7 +2,7 @@
 
 import { perform, typedCommand } from "./actions.js";
 import { get } from "./api.js";
-import { enterPresses, find, followingEnd, make, onPress, setChildren } from "./dom.js";
+import { enterPresses, find, followingLatest, make, onPress, setChildren } from "./dom.js";
 import { reasonOf } from "./format.js";
 import { tell } from "./notice.js";
 import { Refresher, whileTimePasses } from "./refresher.js";
@@ -14,6 +14,9 @@ import { state, update, watch } from "./store.js";
 const line = find("line", HTMLInputElement);
 const runButton = find("run", HTMLButtonElement);
 const list = find("commands", HTMLElement);
+const tab = find("script-tab", HTMLElement);
+
+let isFirst = true;
 
 async function refresh() {
   if (!state.ring?.scripted) return;
@@ -25,7 +28,10 @@ async function refresh() {
     const head = make("div", "", make("code", "", entry.command), make("span", "tag", entry.state));
     return make("li", entry.state, head, ...(entry.text ? [make("pre", "", entry.text)] : []));
   });
-  followingEnd(list, () => setChildren(list, items));
+  followingLatest(list, () => setChildren(list, items));
+  // Otherwise nothing would show that the lab was started with a script.
+  if (isFirst && script.commands.some((entry) => entry.state === "ahead")) tab.click();
+  isFirst = false;
 }
 
 async function runLine() {

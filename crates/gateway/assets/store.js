@@ -15,6 +15,7 @@
  * @property {Trace | null} trace
  * @property {Key[]} keys
  * @property {Lab | null} lab
+ * @property {string | null} working What the lab is doing, once an order has taken a moment.
  * @property {string[]} pending The commands that have yet to end.
  */
 
@@ -30,6 +31,7 @@ const current = {
   trace: null,
   keys: [],
   lab: null,
+  working: null,
   pending: [],
 };
 

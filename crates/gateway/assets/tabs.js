@@ -1,6 +1,6 @@
 // Tabs with one tab stop between them, and arrow keys.
 
-import { find } from "./dom.js";
+import { find, showLatest } from "./dom.js";
 
 const bar = find("tabs", HTMLElement);
 const tabs = [...bar.querySelectorAll("button")];
@@ -12,7 +12,7 @@ function open(chosen) {
     tab.tabIndex = tab === chosen ? 0 : -1;
     find(tab.getAttribute("aria-controls") ?? "", HTMLElement).hidden = tab !== chosen;
   }
-  for (const log of document.querySelectorAll(".log")) log.scrollTop = log.scrollHeight;
+  for (const log of document.querySelectorAll(".log")) showLatest(log);
 }
 
 export function startTabs() {

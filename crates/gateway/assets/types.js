@@ -120,7 +120,6 @@
  * @property {boolean} playing
  * @property {number} speed
  * @property {number} actual_speed
- * @property {string | null} busy
  * @property {boolean} can_go_back
  * @property {number} revision
  * @property {Shown} show

@@ -45,6 +45,7 @@ for (const width of [390, 1000, 1400]) {
     await tick(page, "N1", "N14", "N21");
     await press(page, "Split");
     await says(page, "#verdict", /Split/);
+    await idle(page);
     await request(page, "Get", { key: "k", via: "nobody" });
     await says(page, "#outcome.bad", /No peer is named “nobody”/);
 
@@ -108,6 +109,32 @@ test("says since when a dead server has been silent, and dims the ring", async (
   await says(page, "#outcome.bad", /server/);
 });
 
+test("says that a lab is working on an order, and calls only other silence an outage", async (t) => {
+  const { lab, page } = await open(t);
+  await page.clock.install();
+  await page.reload();
+  await says(page, "#pace", /paused/);
+
+  lab.freeze();
+  await press(page, "Step →");
+  await says(page, "#pace", /stepping…/);
+  await page.clock.runFor(30_000);
+  assert.equal(await page.textContent("#verdict"), "Settled");
+  lab.thaw();
+  await says(page, "#pace", /paused/);
+
+  lab.freeze();
+  await eventually(async () => {
+    await page.clock.runFor(30_000);
+    assert.match(await page.textContent("#details"), /slow to answer/);
+  });
+  lab.thaw();
+  await eventually(async () => {
+    await page.clock.runFor(1000);
+    assert.equal(await page.textContent("#verdict"), "Settled");
+  });
+});
+
 test("comes back to life when the network does", async (t) => {
   const { page } = await open(t);
   await page.context().setOffline(true);
@@ -147,4 +174,14 @@ test("works behind a proxy with a path prefix", async (t) => {
   await says(page, "#fingers", /N42/);
   await request(page, "Put", { key: "greeting", value: "hello" });
   await says(page, "#keys", /greeting/);
+  await openTab(page, "Script");
+  await says(page, "#commands .done", /greeting/);
+});
+
+test("changes the speed by key", async (t) => {
+  const { page } = await open(t);
+  await page.keyboard.press("+");
+  await lists(page, "#speed :checked", ["0.05×"]);
+  await page.keyboard.press("-");
+  await lists(page, "#speed :checked", ["0.02×"]);
 });

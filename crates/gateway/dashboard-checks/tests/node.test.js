@@ -9,7 +9,7 @@ import { newTestnet } from "./support/servers.js";
 const browser = await launch();
 after(() => browser.close());
 
-const testnet = await newTestnet();
+const testnet = newTestnet();
 after(() => testnet.down());
 before(() => testnet.up("--peers", "3", "--memory"));
 

@@ -3,6 +3,7 @@
 import assert from "node:assert/strict";
 import { readFile } from "node:fs/promises";
 import { after, test } from "node:test";
+import { fileURLToPath } from "node:url";
 import { launch, visit } from "./support/browser.js";
 import {
   agree,
@@ -20,8 +21,10 @@ import {
   play,
   press,
   request,
+  runLine,
   says,
   settled,
+  step,
   texts,
   tick,
 } from "./support/page.js";
@@ -31,6 +34,9 @@ const browser = await launch();
 after(() => browser.close());
 
 const NAMES = ["N1", "N8", "N14", "N21", "N32", "N38", "N42", "N48", "N51", "N56"];
+const JOIN_SCRIPT = fileURLToPath(
+  new URL("../../../../examples/scripts/join.script", import.meta.url),
+);
 
 async function open(t, flags = PAPER) {
   const page = await visit(t, browser, (await startLab(t, flags)).url);
@@ -117,22 +123,16 @@ test("steps through a put message by message, and back", async (t) => {
   await says(page, "#commands .running", /greeting/);
   await openTab(page, "Messages");
 
-  const step = async (act) => {
-    const before = await page.textContent("#caption");
-    await act();
-    await eventually(async () => assert.notEqual(await page.textContent("#caption"), before));
-    return page.textContent("#caption");
-  };
-  const first = await step(() => press(page, "Step →"));
+  const first = await step(page, () => press(page, "Step →"));
   await says(page, "#caption .says", /\w+ \w+/);
   await eventually(async () => assert(await isPainted(page, "#flights")));
-  const second = await step(() => page.keyboard.press("ArrowRight"));
+  const second = await step(page, () => page.keyboard.press("ArrowRight"));
   const logged = await texts(page, "#messages li");
   assert.deepEqual(logged.slice(-2), [first, second]);
 
-  assert.equal(await step(() => page.keyboard.press("ArrowLeft")), first);
+  assert.equal(await step(page, () => page.keyboard.press("ArrowLeft")), first);
   await lists(page, "#messages li", logged.slice(0, -1));
-  assert.equal(await step(() => page.keyboard.press(".")), second);
+  assert.equal(await step(page, () => page.keyboard.press(".")), second);
 
   await play(page);
   await idle(page);
@@ -217,4 +217,87 @@ test("marks a stale finger in words, and a blocked range with its remedy", async
   await says(page, "#peer", /does not answer/);
   await press(page, "Restart");
   await settled(page);
+});
+
+test("gives up a missing peer after a question, and serves its range again", async (t) => {
+  const page = await open(t);
+  await play(page);
+  await tick(page, "N42");
+  await agree(page, "Kill");
+  await eventually(async () => {
+    await runLine(page, "ring");
+    assert.match(await page.textContent("#outcome"), /N42 .*missing/);
+  });
+  await agree(page, "Forget");
+  await settled(page);
+  await request(page, "Put", { id: "40", value: "v" });
+  await says(page, "#keys tbody tr", /N48$/);
+});
+
+test("narrows the keys to a prefix", async (t) => {
+  const page = await open(t);
+  await play(page);
+  for (const key of ["apple", "pear"]) await request(page, "Put", { key, value: "v" });
+  await says(page, "#keys-note", /^2 keys/);
+  await page.fill("#prefix", "pe");
+  await lists(page, "#keys button", ["pear"]);
+});
+
+test("shows a ring whose peers are all killed as dead, and restarts it", async (t) => {
+  const page = await open(t);
+  await play(page);
+  await request(page, "Put", { id: "24", value: "kept" });
+  await says(page, "#keys tbody tr", /N32$/);
+  await tick(page, "all that the filter lets through");
+  await agree(page, "Kill");
+  await says(page, "#verdict.bad", /No peer is running/);
+  await says(page, "#details", /Restart/);
+  await lists(
+    page,
+    `${PEER_NAMES} + td`,
+    NAMES.map(() => "killed"),
+  );
+  await eventually(async () => {
+    assert.deepEqual((await texts(page, "#marks text.down")).sort(), NAMES.toSorted());
+  });
+  await says(page, "#keys-note", /may miss the keys of blocked ranges/);
+  assert(await isPainted(page, "#bands"));
+  await request(page, "Get", { id: "24" });
+  await says(page, "#answer .bad", /\w/);
+
+  await tick(page, "all that the filter lets through");
+  await press(page, "Restart");
+  await settled(page);
+  await request(page, "Get", { id: "24" });
+  await lists(page, "#answer pre", ["kept"]);
+});
+
+test("plays a script, and shows what is ahead and what each line came to", async (t) => {
+  const page = await open(t, [JOIN_SCRIPT]);
+  await page.locator("#commands .running").waitFor();
+  await lists(page, "#commands .running code", ["put --id 10 ten"]);
+  await says(page, "#commands .ahead code", /add --id 26.*leave N26$/s);
+
+  await play(page);
+  await says(page, "#commands .done", /leave N26/);
+  await lists(page, "#commands li:not(.done)", []);
+  await says(page, "#commands pre", /N32 → N26: ids 22\.\.26, 1 key: K24/);
+  await hasState(page, "N26", /left/);
+  await lists(page, "#marks text.key", ["K10", "K24", "K30", "K38", "K54"]);
+});
+
+test("says what each message of a join has changed", async (t) => {
+  const page = await open(t);
+  await peerCell(page, "N21").click();
+  await page.fill("#add-id", "26");
+  await press(page, "Add");
+  await hasState(page, "N26", /joining/);
+  const change = "The successor of N21 is now N26.";
+  for (let steps = 0; !(await texts(page, "#caption .changed")).includes(change); steps++) {
+    assert(steps < 100, "N21 never hears of N26");
+    await step(page, () => page.keyboard.press("."));
+  }
+  await lists(page, "#peer dd.successor", ["N26"]);
+  await step(page, () => press(page, "← Back"));
+  await lists(page, "#peer dd.successor", ["N32 (stale)"]);
 });

@@ -51,6 +51,14 @@ export async function play(page, speed = "5") {
   await says(page, "#play", /Pause/);
 }
 
+/** Does something that moves the lab by a message, and returns the new caption. */
+export async function step(page, act) {
+  const before = await page.textContent("#caption");
+  await act();
+  await eventually(async () => assert.notEqual(await page.textContent("#caption"), before));
+  return page.textContent("#caption");
+}
+
 export async function tick(page, ...names) {
   for (const name of names) await page.getByLabel(`Tick ${name}`, { exact: true }).check();
 }
@@ -74,14 +82,23 @@ export async function request(page, verb, fields) {
   await idle(page);
 }
 
-/** Where each visible control is on the page. */
+/** Types a line of a script, and waits for its end. */
+export async function runLine(page, line) {
+  await openTab(page, "Script");
+  await page.fill("#line", line);
+  await press(page, "Run");
+  await idle(page);
+}
+
+/** Where each visible control is with the page scrolled to its top, since the ring is sticky. */
 export const controlBoxes = (page) =>
-  page.$$eval("main :is(button:not(.link), input, select):not(table *)", (controls) =>
-    controls.map((control) => {
+  page.$$eval("main :is(button:not(.link), input, select):not(table *)", (controls) => {
+    scrollTo(0, 0);
+    return controls.map((control) => {
       const { x, y, width, height } = control.getBoundingClientRect();
-      return width ? `${control.id} ${x + scrollX} ${y + scrollY} ${width} ${height}` : "";
-    }),
-  );
+      return width ? `${control.id} ${x} ${y} ${width} ${height}` : "";
+    });
+  });
 
 /** Where the hops on the ring begin and end, in turns. */
 export const drawnHops = (page) =>

@@ -3,7 +3,7 @@
 import assert from "node:assert/strict";
 import { execFile, spawn } from "node:child_process";
 import { once } from "node:events";
-import { mkdtemp, rm } from "node:fs/promises";
+import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
 import { createInterface } from "node:readline";
@@ -11,10 +11,14 @@ import { promisify } from "node:util";
 
 assert(process.env.CHORDIAL, "set CHORDIAL to the path of the chordial binary");
 const BINARY = resolve(process.env.INIT_CWD ?? ".", process.env.CHORDIAL);
-// CHORDIAL_JOIN and its like would aim the commands at somebody's own ring.
-const env = Object.fromEntries(
-  Object.entries(process.env).filter(([name]) => !name.startsWith("CHORDIAL")),
-);
+
+// A server that is killed cannot remove its own temporary files.
+const TMPDIR = mkdtempSync(join(tmpdir(), "chordial-"));
+process.on("exit", () => rmSync(TMPDIR, { recursive: true, force: true }));
+
+// CHORDIAL_JOIN and its like would aim the commands at somebody's own ring, or their collector.
+const inherited = Object.entries(process.env).filter(([name]) => !/^(CHORDIAL|OTEL)/.test(name));
+const env = { ...Object.fromEntries(inherited), TMPDIR };
 
 export const PAPER =
   "--bits 6 --ids 1,8,14,21,32,38,42,48,51,56 --textbook --successors 1 --replicas 1".split(" ");
@@ -40,15 +44,14 @@ export async function serve(t, ...words) {
   const printed = once(createInterface(child.stdout), "line");
   const [url] = await Promise.race([printed, ended.then(() => [null])]);
   assert(url, `chordial ${words.join(" ")} ended: ${complaints}`);
-  return { url, stop };
+  return { url, stop, freeze: () => child.kill("SIGSTOP"), thaw: () => child.kill("SIGCONT") };
 }
 
 export const startLab = (t, flags = PAPER) => serve(t, "lab", ...flags);
 
 /** A testnet in a folder of its own. Call `down` even if `up` has failed. */
-export async function newTestnet() {
-  const parent = await mkdtemp(join(tmpdir(), "chordial-dashboard-"));
-  const where = ["--testnet", join(parent, "net")];
+export function newTestnet() {
+  const where = ["--testnet", join(mkdtempSync(join(TMPDIR, "net-")), "net")];
   const command = (...words) => run(...words, ...where);
   return {
     command,
@@ -59,9 +62,6 @@ export async function newTestnet() {
       const { http } = peers.find((peer) => peer.name === name);
       return `${new URL(http.includes("://") ? http : `http://${http}`).origin}/#${token}`;
     },
-    async down() {
-      await command("testnet", "down").catch(() => {});
-      await rm(parent, { recursive: true, force: true });
-    },
+    down: () => command("testnet", "down"),
   };
 }
