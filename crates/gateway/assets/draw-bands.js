@@ -1,6 +1,7 @@
 // Paints who holds each range. The cost depends on the ring's size on screen, not on its ranges.
 
 import { colourOf, sideColour, theme } from "./colours.js";
+import { hashOf } from "./ids.js";
 import { runs } from "./ring.js";
 
 /** @import { Geometry } from "./geometry.js" */
@@ -78,7 +79,7 @@ function stretches({ ranges, ids }) {
 const atLeast = ([from, to], shortest) => [Math.min(from, to - shortest), to];
 
 /** @param {Peer} peer */
-const shadeOf = (peer) => (peer.id.charCodeAt(7) + peer.id.charCodeAt(8) || 0) % SHADES;
+const shadeOf = (peer) => Math.floor(hashOf(peer.name) * SHADES);
 
 /**
  * @param {HTMLCanvasElement} canvas

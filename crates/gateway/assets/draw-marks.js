@@ -4,6 +4,7 @@ import { colourOf } from "./colours.js";
 import { shape } from "./dom.js";
 import { sideName } from "./format.js";
 import { pathOf, spot } from "./geometry.js";
+import { way } from "./ids.js";
 import { runs } from "./ring.js";
 
 /** @import { Curve, Geometry } from "./geometry.js" */
@@ -16,6 +17,8 @@ import { runs } from "./ring.js";
 /** Beyond this many positions, only the inspected peer's are marked. */
 const MOST_MARKED = 72;
 const MOST_KEYS_NAMED = 24;
+/** Arrows whose ends are closer than this, in pixels, would make a blot. The table has them all. */
+const CLOSEST_ENDS = 12;
 
 /**
  * @param {Curve} curve
@@ -90,16 +93,18 @@ export function keyMarks(scene, keys, skipped) {
 export function tableMarks({ ring, geometry, labels }, inspected, tables) {
   const from = ring.ids.place(tables.position);
   const unnamed = !marksEveryPeer(ring);
-  const drawn = new Set([tables.position]);
+  const closest = CLOSEST_ENDS / (2 * Math.PI * geometry.inner);
+  /** @type {number[]} */
+  const ends = [];
   /**
    * @param {Entry[]} entries
    * @param {string} kind
    */
   const arrows = (entries, kind) =>
     entries.flatMap(({ position, name, peer, stale }) => {
-      if (drawn.has(position)) return [];
-      drawn.add(position);
       const to = ring.ids.place(position);
+      if (to === from || ends.some((end) => Math.abs(way(end, to)) < closest)) return [];
+      ends.push(to);
       const label = unnamed ? labels.add(name, to, { kind: "peer", peer, tries: 1 }) : [];
       return [arrow(geometry.chord(from, to), stale ? `${kind} stale` : kind), ...label];
     });

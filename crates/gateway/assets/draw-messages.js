@@ -3,7 +3,7 @@
 import { along } from "./geometry.js";
 
 /** @import { Curve, Geometry } from "./geometry.js" */
-/** @import { Ids } from "./ids.js" */
+/** @import { Ring } from "./ring.js" */
 /** @import { Lab, Message } from "./types.js" */
 
 /** With more in flight than this, their names and ways would hide the ring. */
@@ -11,6 +11,8 @@ const MOST_NAMED = 8;
 const MOST_WITH_WAYS = 40;
 const TAIL = 0.06;
 const LINE = 13;
+/** A message may take less than a frame, so its way fades over so many real milliseconds. */
+const AFTERGLOW = 700;
 
 /**
  * @param {CanvasRenderingContext2D} context
@@ -41,16 +43,19 @@ function fillComet(context, curve, t, radius) {
 
 /**
  * @param {HTMLCanvasElement} canvas
- * @param {{geometry: Geometry, ids: Ids, colour: (name: string) => string}} view
+ * @param {{geometry: Geometry, ring: Ring, colour: (name: string) => string}} view
  * @param {Lab} lab
  * @param {number} now
  */
-export function drawMessages(canvas, { geometry, ids, colour }, lab, now) {
+export function drawMessages(canvas, { geometry, ring, colour }, lab, now) {
   const context = geometry.prepare(canvas);
-  const placeOf = (/** @type {number | null} */ point) =>
-    point === null ? null : ids.place(point);
+  const placeOf = (/** @type {string} */ name, /** @type {number | null} */ point) =>
+    point === null ? null : ring.ids.place(ring.seatOf(name) ?? point);
   const wayOf = (/** @type {Message} */ message) =>
-    geometry.chord(placeOf(message.from_point), placeOf(message.to_point));
+    geometry.chord(
+      placeOf(message.from, message.from_point),
+      placeOf(message.to, message.to_point),
+    );
   /** @type {{x: number, y: number, half: number}[]} */
   const written = [];
   /**
@@ -70,6 +75,17 @@ export function drawMessages(canvas, { geometry, ids, colour }, lab, now) {
     context.fillText(text, x, y);
   };
   Object.assign(context, { font: "12px system-ui", textAlign: "center", lineJoin: "round" });
+
+  const glow = AFTERGLOW * Math.min(lab.speed, lab.actual_speed || lab.speed);
+  const glowing = lab.playing
+    ? lab.log.slice(-MOST_WITH_WAYS).filter((m) => now - m.at < glow)
+    : [];
+  for (const message of glowing) {
+    const globalAlpha = 0.5 * (1 - (now - message.at) / glow);
+    Object.assign(context, { strokeStyle: colour(message.topic), lineWidth: 1, globalAlpha });
+    strokeCurve(context, wayOf(message));
+  }
+  context.globalAlpha = 1;
 
   const flying = lab.flying.filter((message) => message.arrives >= now);
   const last = lab.log.at(-1);
@@ -102,7 +118,7 @@ export function drawMessages(canvas, { geometry, ids, colour }, lab, now) {
       write(message.kind, [x * inwards, y * inwards - 10]);
     }
   }
-  const messages = delivered ? [delivered, ...flying] : flying;
+  const messages = [...(delivered ? [delivered] : []), ...glowing, ...flying];
   if (messages.some((message) => message.from_point === null || message.to_point === null)) {
     context.fillStyle = colour("text");
     context.fillRect(-4, -4, 8, 8);

@@ -14,6 +14,16 @@ export const pointOf = (id) => (typeof id === "number" ? id : Number.parseInt(id
  */
 export const way = (from, to) => to - from - Math.round(to - from);
 
+/**
+ * A fraction that looks random, and is always the same for one text.
+ * @param {string} text
+ */
+export function hashOf(text) {
+  let hash = 0x811c9dc5;
+  for (let i = 0; i < text.length; i++) hash = Math.imul(hash ^ text.charCodeAt(i), 0x01000193);
+  return (Math.imul(hash ^ (hash >>> 15), 0x85ebca6b) >>> 0) / 2 ** 32;
+}
+
 export class Ids {
   /** @param {number | null} bits Set on a numbered ring. */
   constructor(bits) {

@@ -20,6 +20,7 @@ const subject = find("subject", HTMLInputElement);
 const value = find("value", HTMLInputElement);
 const via = find("via", HTMLInputElement);
 const answer = find("answer", HTMLElement);
+const firstHint = answer.textContent ?? "";
 
 /** Tells the latest request from those that it has overtaken. */
 let turn = 0;
@@ -38,6 +39,16 @@ function readForm(ring, verb) {
 }
 
 /**
+ * Names a finger as the paper and the finger table do: "+32" for "+1/2".
+ * @param {Ring} ring
+ * @param {string} by
+ */
+function choiceOf({ ids, textbook }, by) {
+  if (!ids.numbered || !textbook) return by;
+  return by.replace(/([+-])1\/([\d.]+)$/, (_, sign, parts) => ids.offset(1 / Number(sign + parts)));
+}
+
+/**
  * @param {Ring} ring
  * @param {Trace} trace
  */
@@ -52,7 +63,8 @@ function describeTrace(ring, { key_id, start, owner, replicas, hops }) {
   const rows = hops.map((hop, index) => [
     `${index + 1}`,
     hop.name,
-    hop.by + (hop.timeouts.length ? `, after no answer from ${names(hop.timeouts)}` : ""),
+    choiceOf(ring, hop.by) +
+      (hop.timeouts.length ? `, after no answer from ${names(hop.timeouts)}` : ""),
     percent(hop.left),
     hop.ms.toFixed(hop.ms < 10 ? 2 : 0),
   ]);
@@ -74,8 +86,7 @@ export function showAnswer({ command, ok, text, result }) {
   answer.replaceChildren(...(command ? [make("code", "", command)] : []), body);
 }
 
-/** @param {string} hint */
-function clear(hint) {
+export function clearAnswer(hint = firstHint) {
   turn++;
   update({ trace: null });
   answer.replaceChildren(make("p", "hint", hint));
@@ -91,12 +102,12 @@ async function submit(verb, button) {
     const action = actionFor(state.ring, readForm(state.ring, verb));
     const started = perform(action, button);
     if (!started) return;
-    clear(`Waiting for ${action.name}`);
+    clearAnswer(`Waiting for ${action.name}`);
     const mine = turn;
     const outcome = await started;
     if (mine === turn) showAnswer(outcome);
   } catch (error) {
-    clear("");
+    clearAnswer("");
     showAnswer({ command: "", ok: false, text: reasonOf(error), result: null });
     tell("", reasonOf(error), false);
   }
@@ -121,12 +132,11 @@ export function fillInKey(key) {
 }
 
 export function startRequestPanel() {
-  const hint = answer.textContent ?? "";
   for (const verb of VERBS) {
     const button = find(verb, HTMLButtonElement);
     onPress(button, () => submit(verb, button));
   }
-  onPress(find("clear", HTMLButtonElement), () => clear(hint));
+  onPress(find("clear", HTMLButtonElement), () => clearAnswer());
   enterPresses(subject, find("trace", HTMLButtonElement));
   enterPresses(via, find("trace", HTMLButtonElement));
   enterPresses(value, find("put", HTMLButtonElement));

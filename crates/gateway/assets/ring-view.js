@@ -78,7 +78,7 @@ function frame() {
     drawLegend(ring);
   }
   due.bands = due.marks = false;
-  if (lab) drawMessages(messageCanvas, { geometry, ids: ring.ids, colour }, lab, virtualNow());
+  if (lab) drawMessages(messageCanvas, { geometry, ring, colour }, lab, virtualNow());
   if (lab?.playing && !state.outage) redraw();
 }
 

@@ -1,6 +1,6 @@
 // One overview of the ring, with the questions that the page asks of it.
 
-import { Ids, POINTS, pointOf } from "./ids.js";
+import { hashOf, Ids, POINTS, pointOf } from "./ids.js";
 
 /** @import { HexId, Overview, Peer, PeerState, Point, Range } from "./types.js" */
 
@@ -78,6 +78,15 @@ export class Ring {
   follow(earlier) {
     const same = this.#byId.get(earlier.id);
     return same && same.state !== "replaced" ? same : this.named(earlier.name);
+  }
+
+  /**
+   * The position that stands for a whole peer. The first of many is near the top for every peer.
+   * @param {string} name
+   */
+  seatOf(name) {
+    const positions = this.named(name)?.positions ?? [];
+    return positions[Math.floor(hashOf(name) * positions.length)];
   }
 
   /** @param {number | null} side */

@@ -6,10 +6,10 @@ import { enterPresses, find, followingLatest, make, onPress, setChildren } from 
 import { reasonOf } from "./format.js";
 import { tell } from "./notice.js";
 import { Refresher, whileTimePasses } from "./refresher.js";
-import { showAnswer } from "./request-panel.js";
+import { clearAnswer, showAnswer } from "./request-panel.js";
 import { state, update, watch } from "./store.js";
 
-/** @import { Script } from "./types.js" */
+/** @import { Script, ScriptLine } from "./types.js" */
 
 const line = find("line", HTMLInputElement);
 const runButton = find("run", HTMLButtonElement);
@@ -17,6 +17,29 @@ const list = find("commands", HTMLElement);
 const tab = find("script-tab", HTMLElement);
 
 let isFirst = true;
+/** What the script has last shown. Each is shown once, so that the user can look elsewhere. */
+const shown = { peer: "", trace: "" };
+
+/** @param {ScriptLine[]} lines */
+function showInspected(lines) {
+  const last = lines.findLast((entry) => entry.state === "done" && /^inspect /.test(entry.command));
+  const name = last?.command.split(/\s+/)[1] ?? "";
+  const inspected = state.ring?.named(name);
+  if (!inspected || name === shown.peer) return;
+  shown.peer = name;
+  update({ inspected });
+}
+
+/** @param {ScriptLine[]} lines */
+function showTraced(lines) {
+  const last = lines.findLast((entry) => entry.trace);
+  const trace = last ? JSON.stringify(last.trace) : "";
+  if (trace === shown.trace) return;
+  if (last?.trace) showAnswer({ command: last.command, ok: true, text: "", result: last.trace });
+  // The lab has gone back to before it.
+  else if (JSON.stringify(state.trace) === shown.trace) clearAnswer();
+  shown.trace = trace;
+}
 
 async function refresh() {
   if (!state.ring?.scripted) return;
@@ -29,8 +52,11 @@ async function refresh() {
     return make("li", entry.state, head, ...(entry.text ? [make("pre", "", entry.text)] : []));
   });
   followingLatest(list, () => setChildren(list, items));
+  showInspected(script.commands);
+  showTraced(script.commands);
   // Otherwise nothing would show that the lab was started with a script.
-  if (isFirst && script.commands.some((entry) => entry.state === "ahead")) tab.click();
+  const isUnderWay = script.commands.some((entry) => ["ahead", "running"].includes(entry.state));
+  if (isFirst && isUnderWay && !state.pending.length) tab.click();
   isFirst = false;
 }
 

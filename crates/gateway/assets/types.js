@@ -92,9 +92,17 @@
 /** @typedef {{command: string, ok: boolean, text: string, result: object | null}} Outcome */
 
 /**
+ * @typedef {object} ScriptLine
+ * @property {string} command
+ * @property {"ahead" | "running" | "done" | "failed"} state
+ * @property {string | null} text
+ * @property {Trace | null} [trace] Only for a line of the script that the lab was started with.
+ */
+
+/**
  * @typedef {object} Script
  * @property {string} text
- * @property {{command: string, state: string, text: string | null}[]} commands
+ * @property {ScriptLine[]} commands
  */
 
 /** @typedef {"lookups" | "requests" | "ring" | "copies" | "pings"} Topic */

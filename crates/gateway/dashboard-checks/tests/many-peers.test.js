@@ -3,7 +3,16 @@
 import assert from "node:assert/strict";
 import { after, test } from "node:test";
 import { launch, visit } from "./support/browser.js";
-import { lists, PEER_NAMES, peerCell, press, says, texts } from "./support/page.js";
+import {
+  eventually,
+  isPainted,
+  lists,
+  PEER_NAMES,
+  peerCell,
+  press,
+  says,
+  texts,
+} from "./support/page.js";
 import { startLab } from "./support/servers.js";
 
 const browser = await launch();
@@ -24,6 +33,19 @@ test("gives sixteen peers sixteen colours, and explains their shares", async (t)
   assert(Math.abs(sum(await column(page, 4)) - 100) < 1);
   assert(Math.abs(sum(await column(page, 5)) - 300) < 1);
   await says(page, "#shares", /copies too, and adds up to 300%/);
+});
+
+test("opens the owner of a range that is clicked on the ring", async (t) => {
+  const page = await open(t, "16");
+  await eventually(async () => assert(await isPainted(page, "#bands")));
+  const { x, y, width, height } = await page.locator("#stage").boundingBox();
+  for (let down = 0; down < height / 2 && !(await page.textContent("#pointed")); down += 5) {
+    await page.mouse.move(x + width / 2 + 20, y + down);
+  }
+  const [, owner] = /owner (\S+)/.exec(await page.textContent("#pointed"));
+  await page.mouse.down();
+  await page.mouse.up();
+  await lists(page, "#peer-title", [`Peer ${owner}`]);
 });
 
 test("pages, filters and sorts the peers, and looks into any position", async (t) => {

@@ -34,9 +34,8 @@ const browser = await launch();
 after(() => browser.close());
 
 const NAMES = ["N1", "N8", "N14", "N21", "N32", "N38", "N42", "N48", "N51", "N56"];
-const JOIN_SCRIPT = fileURLToPath(
-  new URL("../../../../examples/scripts/join.script", import.meta.url),
-);
+const example = (name) =>
+  fileURLToPath(new URL(`../../../../examples/scripts/${name}.script`, import.meta.url));
 
 async function open(t, flags = PAPER) {
   const page = await visit(t, browser, (await startLab(t, flags)).url);
@@ -69,6 +68,7 @@ test("traces a lookup, clears it, and drops it when the next fails", async (t) =
   const traced = async () => {
     await request(page, "Trace", { id: "54", via: "N8" });
     await lists(page, "#answer td:nth-child(2)", ["N42", "N51", "N56"]);
+    await lists(page, "#answer td:nth-child(3)", ["finger +32", "finger +8", "successor 1"]);
     await says(page, "#answer", /K54 from N8.*The owner is N56/);
     await eventually(async () => {
       const hops = (await drawnHops(page)).map((ends) => ends.map((at) => Math.round(64 * at)));
@@ -234,13 +234,17 @@ test("gives up a missing peer after a question, and serves its range again", asy
   await says(page, "#keys tbody tr", /N48$/);
 });
 
-test("narrows the keys to a prefix", async (t) => {
+test("narrows the keys to a prefix, and lists those that are asked for", async (t) => {
   const page = await open(t);
-  await play(page);
-  for (const key of ["apple", "pear"]) await request(page, "Put", { key, value: "v" });
+  // So slowly that the requests are still recent at the end.
+  await play(page, "0.02");
+  for (const key of ["apple", "apple", "pear"]) await request(page, "Put", { key, value: "v" });
   await says(page, "#keys-note", /^2 keys/);
   await page.fill("#prefix", "pe");
   await lists(page, "#keys button", ["pear"]);
+  await openTab(page, "Hot");
+  await page.click('#hot button:text-is("apple")');
+  assert.equal(await page.inputValue("#subject"), "apple");
 });
 
 test("shows a ring whose peers are all killed as dead, and restarts it", async (t) => {
@@ -273,7 +277,7 @@ test("shows a ring whose peers are all killed as dead, and restarts it", async (
 });
 
 test("plays a script, and shows what is ahead and what each line came to", async (t) => {
-  const page = await open(t, [JOIN_SCRIPT]);
+  const page = await open(t, [example("join")]);
   await page.locator("#commands .running").waitFor();
   await lists(page, "#commands .running code", ["put --id 10 ten"]);
   await says(page, "#commands .ahead code", /add --id 26.*leave N26$/s);
@@ -284,6 +288,14 @@ test("plays a script, and shows what is ahead and what each line came to", async
   await says(page, "#commands pre", /N32 → N26: ids 22\.\.26, 1 key: K24/);
   await hasState(page, "N26", /left/);
   await lists(page, "#marks text.key", ["K10", "K24", "K30", "K38", "K54"]);
+});
+
+test("shows the peer that a script inspects", async (t) => {
+  const page = await open(t, [example("lookup")]);
+  await page.locator("#commands .running").waitFor();
+  await says(page, "#fingers", /N8\+32→ N42/);
+  await play(page);
+  await says(page, "#commands .done", /trace.*owner/s);
 });
 
 test("says what each message of a join has changed", async (t) => {
