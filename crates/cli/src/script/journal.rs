@@ -31,6 +31,8 @@ struct Ended {
     at: Duration,
     has_failed: bool,
     text: String,
+    /// The lookup that a line of a script has traced, for the page to draw.
+    trace: Option<Value>,
 }
 
 impl Journal {
@@ -64,7 +66,10 @@ impl Journal {
         });
         let outcome = line.perform(stage).await;
         let text = outcome.text().chars().take(MOST_TEXT).collect();
-        let ended = Ended { at: stage.now(), has_failed: outcome.error.is_some(), text };
+        let trace = Some(&outcome.output.result)
+            .filter(|result| line.number > 0 && result.get("hops").is_some())
+            .cloned();
+        let ended = Ended { at: stage.now(), has_failed: outcome.error.is_some(), text, trace };
         self.entries.borrow_mut()[index].ended = Some(ended);
         outcome
     }
@@ -114,7 +119,8 @@ impl Journal {
                 Some(_) => "done",
             };
             let text = entry.ended.as_ref().map(|ended| &ended.text);
-            json!({ "command": entry.line.text, "state": state, "text": text })
+            let trace = entry.ended.as_ref().and_then(|ended| ended.trace.as_ref());
+            json!({ "command": entry.line.text, "state": state, "text": text, "trace": trace })
         });
         let ahead = ahead
             .iter()

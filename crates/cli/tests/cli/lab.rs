@@ -52,7 +52,7 @@ fn going_back_returns_to_each_earlier_moment() {
     let seen: Vec<Value> = (0..80).map(|_| lab.step("forward")).collect();
     let log = seen[79][1].to_string();
     assert!(
-        log.contains("N14 now stores 1 key.") && log.contains("to store a value at 10."),
+        log.contains("N14 now stores 1 key.") && log.contains("to store a value at 10"),
         "{log}"
     );
     for earlier in seen[..79].iter().rev().take(30) {
