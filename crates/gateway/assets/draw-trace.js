@@ -67,13 +67,14 @@ function magnified({ geometry }, legs, key) {
   });
   const foot = 24 + 16 * rows.length;
   const pane = { x: -half - 30, y: -74, width: 2 * half + 60, height: foot + 90, rx: 10 };
+  const scale = `${percent(span)} of the ring${pane.width < 200 ? "" : ", magnified"}`;
   return [
     shape("rect", { ...pane, class: "lens" }),
     shape("path", { d: `M${-half - 14} 0H${half + 14}`, class: "leader" }),
     ...names.map(({ leader }) => leader),
     ...names.map(({ label }) => label),
     ...arrows,
-    shape("text", { y: foot, class: "quiet" }, `${percent(span)} of the ring, magnified`),
+    shape("text", { y: foot, class: "quiet" }, scale),
   ];
 }
 

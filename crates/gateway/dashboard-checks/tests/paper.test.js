@@ -290,12 +290,13 @@ test("plays a script, and shows what is ahead and what each line came to", async
   await lists(page, "#marks text.key", ["K10", "K24", "K30", "K38", "K54"]);
 });
 
-test("shows the peer that a script inspects", async (t) => {
+test("shows the peer that a script inspects, and the lookup that it traces", async (t) => {
   const page = await open(t, [example("lookup")]);
   await page.locator("#commands .running").waitFor();
   await says(page, "#fingers", /N8\+32→ N42/);
   await play(page);
   await says(page, "#commands .done", /trace.*owner/s);
+  await lists(page, "#answer td:nth-child(2)", ["N42", "N51", "N56"]);
 });
 
 test("says what each message of a join has changed", async (t) => {
