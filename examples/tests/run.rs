@@ -1,4 +1,4 @@
-//! Runs every example, and looks for the line that it ends on.
+//! Runs every example of one process, and looks for the line that it ends on.
 
 macro_rules! examples {
     ($($name:ident prints $text:literal;)*) => {$(
@@ -12,9 +12,7 @@ macro_rules! examples {
 
 examples! {
     hello prints "hello at version";
-    presence prints "guest went offline";
     workers prints "p1 has left";
-    lock prints "fences off";
     cache prints "100 times";
     own_swarm prints "pings still work";
     trace prints "Tuned";

@@ -51,6 +51,7 @@ pub fn import(input: &[u8]) {
             Ok(item) => {
                 assert!(item.key.len() <= MAX_KEY && item.value.len() <= MAX_VALUE);
                 assert!(item.ttl.is_none_or(|ttl| !ttl.is_zero()));
+                assert!(item.group.is_none_or(|name| chordial_core::Group::new(&name).is_some()));
             }
             Err(error) => assert!(error.to_string().starts_with("line ")),
         }

@@ -3,6 +3,7 @@
 //! A message made up from nothing would seldom name a real view or nonce. So most are ones that
 //! the ring itself has sent, edited, and delivered again between any two peers.
 
+use chordial_core::GroupOp;
 use std::time::Duration;
 
 use arbitrary::{Arbitrary, Unstructured};
@@ -159,13 +160,38 @@ impl Ring {
                 self.world.run_for(Duration::from_millis(10) * hundredths.into());
             }
             Step::Put { key, expires } => {
-                let record = Record::new(&[key], b"value");
-                let stored = Some(Stored { record, ttl: expires.then_some(TIMEOUT) });
-                self.request(host, key, Op::Write(Write { stored, condition: Condition::Always }));
+                let put = |record| {
+                    Write::new(
+                        Some(Stored { record, ttl: expires.then_some(TIMEOUT) }),
+                        Condition::Always,
+                    )
+                };
+                self.request(host, key, Op::Write(put(Record::new(&[key], b"value"))));
+                if key % 4 == 0 {
+                    let group = chordial_core::Group::new(b"group").expect("a name");
+                    let commit = chordial_core::Transaction::of(
+                        &group,
+                        group.id(&[key]),
+                        put(group.record(&[key], b"value")),
+                    );
+                    let list = chordial_core::Listing { values: expires, ..Default::default() };
+                    for op in [
+                        GroupOp::Commit(commit),
+                        GroupOp::List(list),
+                        GroupOp::Since(Default::default()),
+                    ] {
+                        self.world.with(host, |core, now| {
+                            core.request(now, group.head(), op.into(), TIMEOUT)
+                        });
+                    }
+                }
             }
             Step::Read { key } => {
-                let list =
-                    Op::List(Box::new(List { last: Id::MAX, prefix: "".into(), values: true }));
+                let list = Op::List(Box::new(List {
+                    last: Id::MAX,
+                    prefix: "".into(),
+                    wanted: chordial_core::Listed::Entries,
+                }));
                 let ops = [Op::Get, Op::GetStale, Op::Locate, list];
                 self.request(host, key / 4, ops[usize::from(key % 4)].clone());
             }

@@ -20,7 +20,7 @@ const PATIENCE: Duration = Duration::from_secs(60);
 // The fields of etcd's messages that the workload needs.
 
 #[derive(Message)]
-struct Empty {}
+pub struct Empty {}
 
 /// A `PutRequest`, and with no value a linearizable `RangeRequest` for one key.
 #[derive(Message)]
@@ -58,12 +58,12 @@ struct Header {
 }
 
 pub struct Etcd {
-    leader: Channel,
+    pub leader: Channel,
     _members: Vec<Child>,
     _folder: TempDir,
 }
 
-async fn call<A>(
+pub async fn call<A>(
     member: &Channel,
     method: &'static str,
     request: impl Message + 'static,

@@ -1,10 +1,13 @@
 //! Measures Chordial beside other DHTs and beside the bare transport, all on loopback.
 
+mod announcements;
 mod compare;
 mod durable;
 mod echo;
 mod etcd;
+mod etcd_groups;
 mod figures;
+mod groups;
 mod kad;
 mod large;
 mod load;
@@ -43,6 +46,15 @@ enum Command {
     Disk,
     /// Testnets of this `chordial` binary with data folders, beside etcd if it is installed
     Durable { program: PathBuf },
+    /// Listings, transactions, locks and watches on a testnet of this `chordial` binary, beside etcd
+    Groups { program: PathBuf },
+    /// 10,000 announcements with a TTL of 5 s, on a testnet that gains peers and loses their owner
+    Announcements {
+        program: PathBuf,
+        /// How long they are kept
+        #[arg(long, default_value_t = 600)]
+        seconds: u64,
+    },
     /// Three peers with ten times as much data as cache
     Large {
         /// Make each read of the disk take this many microseconds longer
@@ -78,6 +90,10 @@ async fn main() -> Result<()> {
         Some(Command::Durable { program }) => durable::run(&program).await,
         Some(Command::Large { read_delay_us: None }) => large::run().await,
         Some(Command::Large { read_delay_us: Some(delay) }) => large::run_on_slow_disk(delay).await,
+        Some(Command::Groups { program }) => groups::run(&program).await,
+        Some(Command::Announcements { program, seconds }) => {
+            announcements::run(&program, seconds).await
+        }
         Some(Command::Regions) => regions::run().await,
         Some(Command::Watch) => figures::watch().await,
         Some(Command::Memory) => figures::memory().await,

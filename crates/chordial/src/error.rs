@@ -2,12 +2,11 @@
 
 use std::{io, path::PathBuf};
 
-use chordial_core::{DiskError, wire::Versions};
+use chordial_core::{Declined, DiskError, Failure, wire::Versions};
 use itertools::Itertools;
 use libp2p::Multiaddr;
 
-use crate::{BadSetting, Member, Version, member::Names};
-use chordial_core::Failure;
+use crate::{BadSetting, Bytes, Member, Text, Version, member::Names};
 
 /// The result of most of this crate's calls.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -24,6 +23,22 @@ pub enum Error {
     ValueTooLarge { size: usize, limit: usize },
     #[error("the condition was not met: {}", current.map_or("the key has no value".into(), |v| format!("the key is at version {v}")))]
     ConditionNotMet { current: Option<Version> },
+    #[error("the condition on the key \"{}\" was not met: {}", Text(key), current.map_or("it has no value".into(), |v| format!("it is at version {v}")))]
+    CheckFailed { key: Bytes, current: Option<Version> },
+    #[error("a transaction may have at most 1,024 steps and 8 MiB; split it")]
+    TransactionTooLarge,
+    #[error(
+        "not applied: a group holds at most 200,000 keys and 512 MiB; delete some, or spread them over several groups"
+    )]
+    GroupFull,
+    #[error(
+        "the group has changed too much, or has moved, since the listing's first page; list it again from the start"
+    )]
+    SnapshotGone,
+    #[error(
+        "not applied: the name's hash is that of another group or key, by a very rare chance; choose another name"
+    )]
+    NameTaken,
     #[error(
         "outcome unknown: the key's owner stopped answering, so the request may have taken effect, or may do so later, even after a newer write. A read cannot rule that out. To make a write safe to try again, make it conditional on the key's version: only one try can then succeed"
     )]
@@ -136,7 +151,7 @@ pub enum ErrorKind {
     Unavailable,
     /// The ring did not settle in the time allowed.
     Unsettled,
-    /// A key or a value is over its limit.
+    /// A key, a value, a transaction or a group is over its limit.
     TooLarge,
     /// A name fits no peer, or several.
     NoSuchPeer,
@@ -151,7 +166,7 @@ impl Error {
     pub fn kind(&self) -> ErrorKind {
         use Error::*;
         match self {
-            ConditionNotMet { .. } => ErrorKind::ConditionNotMet,
+            ConditionNotMet { .. } | CheckFailed { .. } => ErrorKind::ConditionNotMet,
             OutcomeUnknown => ErrorKind::OutcomeUnknown,
             Blocked { .. }
             | RangeLost
@@ -163,14 +178,18 @@ impl Error {
             | NotFounded
             | Unreachable(_)
             | InMotion(_)
+            | SnapshotGone
             | NoneWaiting => ErrorKind::Unavailable,
             Unsettled(_) => ErrorKind::Unsettled,
-            KeyTooLarge { .. } | ValueTooLarge { .. } => ErrorKind::TooLarge,
+            KeyTooLarge { .. } | ValueTooLarge { .. } | TransactionTooLarge | GroupFull => {
+                ErrorKind::TooLarge
+            }
             NoSuchPeer(_) | AmbiguousPeer { .. } => ErrorKind::NoSuchPeer,
             Refused { .. }
             | Ticket(_)
             | Setting(_)
             | Usage(_)
+            | NameTaken
             | WrongFolder { .. }
             | Outdated(_)
             | Left
@@ -254,6 +273,17 @@ pub enum BadTicket {
 }
 
 impl Error {
+    pub(crate) fn of_declined(declined: Declined) -> Error {
+        match declined {
+            Declined::GroupFull => Error::GroupFull,
+            Declined::RevisionGone => Error::SnapshotGone,
+            Declined::NameTaken => Error::NameTaken,
+            Declined::Malformed => {
+                Error::Usage("the key's owner takes the request to be malformed")
+            }
+        }
+    }
+
     pub(crate) fn of_failure(failure: Failure, names: Names) -> Error {
         match failure {
             Failure::NotFounded => Error::NotFounded,

@@ -6,6 +6,7 @@ mod builder;
 mod clock;
 mod driver;
 mod error;
+mod group;
 pub mod json;
 mod member;
 mod node;
@@ -25,8 +26,9 @@ mod wire;
 
 pub use bytes::Bytes;
 pub use chordial_core::{
-    BadId, BadSetting, BadVersion, Condition, DEFAULT_TRANSFER_RATE, DiskTrouble, Epoch, Id,
-    MAX_KEY, MAX_VALUE, Notation, Range, Routing, Settings, Version,
+    BadId, BadSetting, BadVersion, Condition, DEFAULT_TRANSFER_RATE, DiskTrouble, Epoch, Fence, Id,
+    MAX_GROUP_BYTES, MAX_GROUP_KEYS, MAX_GROUP_NAME, MAX_KEY, MAX_TRANSACTION_BYTES,
+    MAX_TRANSACTION_STEPS, MAX_VALUE, Notation, Range, Routing, Settings, Version,
 };
 pub use libp2p;
 
@@ -42,6 +44,10 @@ pub use crate::{
     builder::Builder,
     driver::Behaviour,
     error::{BadTicket, Error, ErrorKind, Refusal, Result},
+    group::{
+        Announce, Announcement, BadCursor, Campaign, Cursor, Election, Group, GroupChange,
+        GroupWatch, Leader, Lock, Page, PageRequest,
+    },
     member::{Contact, Member},
     node::Node,
     text::Text,

@@ -10,10 +10,17 @@ use chordial_core::{
 
 use crate::{
     Contact, Entry, Error, Location, Member, Result, Settings, Trace, Written,
-    api::{entry, limits::id_of, trace::located, write},
+    api::{
+        entry,
+        limits::id_of,
+        trace::located,
+        write::{self, Action, Step},
+    },
     ring::{ForgetPlan, Inspection, Ring},
     spans::Span,
 };
+
+pub use crate::api::scope::Scope;
 
 /// The names of a simulated ring's peers.
 #[derive(Clone)]
@@ -84,9 +91,21 @@ pub fn key_id(key: &[u8]) -> Result<Id> {
     id_of(key)
 }
 
-/// A put, or with no `value` a delete.
-pub fn write(key: &[u8], value: Option<&[u8]>, options: WriteOptions) -> Result<(Id, Op)> {
-    write::op(write::change(key, value)?, options.ttl, options.condition)
+pub fn write(scope: &Scope, key: &[u8], edit: Edit, options: WriteOptions) -> Result<(Id, Op)> {
+    let WriteOptions { ttl, condition } = options;
+    let step = match edit {
+        Edit::Put(value) => Step::put(scope, key, value),
+        Edit::Delete => Step::new(scope, key, Action::Delete),
+        Edit::Touch => Step::new(scope, key, Action::Touch),
+    };
+    Step { ttl, condition, ..step? }.into_op()
+}
+
+#[derive(Clone, Copy)]
+pub enum Edit<'a> {
+    Put(&'a [u8]),
+    Delete,
+    Touch,
 }
 
 #[derive(Clone, Copy, Default)]

@@ -23,6 +23,17 @@ pub const POLL: Duration = ms(25);
 /// How long waiting nodes keep to one founder's choice, should its maker die.
 pub const RESERVATION: Duration = ms(10_000);
 
+// Announcements and locks.
+
+/// The TTL of their keys, unless another is given.
+pub const CLAIM: Duration = ms(10_000);
+/// A shorter one would lapse whenever a peer or its holder paused.
+pub const SHORTEST_CLAIM: Duration = ms(1000);
+/// How long a node that stops tries to release them.
+pub const RELEASE: Duration = ms(2000);
+/// Between a holder's looks at the clock. Timers stand still while the machine is suspended.
+pub const VIGIL: Duration = ms(100);
+
 // Joining.
 
 /// When a node gives up on its ring, unless its builder says otherwise.

@@ -4,8 +4,8 @@ use anyhow::Result;
 use clap::{Parser, Subcommand};
 
 use crate::{
-    admin, backup, demo, global::Global, init, keys, lab, load, node, output::Out, secrets, sim,
-    testnet, trace, watch,
+    admin, backup, demo, global::Global, groups, init, keys, lab, load, lock, node, output::Out,
+    secrets, sim, testnet, trace, watch,
 };
 
 /// A Chord-style distributed hash table. Try `chordial demo`.
@@ -47,8 +47,12 @@ pub enum RingCommand {
     Demo,
     #[command(flatten)]
     Keys(keys::Command),
-    /// Print a key's value, and then each change
-    Watch { key: std::ffi::OsString },
+    /// Print a key's value or a group's keys, and then each change
+    Watch(watch::WatchArgs),
+    #[command(flatten)]
+    Groups(groups::Command),
+    /// Run a command while holding a lock, and stop it if the lock is lost
+    Lock(lock::LockArgs),
     #[command(flatten)]
     Backup(backup::Command),
     /// Show every hop of a real lookup
@@ -73,7 +77,11 @@ impl RingCommand {
         match self {
             RingCommand::Demo => demo::run(out).await,
             RingCommand::Keys(command) => command.run(&global.connect().await?, out).await,
-            RingCommand::Watch { key } => watch::run(&*global.connect().await?, &key, out).await,
+            RingCommand::Watch(args) => watch::run(args, &*global.connect().await?, out).await,
+            RingCommand::Groups(command) => command.run(&*global.connect().await?, out).await,
+            RingCommand::Lock(args) => {
+                lock::run(args, &*global.connect().await?, global.timeout).await
+            }
             RingCommand::Look(command) => command.run(&global.connect().await?, out).await,
             RingCommand::Backup(command) => command.run(global, out).await,
             RingCommand::Trace(args) => trace::run(args, &global.connect().await?, out).await,

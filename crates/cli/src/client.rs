@@ -9,9 +9,9 @@ use std::{
 use chordial::{
     Bytes, Entry, Id, Location, Member, Node, Range, Result, Settings, Trace, Written,
     ring::{ForgetPlan, Inspection, Ring},
-    simulated::WriteOptions,
+    simulated::{Edit, Scope, WriteOptions},
 };
-use futures::Stream;
+use futures::{Stream, StreamExt};
 
 /// Real time, or virtual.
 pub trait Clock {
@@ -23,6 +23,23 @@ pub trait Clock {
 
     async fn sleep(&self, time: Duration) {
         tokio::time::sleep(time).await;
+    }
+}
+
+/// A key, or the start of some.
+#[derive(Clone, Copy)]
+pub struct Key<'a> {
+    pub group: Option<&'a [u8]>,
+    pub key: &'a [u8],
+}
+
+impl<'a> Key<'a> {
+    pub fn plain(key: &'a [u8]) -> Key<'a> {
+        Key { group: None, key }
+    }
+
+    pub fn scope(self) -> Scope {
+        Scope::of(self.group)
     }
 }
 
@@ -40,16 +57,10 @@ pub trait Client: Clock + Clone {
     fn settings(&self) -> Settings;
     fn via(&self, peer: Member) -> Self;
     fn with_timeout(&self, timeout: Duration) -> Self;
-    async fn get(&self, key: &[u8], stale: bool) -> Result<Option<Entry>>;
-    /// A put, or with no `value` a delete.
-    async fn write(
-        &self,
-        key: &[u8],
-        value: Option<&[u8]>,
-        options: WriteOptions,
-    ) -> Result<Written>;
-    fn keys(&self, prefix: &[u8]) -> impl Stream<Item = Result<Bytes>> + Unpin;
-    async fn lookup(&self, key: &[u8]) -> Result<Location>;
+    async fn get(&self, key: Key<'_>, stale: bool) -> Result<Option<Entry>>;
+    async fn write(&self, key: Key<'_>, edit: Edit<'_>, options: WriteOptions) -> Result<Written>;
+    fn keys(&self, prefix: Key<'_>) -> impl Stream<Item = Result<Bytes>> + Unpin;
+    async fn lookup(&self, key: Key<'_>) -> Result<Location>;
     async fn trace(&self, traced: Traced<'_>) -> Result<Trace>;
     async fn find(&self, name: &str) -> Result<Member>;
     async fn ring(&self) -> Result<Ring>;
@@ -103,26 +114,45 @@ impl Client for Node {
         self.with_timeout(timeout)
     }
 
-    async fn get(&self, key: &[u8], stale: bool) -> Result<Option<Entry>> {
-        if stale { self.get_stale(key).await } else { self.get(key).await }
+    async fn get(&self, Key { group, key }: Key<'_>, stale: bool) -> Result<Option<Entry>> {
+        match (group, stale) {
+            (None, false) => self.get(key).await,
+            (None, true) => self.get_stale(key).await,
+            (Some(group), false) => self.group(group).get(key).await,
+            (Some(group), true) => self.group(group).get_stale(key).await,
+        }
     }
 
     async fn write(
         &self,
-        key: &[u8],
-        value: Option<&[u8]>,
+        Key { group, key }: Key<'_>,
+        edit: Edit<'_>,
         options: WriteOptions,
     ) -> Result<Written> {
-        let write = value.map_or_else(|| self.delete(key), |value| self.put(key, value));
+        let (group, ttl) = (group.map(|name| self.group(name)), options.ttl.unwrap_or_default());
+        let write = match (&group, edit) {
+            (None, Edit::Put(value)) => self.put(key, value),
+            (None, Edit::Delete) => self.delete(key),
+            (None, Edit::Touch) => self.touch(key, ttl),
+            (Some(group), Edit::Put(value)) => group.put(key, value),
+            (Some(group), Edit::Delete) => group.delete(key),
+            (Some(group), Edit::Touch) => group.touch(key, ttl),
+        };
         write.ttl(options.ttl).condition(options.condition).await
     }
 
-    fn keys(&self, prefix: &[u8]) -> impl Stream<Item = Result<Bytes>> + Unpin {
-        self.keys(prefix.to_vec())
+    fn keys(&self, Key { group, key }: Key<'_>) -> impl Stream<Item = Result<Bytes>> + Unpin {
+        match group {
+            None => self.keys(key.to_vec()).left_stream(),
+            Some(group) => self.group(group).keys(key.to_vec()).right_stream(),
+        }
     }
 
-    async fn lookup(&self, key: &[u8]) -> Result<Location> {
-        self.lookup(key).await
+    async fn lookup(&self, Key { group, key }: Key<'_>) -> Result<Location> {
+        match group {
+            None => self.lookup(key).await,
+            Some(group) => self.group(group).lookup().await,
+        }
     }
 
     async fn trace(&self, traced: Traced<'_>) -> Result<Trace> {

@@ -75,7 +75,9 @@ impl Look {
                     .map_err(|error| Problem::new(StatusCode::SERVICE_UNAVAILABLE, error))?;
                 of(Overview::of_fleet(&fleet, ring.as_ref().map_err(ToString::to_string)))
             }
-            Look::Keys { prefix } => of(first_keys(client.keys(prefix.as_bytes())).await?),
+            Look::Keys { prefix } => {
+                of(first_keys(client.keys(crate::client::Key::plain(prefix.as_bytes()))).await?)
+            }
             Look::Peer(name) => of(client.inspect(&client.find(&name).await?).await?),
             Look::Script => of(journal.to_json()),
         }

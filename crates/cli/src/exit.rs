@@ -28,6 +28,11 @@ pub struct Failed(pub String);
 #[error("{0}")]
 pub struct Partly(pub String);
 
+/// Another program has failed with this code, and has said why itself.
+#[derive(Debug, thiserror::Error)]
+#[error("the command has exited with {0}")]
+pub struct Exited(pub u8);
+
 pub fn report(result: anyhow::Result<()>) -> ExitCode {
     match (result, output::failure()) {
         // A bare I/O error after standard output has failed is that same failure.
@@ -47,6 +52,9 @@ fn is_bare_io(error: &anyhow::Error) -> bool {
 }
 
 fn explain(error: &anyhow::Error) -> ExitCode {
+    if let Some(Exited(code)) = error.downcast_ref() {
+        return ExitCode::from(*code);
+    }
     let code = code(error);
     let label = if code == NEGATIVE { "" } else { "error: " };
     output::note(&format!("{label}{}", message(error)));

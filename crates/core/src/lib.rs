@@ -11,6 +11,7 @@ mod chord;
 mod client;
 mod control;
 mod disk_health;
+mod group;
 mod id;
 mod io;
 mod liveness;
@@ -24,6 +25,7 @@ mod ops;
 mod paths;
 mod peer;
 pub mod placement;
+pub mod recipes;
 mod replication;
 pub mod report;
 mod request_id;
@@ -45,6 +47,10 @@ pub use crate::{
     },
     control::message::{Answer, Query, Slowness},
     disk_health::DiskTrouble,
+    group::{
+        Group, MAX_GROUP_BYTES, MAX_GROUP_KEYS, MAX_GROUP_NAME, MAX_TRANSACTION_BYTES,
+        MAX_TRANSACTION_STEPS,
+    },
     id::{Id, Range, Sector, turns},
     io::{Call, Output},
     lives::{Ending, Lives, Stamp},
@@ -55,7 +61,10 @@ pub use crate::{
         explain::{Cast, Topic},
     },
     notation::{BadId, MAX_BITS, Notation},
-    ops::{Change, Condition, Failure, Leg, List, Op, Outcome, SentBy, Timeout, Update, Write},
+    ops::{
+        Change, Condition, Declined, Delta, Deltas, Failure, GroupOp, GroupPage, Leg, List, Listed,
+        Listing, Op, Outcome, SentBy, Timeout, Transaction, Update, Write,
+    },
     paths::DEFAULT_MAX_LINKS,
     peer::{Peer, Presence, Zone},
     placement::{Founders, Placement, Positions},
@@ -69,7 +78,7 @@ pub use crate::{
     store::{Batch, DiskError, Read, Record, Rows, Slot, Stored, Summary},
     time::Time,
     timings::{TimingKind, Timings},
-    version::{BadVersion, Epoch, Version},
+    version::{BadVersion, Epoch, Fence, Version},
     window::Window,
 };
 

@@ -61,6 +61,12 @@ marks! {
     MergeConflict,
     /// A tombstone kept a key from coming back in a merge.
     TombstoneHeld,
+    /// A replica held a change of a group back until its sync was complete.
+    GroupStaged,
+    /// A page was cut from a revision that its group had since left behind.
+    PageFromThePast,
+    /// A watcher of a group fetched the changes that had not reached it.
+    DeltasFetched,
     /// A watcher was told that it may have missed a change.
     WatchMissed,
     /// Some work waited for a read from the disk.

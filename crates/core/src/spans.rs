@@ -22,7 +22,7 @@ use crate::{
     io::Io,
     message::Body,
     ops::{Reply, Request, Response},
-    replication::message::{Entry, Item, Message::About, Note},
+    replication::message::{Entry, Message::About, Note, Overwrite},
     time::Alarm,
 };
 
@@ -138,7 +138,9 @@ impl Open {
 
     /// Whether `entry` is our write. Equal writes to one key are told apart by their order alone.
     fn is_written_by(&self, entry: &Entry) -> bool {
-        let (Some(ours), Item::Write { id, stored, .. }) = (&self.write, &entry.item) else {
+        let (Some(ours), Some(Overwrite { id, stored, .. })) =
+            (&self.write, entry.item.writes().first())
+        else {
             return false;
         };
         fn value(stored: &Option<Stored>) -> Option<&[u8]> {
@@ -271,7 +273,7 @@ impl Spans {
                 self.begin(io, Subject::Serving(from, *id), parent, Step::Proxy, target);
             }
             Body::Replication(About(_, Note::Entry { token, entry }))
-                if let Item::Write { id, .. } = entry.item =>
+                if let Some(&Overwrite { id, .. }) = entry.item.writes().first() =>
             {
                 self.begin(io, Subject::Copying(*token, entry.index), parent, Step::Copy, id);
             }

@@ -202,6 +202,8 @@ timings! {
     discard: Pace = 2,
     /// Until a chunk of a merge is sent again.
     merge: Timeout = 500 + 4 trips,
+    /// How long the revision of a group is kept once its last key has gone.
+    empty_group: Upkeep = 600_000,
     /// Between saves of what need not be on disk at once.
     checkpoint: Upkeep = 5000,
 

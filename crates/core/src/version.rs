@@ -68,15 +68,37 @@ impl Version {
     }
 }
 
+/// At a fixed width, so that versions sort as text in the order of their writes.
 impl fmt::Display for Version {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}-{:x}", self.epoch, self.seq)
+        let Epoch { lineage: Lineage { generation, id }, number } = self.epoch;
+        write!(f, "{generation:08x}-{id:08x}-{number:016x}-{:016x}", self.seq)
     }
 }
 
 impl fmt::Debug for Version {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
+        write!(f, "{}-{:x}", self.epoch, self.seq)
+    }
+}
+
+/// Names one holding of a lock. A later holder has a greater fence.
+///
+/// It displays as 60 decimal digits, which sort the same as text and as a number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Fence(Version);
+
+/// The fence of whoever took their place in a lock's queue with this write.
+impl From<Version> for Fence {
+    fn from(version: Version) -> Fence {
+        Fence(version)
+    }
+}
+
+impl fmt::Display for Fence {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Epoch { lineage: Lineage { generation, id }, number } = self.0.epoch;
+        write!(f, "{generation:010}{id:010}{number:020}{:020}", self.0.seq)
     }
 }
 
@@ -96,5 +118,36 @@ impl FromStr for Version {
         let long = |digits| u64::from_str_radix(digits, 16).map_err(|_| BadVersion);
         let lineage = Lineage { generation: short(generation)?, id: short(id)? };
         Ok(Version { epoch: Epoch { lineage, number: long(number)? }, seq: long(seq)? })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn version() -> impl Strategy<Value = Version> {
+        let part = || prop_oneof![0..3u64, 9..17u64, any::<u64>()];
+        (part(), part(), part(), part()).prop_map(|(generation, id, number, seq)| {
+            let lineage = Lineage { generation: generation as u32, id: id as u32 };
+            Version { epoch: Epoch { lineage, number }, seq }
+        })
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn versions_and_fences_sort_as_text(a in version(), b in version()) {
+            prop_assert_eq!(a.to_string().cmp(&b.to_string()), a.cmp(&b));
+            prop_assert_eq!(Fence(a).to_string().cmp(&Fence(b).to_string()), a.cmp(&b));
+        }
+
+        #[test]
+        fn both_forms_of_a_version_are_read(version in version()) {
+            prop_assert_eq!(version.to_string().parse(), Ok(version));
+            prop_assert_eq!(format!("{version:?}").parse(), Ok(version));
+        }
     }
 }

@@ -27,6 +27,7 @@ impl Problem {
 impl From<Error> for Problem {
     fn from(error: Error) -> Problem {
         let status = match error.kind() {
+            _ if matches!(error, Error::SnapshotGone) => StatusCode::GONE,
             ErrorKind::ConditionNotMet => StatusCode::PRECONDITION_FAILED,
             ErrorKind::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             ErrorKind::NoSuchPeer => StatusCode::NOT_FOUND,

@@ -6,7 +6,10 @@
 mod budget;
 mod connections;
 mod error;
+mod events;
+mod groups;
 mod guard;
+mod holding;
 mod keys;
 mod listing;
 mod metrics;
@@ -24,7 +27,7 @@ use axum::{
     http::StatusCode,
     middleware::{self, Next},
     response::Response,
-    routing::get,
+    routing::{get, post},
 };
 use chordial::Node;
 use tokio::{net::TcpListener, sync::Semaphore};
@@ -37,6 +40,7 @@ pub use self::{error::Problem, state::Gateway};
 /// The most bytes that the bodies of all requests and answers keep in memory.
 const BUDGET: usize = 256 << 20;
 const MAX_WATCHES: usize = 1024;
+const SNAPSHOTS_AT_ONCE: usize = 4;
 
 impl Gateway {
     /// A gateway to `node` for whoever has `token`.
@@ -50,6 +54,7 @@ impl Gateway {
             budget: Budget::new(BUDGET),
             stopping: Stopping::default(),
             watches,
+            snapshots: Semaphore::new(SNAPSHOTS_AT_ONCE),
         }
     }
 
@@ -63,9 +68,13 @@ impl Gateway {
     pub async fn serve_until(self, listener: TcpListener, stop: impl Future<Output = ()>) {
         let stopping = self.stopping.clone();
         let (token, gateway) = (self.token, Arc::new(self));
-        let key = get(keys::get).put(keys::put).delete(keys::delete);
+        let key = get(keys::get).put(keys::put).patch(keys::touch).delete(keys::delete);
         let mut api = Router::new()
             .route("/v1/keys", get(listing::list))
+            .route("/v1/groups", get(groups::names))
+            .route("/v1/groups/{group}/keys", get(groups::list))
+            .route("/v1/groups/{group}/watch", get(groups::watch))
+            .route("/v1/groups/{group}/commit", post(groups::commit))
             .route("/v1/ring", get(ring::ring))
             .route("/v1/peers/{peer}", get(ring::inspect))
             .route("/v1/overview", get(ring::overview))
@@ -76,7 +85,11 @@ impl Gateway {
             );
         // A key may be empty, or have slashes in it.
         for (path, handlers) in [
-            ("/v1/keys/", key),
+            ("/v1/keys/", key.clone()),
+            ("/v1/groups/{group}/keys/", key),
+            ("/v1/groups/{group}/watch/", get(watch::watch)),
+            ("/v1/groups/{group}/announce/", post(holding::announce)),
+            ("/v1/locks/", get(holding::leader).post(holding::lock)),
             ("/v1/trace/", get(ring::trace)),
             ("/v1/watch/", get(watch::watch)),
         ] {

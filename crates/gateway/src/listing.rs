@@ -20,7 +20,7 @@ use crate::{
 };
 
 /// A listing reads 16 parts of the ring side by side, in pages of 256 KiB.
-const PAGES: usize = 4 << 20;
+pub(crate) const PAGES: usize = 4 << 20;
 const KEYS_IN_CHUNK: usize = 256;
 /// The longest listing that is sent with its length.
 const MAX_WHOLE: usize = 64 << 20;
@@ -39,6 +39,15 @@ pub(crate) async fn list(
     let mut share = gateway.budget.share();
     share.ask_for(PAGES).await?;
     let lines = gateway.node.keys(prefix).map_ok(|key| format!("{}\n", json::key(&key)));
+    respond(lines, version, share).await
+}
+
+/// The `lines` of a listing that has this `share`.
+pub(crate) async fn respond(
+    lines: impl Stream<Item = Result<String, Error>> + Send + Unpin + 'static,
+    version: Version,
+    share: Share,
+) -> Result<Response, Problem> {
     let chunks = lines
         .try_ready_chunks(KEYS_IN_CHUNK)
         .map_ok(|lines| lines.concat())

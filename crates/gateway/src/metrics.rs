@@ -43,7 +43,7 @@ impl Metrics {
         let is_key = request
             .extensions()
             .get::<MatchedPath>()
-            .is_some_and(|path| path.as_str().starts_with("/v1/keys/"));
+            .is_some_and(|path| path.as_str().contains("/keys/"));
         let operation = match *request.method() {
             Method::GET if is_key => "get",
             Method::PUT if is_key => "put",

@@ -237,3 +237,71 @@ fn a_watcher_that_does_not_read_is_told_what_it_missed_and_ends_on_the_latest() 
     }
     panic!("the watch has ended");
 }
+
+impl Served {
+    /// The data of each event of a stream.
+    fn events(
+        &self,
+        method: &str,
+        path: &str,
+        body: &[u8],
+    ) -> impl Iterator<Item = String> + use<> {
+        let lines =
+            BufReader::new(self.send(method, path, &[], body).into_body().into_reader()).lines();
+        lines.filter_map(|line| Some(line.unwrap().strip_prefix("data: ")?.to_owned()))
+    }
+}
+
+#[test]
+fn a_group_is_written_listed_and_watched() {
+    let served = Served::start();
+    let path = |rest: &str| format!("/v1/groups/a%2Fb/{rest}");
+    let commit =
+        |body: &str| served.send("POST", &path("commit"), &[], body.as_bytes()).status().as_u16();
+    served.send("PUT", &path("keys/k/1"), &[], b"one");
+    let mut events = served.events("GET", &path("watch?prefix=k"), b"");
+    assert!(events.next().unwrap().contains(r#""key":"k/1""#));
+    assert!(events.next().unwrap().starts_with(r#"{"version""#));
+
+    let puts = r#""put": [{"key": "k/2", "value": "two"}, {"key": "k/3", "value_base64": "/w=="}]"#;
+    assert_eq!(commit(&format!(r#"{{"if": [{{"key": "k/1", "exists": false}}], {puts}}}"#)), 412);
+    assert_eq!(commit(r#"{"put": [{"key": "k/2"}]}"#), 400);
+    assert_eq!(commit(&format!(r#"{{"if": [{{"key": "k/1", "exists": true}}], {puts}}}"#)), 200);
+    assert!(events.next().unwrap().contains(r#""more":true"#));
+    assert!(events.next().unwrap().contains(r#""value_base64":"/w==""#));
+
+    let first = served.send("GET", &path("keys?limit=1"), &[], b"");
+    let cursor = first.headers()["chordial-cursor"].to_str().unwrap();
+    assert_eq!(served.status("DELETE", &path("keys/k/2"), &[]), 200);
+    assert!(served.text(&path(&format!("keys?cursor={cursor}"))).contains("two"));
+    assert_eq!(served.text(&path("keys?values=false")).lines().count(), 2);
+    assert_eq!(served.status("GET", &path("keys?limt=1"), &[]), 400);
+
+    assert_eq!(served.status("PATCH", &path("keys/k/1?ttl=1h"), &[]), 200);
+    let got = served.send("GET", &path("keys/k/1"), &[], b"");
+    assert!(got.headers()["chordial-ttl"].to_str().unwrap().parse::<f64>().unwrap() > 3000.0);
+    assert_eq!(
+        (served.text("/v1/groups"), served.text("/v1/keys")),
+        ("{\"group\":\"a/b\"}\n".into(), "".into())
+    );
+}
+
+#[test]
+fn an_announcement_and_a_lock_last_while_their_response_is_open() {
+    let served = Served::start();
+    let mut announced = served.events("POST", "/v1/groups/g/announce/k?ttl=1h", b"here");
+    assert_eq!(announced.next().unwrap(), r#"{"live":true}"#);
+    let mut states = served.events("GET", "/v1/groups/g/watch/k", b"");
+    assert!(states.next().unwrap().contains("here"));
+    drop(announced);
+    assert!(states.next().unwrap().contains(r#""value":null"#));
+
+    let mut first = served.events("POST", "/v1/locks/l?ttl=1h", b"first");
+    assert!(first.nth(1).unwrap().contains(r#""held":true"#));
+    let mut second = served.events("POST", "/v1/locks/l?ttl=1h", b"second");
+    assert!(served.text("/v1/locks/l").contains("first"));
+    drop(first);
+    assert!(second.nth(1).unwrap().contains(r#""held":true"#));
+    assert!(served.text("/v1/locks/l").contains("second"));
+    assert_eq!(served.status("POST", "/v1/locks/l?ttl=1ms", &[]), 400);
+}

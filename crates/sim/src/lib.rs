@@ -4,6 +4,7 @@
 //! at one and checks the promises; [`routing`] and [`balance`] measure. The simulator's view of
 //! the whole ring only ever judges: no core learns anything from it.
 
+pub mod apps;
 pub mod balance;
 pub mod chaos;
 mod disk;

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use chordial_core::{Answer, Failure, Id, Op, Outcome, Query, SpanContext, Timeout};
-use tokio::sync::{OwnedSemaphorePermit, oneshot};
+use tokio::sync::{OwnedSemaphorePermit, oneshot, watch};
 
 use super::window::Window;
 use crate::{
@@ -17,6 +17,8 @@ use crate::{
 pub(crate) struct Caller {
     driver: Arc<Driver>,
     window: Arc<Window>,
+    /// Set when the node is about to stop. Each announcement and lock holds a receiver until it is released.
+    pub closing: watch::Sender<bool>,
     _keeps: Option<Arc<StopOnDrop>>,
     timeout: Timeout,
     via: Option<Member>,
@@ -51,6 +53,7 @@ impl Caller {
             _keeps: Some(Arc::new(StopOnDrop(driver.clone()))),
             driver,
             window: Arc::new(Window::new()),
+            closing: watch::Sender::new(false),
             timeout: Timeout::Elastic(timings::CALL),
             via: None,
             trace: Trace::AsDecided(None),
@@ -172,8 +175,12 @@ impl Caller {
     }
 }
 
-/// An owner answered one kind of request with the outcome of another, so we know nothing.
-pub(super) fn mismatched(outcome: &Outcome) -> Error {
+/// The error for an outcome that is not the wanted one.
+pub(crate) fn mismatched(outcome: &Outcome) -> Error {
+    if let Outcome::Declined(declined) = outcome {
+        return Error::of_declined(*declined);
+    }
+    // An owner has answered one kind of request with the outcome of another, so we know nothing.
     tracing::warn!(kind = ?std::mem::discriminant(outcome), "an answer of the wrong kind");
     Error::OutcomeUnknown
 }

@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use chordial_core::{Outcome, Record};
+use chordial_core::{Outcome, Record, Stored};
 use serde::de::DeserializeOwned;
 
 use super::caller::mismatched;
 use crate::{Result, Version};
 
 /// A key's value.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Eq)]
 #[non_exhaustive]
 pub struct Entry {
     /// The key.
@@ -21,11 +21,23 @@ pub struct Entry {
     pub version: Version,
     /// Values that the other side of a split ring gave this key. The next write clears them.
     pub conflicts: Vec<Bytes>,
-    /// How much longer it lives. Only listings fill this in.
+    /// How much longer it had to live when it was read, if it expires. A watch of one key leaves this out.
     pub ttl: Option<Duration>,
 }
 
+/// Two reads of one write are equal, although it had less time left at the second.
+impl PartialEq for Entry {
+    fn eq(&self, other: &Entry) -> bool {
+        (self.version, &self.key, &self.value, &self.conflicts)
+            == (other.version, &other.key, &other.value, &other.conflicts)
+    }
+}
+
 impl Entry {
+    pub(crate) fn of(stored: &Stored) -> Entry {
+        Entry::new(&stored.record, stored.ttl)
+    }
+
     pub(super) fn new(record: &Record, ttl: Option<Duration>) -> Entry {
         let bytes = record.to_bytes();
         Entry {
@@ -45,7 +57,7 @@ impl Entry {
 
 pub(crate) fn from_outcome(outcome: Outcome) -> Result<Option<Entry>> {
     match outcome {
-        Outcome::Value(record) => Ok(record.map(|record| Entry::new(&record, None))),
+        Outcome::Value(stored) => Ok(stored.as_ref().map(Entry::of)),
         other => Err(mismatched(&other)),
     }
 }

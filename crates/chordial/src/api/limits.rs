@@ -5,10 +5,14 @@ use chordial_core::{Id, MAX_KEY, MAX_VALUE};
 use crate::{Error, Result};
 
 pub(crate) fn id_of(key: &[u8]) -> Result<Id> {
+    check_key(key).map(|()| Id::of(key))
+}
+
+pub(crate) fn check_key(key: &[u8]) -> Result<()> {
     if key.len() > MAX_KEY {
         return Err(Error::KeyTooLarge { size: key.len(), limit: MAX_KEY });
     }
-    Ok(Id::of(key))
+    Ok(())
 }
 
 pub(crate) fn check_value(value: &[u8]) -> Result<()> {

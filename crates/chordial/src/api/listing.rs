@@ -1,23 +1,22 @@
 //! Listing keys. A key's place on the ring is its hash, so a listing visits every range.
 
 use bytes::Bytes;
-use chordial_core::{Id, List, Op, Outcome, Range};
+use chordial_core::{Id, List, Listed, Op, Outcome, Range, Stored};
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 
 use super::caller::{Caller, mismatched};
-use crate::{Entry, Result, driver::Driver};
+use crate::{Result, driver::Driver};
 
 /// How many parts of the ring are read side by side.
 const PARTS: u128 = 16;
 
-/// Without `values`, the entries have empty ones.
-pub(crate) fn entries(
+pub(crate) fn records(
     caller: &Caller,
     prefix: Bytes,
-    values: bool,
-) -> impl Stream<Item = Result<Entry>> + Send + Unpin + use<> {
+    wanted: Listed,
+) -> impl Stream<Item = Result<Stored>> + Send + Unpin + use<> {
     let parts = Range::ALL.parts(PARTS).map(|part| {
-        let list = List { last: part.last(), prefix: prefix.clone(), values };
+        let list = List { last: part.last(), prefix: prefix.clone(), wanted };
         let start = (caller.clone(), list, Some(part.first()));
         stream::try_unfold(start, |(caller, list, next)| async move {
             let Some(first) = next else { return Ok(None) };
@@ -28,12 +27,9 @@ pub(crate) fn entries(
     stream::select_all(parts.map(StreamExt::boxed)).try_flatten()
 }
 
-async fn page(caller: &Caller, first: Id, list: &List) -> Result<(Vec<Entry>, Option<Id>)> {
+async fn page(caller: &Caller, first: Id, list: &List) -> Result<(Vec<Stored>, Option<Id>)> {
     match caller.request(first, Op::List(Box::new(list.clone()))).await? {
-        Outcome::Page { records, next } => Ok((
-            records.iter().map(|stored| Entry::new(&stored.record, stored.ttl)).collect(),
-            next,
-        )),
+        Outcome::Page { records, next } => Ok((records, next)),
         other => Err(mismatched(&other)),
     }
 }
@@ -45,5 +41,8 @@ pub(crate) fn local_keys(driver: &Driver, range: Range) -> impl Iterator<Item = 
         rest = range.after(covered.last());
         Some(records)
     });
-    pages.flatten().map(|record| Bytes::copy_from_slice(record.key()))
+    pages
+        .flatten()
+        .filter(|record| record.group().is_none())
+        .map(|record| Bytes::copy_from_slice(record.key()))
 }

@@ -6,6 +6,8 @@ pub(crate) mod entry;
 pub(crate) mod limits;
 pub(crate) mod listing;
 pub(crate) mod routed;
+pub(crate) mod scope;
+mod session;
 pub(crate) mod trace;
 pub(crate) mod watch;
 mod window;

@@ -5,7 +5,7 @@ use std::{
     task::{Context, Poll},
 };
 
-use chordial_core::{Id, RequestId, Update};
+use chordial_core::{Id, RequestId, Update, recipes::Notice};
 use futures::{Stream, future::poll_fn};
 
 use super::caller::Caller;
@@ -30,22 +30,45 @@ pub struct Change {
 /// The states of one key: the current one, then each change in order, across handoffs and crashes.
 /// It never slows writers, and ends only with its node. Drop it to stop watching.
 pub struct Watch {
+    notices: Notices,
+    last: Option<Entry>,
+}
+
+/// A watch as the core gives it.
+pub(crate) struct Notices {
     caller: Caller,
     id: RequestId,
     updates: UpdateReader,
-    last: Option<Entry>,
+}
+
+impl Notices {
+    pub async fn start(caller: Caller, target: Id) -> Result<Notices> {
+        let (id, updates) = caller.driver().watch(target)?;
+        // Made first, so that a call which is dropped meanwhile ends its watch.
+        let notices = Notices { caller, id, updates };
+        match poll_fn(|cx| notices.updates.poll_peek(cx)).await {
+            Next::Update(_) | Next::Stale(_) => Ok(notices),
+            Next::Failed(failure) => Err(notices.caller.explain(failure)),
+            Next::Ended => Err(Error::Stopped),
+        }
+    }
+}
+
+impl Stream for Notices {
+    type Item = Notice;
+
+    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Notice>> {
+        self.updates.poll_next(cx).map(|next| match next {
+            Next::Update(update) => Some(Notice::Changed(update)),
+            Next::Stale(stale) => Some(Notice::Stale(stale)),
+            Next::Failed(_) | Next::Ended => None,
+        })
+    }
 }
 
 impl Watch {
     pub(crate) async fn start(caller: Caller, target: Id) -> Result<Watch> {
-        let (id, updates) = caller.driver().watch(target)?;
-        // Made first, so that a call which is dropped meanwhile ends its watch.
-        let watch = Watch { caller, id, updates, last: None };
-        match poll_fn(|cx| watch.updates.poll_peek(cx)).await {
-            Next::Update(_) | Next::Stale(_) => Ok(watch),
-            Next::Failed(failure) => Err(watch.caller.explain(failure)),
-            Next::Ended => Err(Error::Stopped),
-        }
+        Ok(Watch { notices: Notices::start(caller, target).await?, last: None })
     }
 
     /// The next state. This is the same as the `Stream`'s `next`.
@@ -58,20 +81,20 @@ impl Stream for Watch {
     type Item = Change;
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Change>> {
-        let (missed, stale) = match std::task::ready!(self.updates.poll_next(cx)) {
-            Next::Update(Update { record, missed }) => {
+        let (missed, stale) = match std::task::ready!(Pin::new(&mut self.notices).poll_next(cx)) {
+            Some(Notice::Changed(Update { record, missed, .. })) => {
                 self.last = record.map(|record| Entry::new(&record, None));
                 (missed, false)
             }
             // To a reader that knows nothing of `stale`, a state that repeats is explained by this.
-            Next::Stale(stale) => (true, stale),
-            Next::Failed(_) | Next::Ended => return Poll::Ready(None),
+            Some(Notice::Stale(stale)) => (true, stale),
+            None => return Poll::Ready(None),
         };
         Poll::Ready(Some(Change { entry: self.last.clone(), missed, stale }))
     }
 }
 
-impl Drop for Watch {
+impl Drop for Notices {
     fn drop(&mut self) {
         self.caller.driver().unwatch(self.id);
     }

@@ -2,14 +2,14 @@
 
 use std::time::{Duration, Instant};
 
-use chordial_core::{Id, Op, Outcome, Record, Stored};
+use bytes::Bytes;
+use chordial_core::{GroupOp, Id, Op, Outcome, Record, Stored, Transaction};
 use futures::future::BoxFuture;
 use serde::Serialize;
 
 use super::{
     caller::{Caller, mismatched},
-    entry,
-    limits::{check_value, id_of},
+    scope::Scope,
 };
 use crate::{Condition, Entry, Error, Result, Version, timings};
 
@@ -24,7 +24,7 @@ pub struct Written {
     pub copies: usize,
 }
 
-/// A put or a delete. Add options to it, then await it.
+/// A put, a delete or a touch. Add options to it, then await it.
 ///
 /// ```
 /// # use std::time::Duration;
@@ -39,32 +39,124 @@ pub struct Written {
 #[must_use = "a write does nothing until it is awaited"]
 pub struct Write<'a> {
     caller: &'a Caller,
-    change: Result<(Id, Option<Record>)>,
-    ttl: Option<Duration>,
-    condition: Condition,
+    pub(crate) step: Result<Step>,
+}
+
+/// A write that is within the limits, apart from whom it is sent by.
+pub(crate) struct Step {
+    pub scope: Scope,
+    pub id: Id,
+    /// Only in a group, where a transaction may have to name it.
+    pub key: Bytes,
+    pub action: Action,
+    pub ttl: Option<Duration>,
+    pub condition: Condition,
+}
+
+pub(crate) enum Action {
+    Put(Record),
+    /// A put that keeps the key's TTL.
+    Update(Record),
+    Delete,
+    Touch,
+    /// Only its condition counts.
+    Check,
+}
+
+impl Step {
+    pub fn new(scope: &Scope, key: &[u8], action: Action) -> Result<Step> {
+        let named = if *scope == Scope::Plain { Bytes::new() } else { Bytes::copy_from_slice(key) };
+        Ok(Step {
+            id: scope.id(key)?,
+            scope: scope.clone(),
+            key: named,
+            action,
+            ttl: None,
+            condition: Condition::Always,
+        })
+    }
+
+    pub fn put(scope: &Scope, key: &[u8], value: &[u8]) -> Result<Step> {
+        Step::new(scope, key, Action::Put(scope.record(key, value)?))
+    }
+
+    fn checked_ttl(&self) -> Result<Option<Duration>> {
+        match (self.ttl, &self.action) {
+            (Some(Duration::ZERO) | None, Action::Touch) => {
+                Err(Error::Usage("a touch needs a TTL above zero"))
+            }
+            (Some(Duration::ZERO), _) => Err(Error::Usage(
+                "a TTL must be above zero; leave it out for a key that never expires",
+            )),
+            (ttl, _) => Ok(ttl),
+        }
+    }
+
+    fn into_write(self) -> Result<chordial_core::Write> {
+        let (ttl, condition) = (self.checked_ttl()?, self.condition);
+        let (record, keeps_ttl) = match self.action {
+            Action::Put(record) => (Some(record), false),
+            Action::Update(record) => (Some(record), true),
+            Action::Delete => (None, false),
+            Action::Touch | Action::Check => {
+                return Err(Error::Usage(
+                    "a transaction takes puts, deletes and checks, and no touch",
+                ));
+            }
+        };
+        Ok(chordial_core::Write {
+            stored: record.map(|record| Stored { record, ttl }),
+            condition,
+            keeps_ttl,
+        })
+    }
+
+    pub fn add_to(self, transaction: &mut Transaction) -> Result<()> {
+        match self.action {
+            Action::Check => transaction.checks.push((self.id, self.condition)),
+            _ => transaction.writes.push((self.id, self.into_write()?)),
+        }
+        Ok(())
+    }
+
+    pub fn into_op(self) -> Result<(Id, Op)> {
+        match (&self.action, &self.scope) {
+            (Action::Touch, _) => {
+                Ok((self.id, Op::Touch(self.checked_ttl()?.unwrap_or_default(), self.condition)))
+            }
+            (_, Scope::Group(group)) => {
+                let head = group.head();
+                let mut transaction = Transaction {
+                    group: group.name().clone(),
+                    checks: Vec::new(),
+                    writes: Vec::new(),
+                };
+                self.add_to(&mut transaction)?;
+                Ok((head, GroupOp::Commit(transaction).into()))
+            }
+            _ => Ok((self.id, Op::Write(self.into_write()?))),
+        }
+    }
 }
 
 impl<'a> Write<'a> {
-    fn new(caller: &'a Caller, change: Result<(Id, Option<Record>)>) -> Write<'a> {
-        Write { caller, change, ttl: None, condition: Condition::Always }
+    pub(crate) fn new(caller: &'a Caller, step: Result<Step>) -> Write<'a> {
+        Write { caller, step }
     }
 
-    pub(crate) fn put(caller: &'a Caller, key: &[u8], value: &[u8]) -> Write<'a> {
-        Write::new(caller, change(key, Some(value)))
-    }
-
-    pub(crate) fn put_json(caller: &'a Caller, key: &[u8], value: &impl Serialize) -> Write<'a> {
+    pub(crate) fn put_json(
+        caller: &'a Caller,
+        scope: &Scope,
+        key: &[u8],
+        value: &impl Serialize,
+    ) -> Write<'a> {
         let json = serde_json::to_vec(value).map_err(Error::from);
-        Write::new(caller, json.and_then(|json| change(key, Some(&json))))
-    }
-
-    pub(crate) fn delete(caller: &'a Caller, key: &[u8]) -> Write<'a> {
-        Write::new(caller, change(key, None))
+        Write::new(caller, json.and_then(|json| Step::put(scope, key, &json)))
     }
 
     /// Deletes the key once it has lived this long, unless it is written again.
     pub fn ttl(self, ttl: impl Into<Option<Duration>>) -> Self {
-        Write { ttl: ttl.into(), ..self }
+        Write { step: self.step.map(|step| Step { ttl: ttl.into(), ..step }), ..self }
     }
 
     /// Goes ahead only if the key has no value.
@@ -79,11 +171,11 @@ impl<'a> Write<'a> {
 
     /// Goes ahead only if `condition` holds, and otherwise fails with [`Error::ConditionNotMet`].
     pub fn condition(self, condition: Condition) -> Self {
-        Write { condition, ..self }
+        Write { step: self.step.map(|step| Step { condition, ..step }), ..self }
     }
 
     pub(crate) fn into_op(self) -> Result<(Id, Op)> {
-        op(self.change?, self.ttl, self.condition)
+        self.step?.into_op()
     }
 }
 
@@ -102,44 +194,27 @@ impl<'a> IntoFuture for Write<'a> {
 pub(crate) fn written(outcome: Outcome) -> Result<Written> {
     match outcome {
         Outcome::Written { version, copies } => Ok(Written { version, copies }),
-        Outcome::Unmet { current } => Err(Error::ConditionNotMet { current }),
+        Outcome::Unmet { current } | Outcome::UnmetAt { current, .. } => {
+            Err(Error::ConditionNotMet { current })
+        }
         other => Err(mismatched(&other)),
     }
 }
 
-/// The key's id, and its new record unless it is deleted.
-pub(crate) fn change(key: &[u8], value: Option<&[u8]>) -> Result<(Id, Option<Record>)> {
-    let id = id_of(key)?;
-    value.map(check_value).transpose()?;
-    Ok((id, value.map(|value| Record::new(key, value))))
-}
-
-pub(crate) fn op(
-    (id, record): (Id, Option<Record>),
-    ttl: Option<Duration>,
-    condition: Condition,
-) -> Result<(Id, Op)> {
-    if ttl == Some(Duration::ZERO) {
-        return Err(Error::Usage(
-            "a TTL must be above zero; leave it out for a key that never expires",
-        ));
-    }
-    let stored = record.map(|record| Stored { record, ttl });
-    Ok((id, Op::Write(chordial_core::Write { stored, condition })))
-}
-
 pub(crate) async fn update<V: AsRef<[u8]>>(
     caller: &Caller,
+    scope: &Scope,
     key: &[u8],
     mut change: impl FnMut(Option<&Entry>) -> V,
 ) -> Result<V> {
     let start = Instant::now();
     loop {
         let attempt = Instant::now();
-        let old = entry::from_outcome(caller.request(id_of(key)?, Op::Get).await?)?;
+        let old = scope.get(caller, key, Op::Get).await?;
         let new = change(old.as_ref());
         let unchanged = old.map_or(Condition::Absent, |old| Condition::Version(old.version));
-        match Write::put(caller, key, new.as_ref()).condition(unchanged).await {
+        let step = Step::new(scope, key, Action::Update(scope.record(key, new.as_ref())?));
+        match Write::new(caller, step).condition(unchanged).await {
             Err(Error::ConditionNotMet { .. }) if start.elapsed() >= caller.timeout() => {
                 return Err(Error::TimedOut);
             }

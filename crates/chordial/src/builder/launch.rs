@@ -12,7 +12,7 @@ use crate::{
     api::caller::Caller,
     clock,
     driver::{Driver, OwnSwarm, Role, Start, Status},
-    ring::Operator,
+    ring::{self, Operator},
     timings,
     transport::ports::default_addresses,
 };
@@ -45,7 +45,20 @@ impl Builder {
         let driver = node.caller().driver().clone();
         let mut swarm = OwnSwarm::new(keypair, behaviour)?;
         let mut bound = Vec::new();
-        for address in self.addresses(&opened.identity.ticket, &stored) {
+        if self.founds_if_new && self.listen.is_empty() && stored.is_empty() {
+            for address in opened.identity.ticket.addresses() {
+                if let Ok(address) = swarm.listen(address).await {
+                    bound.push(address);
+                    break;
+                }
+            }
+        }
+        let addresses = if bound.is_empty() {
+            self.addresses(&opened.identity.ticket, &stored)
+        } else {
+            Vec::new()
+        };
+        for address in addresses {
             // Where any port will do, last time's comes first, so that old tickets keep working.
             let earlier = stored.iter().find(|stored| without_port(stored) == address);
             let again = match earlier {
@@ -77,7 +90,8 @@ impl Builder {
         let me = identity.contact(id);
         let now = clock::now();
 
-        let mut config = Config::new(me.peer, identity.ticket.settings(), rand::random());
+        let mut config =
+            Config::new(me.peer, self.own_settings(identity.ticket.settings()), rand::random());
         config.generation = clock::generation();
         config.obeys_faults = self.obeys_faults;
         config.max_links = self.max_links;
@@ -165,6 +179,9 @@ impl Builder {
             };
             driver.reached(Status::Dialable).await?;
             driver.join(self.weight.unwrap_or(weight), positions);
+            if self.founds_if_new {
+                ring::found_if_new(caller).await;
+            }
         }
         let is_slow =
             tokio::time::timeout(timings::SLOW_JOIN, driver.reached(Status::Joined)).await.is_err();

@@ -19,6 +19,8 @@ pub struct Builder {
     settings: Settings,
     client: bool,
     may_found: bool,
+    founds_if_new: bool,
+    forget_after: Option<Duration>,
     obeys_faults: bool,
     folder: Option<PathBuf>,
     listen: Vec<Multiaddr>,
@@ -44,6 +46,8 @@ impl Default for Builder {
             settings: Settings::default(),
             client: false,
             may_found: true,
+            founds_if_new: false,
+            forget_after: None,
             obeys_faults: false,
             folder: None,
             listen: Vec::new(),
@@ -87,6 +91,21 @@ impl Builder {
     #[cfg_attr(feature = "disk", doc = "[`Builder::init`] still makes a founder.")]
     pub fn never_found(self) -> Builder {
         Builder { may_found: false, ..self }
+    }
+
+    /// For instances that are all started alike, with a ticket that was [made ahead](Ticket::new): one of them
+    /// founds its ring, once the nodes at more than half of the ticket's addresses agree that there is none.
+    ///
+    /// With no [address](Builder::listen) given, the node listens on the first of the ticket's that is free.
+    pub fn found_if_new(self) -> Builder {
+        Builder { founds_if_new: true, ..self }
+    }
+
+    /// Stays available: this peer restarts a range that has been blocked for so long, from the best copy left.
+    /// That can lose acknowledged writes, and in a split both sides can hold one lock. It stands in for
+    /// [`Settings::forget_after`], so give it to all peers alike.
+    pub fn forget_after(self, delay: Duration) -> Builder {
+        Builder { forget_after: Some(delay), ..self }
     }
 
     /// The settings of the ring, if this node founds one.

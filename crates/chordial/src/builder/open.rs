@@ -7,7 +7,7 @@ use super::Builder;
 #[cfg(feature = "disk")]
 use crate::storage::Folder;
 use crate::{
-    Error, Result, Ticket,
+    Error, Result, Settings, Ticket,
     access::identity::Identity,
     api::limits::check_weight,
     member::{Contact, MAX_NAME},
@@ -39,7 +39,7 @@ impl Builder {
     pub fn init(self) -> Result<()> {
         let path =
             self.folder.as_ref().ok_or(Error::Usage("founding ahead needs a data folder"))?;
-        let identity = Identity::new(Ticket::new(self.settings, Vec::new())?, None);
+        let identity = Identity::new(self.new_ticket()?, None);
         let (mut folder, rows) = Folder::open(path, self.cache, self.capacity)?;
         if !rows.0.is_empty() {
             return Err(self.wrong_folder("belongs to a ring already; choose a new folder"));
@@ -77,9 +77,7 @@ impl Builder {
         let mut identity = match (stored, &self.ticket) {
             (Some(stored), _) => self.resume(stored)?,
             (None, Some(ticket)) => Identity::new(ticket.clone(), self.zone.clone()),
-            (None, None) if self.may_found => {
-                Identity::new(Ticket::new(self.settings, Vec::new())?, self.zone.clone())
-            }
+            (None, None) if self.may_found => Identity::new(self.new_ticket()?, self.zone.clone()),
             (None, None) => return Err(Error::NoMembership),
         };
         let mut inheritance = None;
@@ -104,6 +102,14 @@ impl Builder {
         })
     }
 
+    fn new_ticket(&self) -> Result<Ticket> {
+        Ticket::new(self.own_settings(self.settings), Vec::new())
+    }
+
+    pub(super) fn own_settings(&self, of_the_ring: Settings) -> Settings {
+        Settings { forget_after: self.forget_after.or(of_the_ring.forget_after), ..of_the_ring }
+    }
+
     fn check(&self) -> Result<()> {
         if let Some(weight) = self.weight {
             check_weight(weight)?;
@@ -120,6 +126,14 @@ impl Builder {
         }
         if self.max_links < LEAST_LINKS {
             return Err(Error::Usage("a node needs room for at least 8 links"));
+        }
+        if self.founds_if_new
+            && (self.client
+                || self.ticket.as_ref().is_none_or(|ticket| ticket.addresses().is_empty()))
+        {
+            return Err(Error::Usage(
+                "only a peer that joins with a ticket can found that ticket's ring if it is new",
+            ));
         }
         if self.client && self.folder.is_some() {
             return Err(Error::Usage("a client stores nothing, so it takes no data folder"));

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use chordial_core::Time;
+use chordial_core::{Peer, Time};
 use itertools::Itertools;
 use libp2p::Multiaddr;
 use tokio::sync::watch;
@@ -43,7 +43,9 @@ pub(super) struct Bootstrap {
     /// The ticket's addresses, those of them that we are dialling, and those that gave a link.
     seeds: Vec<Multiaddr>,
     dialling: Vec<Multiaddr>,
-    reached: Vec<Multiaddr>,
+    reached: Vec<(Multiaddr, Peer)>,
+    /// How many more of them have led to this node itself.
+    own: usize,
     refusal: Option<(Multiaddr, Refusal)>,
     next_dial: Time,
     period: Duration,
@@ -61,6 +63,7 @@ impl Bootstrap {
             seeds,
             dialling: Vec::new(),
             reached: Vec::new(),
+            own: 0,
             refusal: None,
             next_dial: Time::ZERO,
             period: timings::REDIAL_FIRST,
@@ -93,9 +96,7 @@ impl Bootstrap {
             return;
         }
         let isolated = links.dialable().next().is_none();
-        if isolated {
-            self.reached.clear();
-        }
+        self.reached.retain(|&(_, peer)| links.current(peer).is_some());
         if isolated || self.status < Status::Joined {
             self.dial_seeds(links, me, now);
             self.ask_for_dial(links, me, now);
@@ -109,7 +110,10 @@ impl Bootstrap {
         self.period = (self.period * 2).min(timings::REDIAL_SLOWEST);
         for seed in &self.seeds {
             let leads_to_us = self.is_another_hosts_loopback(seed) && me.addresses.contains(seed);
-            if !leads_to_us && !self.dialling.contains(seed) && !self.reached.contains(seed) {
+            if !leads_to_us
+                && !self.dialling.contains(seed)
+                && self.reached.iter().all(|(reached, _)| reached != seed)
+            {
                 self.dialling.push(seed.clone());
                 links.dial(Dial::Seed(seed.clone()));
             }
@@ -133,9 +137,9 @@ impl Bootstrap {
         }
     }
 
-    pub fn on_reached(&mut self, seed: Multiaddr) {
+    pub fn on_reached(&mut self, seed: Multiaddr, peer: Peer) {
         self.dialling.retain(|dialled| *dialled != seed);
-        self.reached.push(seed);
+        self.reached.push((seed, peer));
         self.reach(if self.role == Role::Client { Status::Joined } else { Status::Connected });
     }
 
@@ -152,6 +156,7 @@ impl Bootstrap {
     /// If the ticket was meant to lead to us, we are one of a fleet, and others can dial us there.
     pub fn on_dialled_self(&mut self, seed: &Multiaddr) {
         if !self.is_another_hosts_loopback(seed) {
+            self.own += usize::from(self.seeds.contains(seed));
             self.on_dialled();
         }
         self.seeds.retain(|address| address != seed);
@@ -187,6 +192,11 @@ impl Bootstrap {
     /// Whether each address of the ticket has given a link or failed.
     pub fn has_tried_all(&self) -> bool {
         self.next_dial > Time::ZERO && self.dialling.is_empty()
+    }
+
+    /// For each address of the ticket that leads to a node, that node.
+    pub fn nodes_found(&self, me: Peer) -> impl Iterator<Item = Peer> {
+        self.reached.iter().map(|&(_, peer)| peer).chain(std::iter::repeat_n(me, self.own))
     }
 
     pub fn no_ring(&self) -> Error {

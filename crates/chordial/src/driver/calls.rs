@@ -104,8 +104,8 @@ impl Driver {
     }
 
     pub fn unwatch(&self, watch: RequestId) {
-        self.with(|state, _| {
-            state.core.unwatch(watch);
+        self.with(|state, now| {
+            state.core.unwatch(now, watch);
             state.waiters.remove(watch);
         });
     }

@@ -11,7 +11,7 @@ use super::{
     lock::Driver,
     state::State,
 };
-use crate::{Error, Result, clock};
+use crate::{Error, Member, Result, clock};
 
 impl Driver {
     /// Remembers where we listen, for the next start.
@@ -117,6 +117,12 @@ impl Driver {
 
     pub fn has_met_the_ring(&self) -> bool {
         self.read(|state| state.core.has_met_the_ring())
+    }
+
+    /// For each address of the ticket that leads to a node, that node. And how many addresses it has.
+    pub fn nodes_at_the_ticket(&self) -> (Vec<Member>, usize) {
+        let found: Vec<_> = self.read(|state| state.bootstrap.nodes_found(state.me.peer).collect());
+        (self.members(found), self.ticket.addresses().len())
     }
 
     /// Whether each address of the ticket has given a link or failed.

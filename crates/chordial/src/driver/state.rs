@@ -168,7 +168,7 @@ impl State {
         self.core.on_link(now, peer, handshake);
         match dial {
             Some(Dial::Seed(address)) => {
-                self.bootstrap.on_reached(address);
+                self.bootstrap.on_reached(address, peer);
                 self.bootstrap.ask_for_dial(&self.links, &self.me, now);
                 self.core.on_contact(now, peer);
             }

@@ -56,13 +56,14 @@ impl OwnSwarm {
                 "a node listens on /ip4/IP/tcp/PORT or /ip4/IP/udp/PORT/quic-v1, or the same with /ip6",
             ));
         }
-        let claimed = claim_tcp_port(address).map_err(failed)?;
+        let (claimed, claim) = claim_tcp_port(address).map_err(failed)?;
         let listener = self.0.listen_on(claimed.clone()).map_err(|error| {
             failed(match error {
                 libp2p::TransportError::Other(error) => error,
                 unsupported => io::Error::other(unsupported),
             })
         })?;
+        drop(claim);
         let first_address = async {
             loop {
                 match self.0.select_next_some().await {

@@ -35,7 +35,7 @@ async fn a_link_that_is_full_of_requests_still_takes_what_keeps_the_ring_going()
     client.put("k", "the view is cached now").await.unwrap();
     let to = peer.member().peer;
     let stored = Some(Stored { record: Record::new(b"k", &[0; 16 << 10]), ttl: None });
-    let put = Op::Write(Write { stored, condition: Condition::Always });
+    let put = Op::Write(Write::new(stored, Condition::Always));
 
     // Nothing is written to the link while the state is locked.
     client.caller().driver().with(|state, now| {

@@ -6,7 +6,7 @@ use std::{
     task::{Context, Poll, Waker},
 };
 
-use chordial_core::{Failure, Update};
+use chordial_core::{Delta, Failure, Record, Update};
 use parking_lot::Mutex;
 
 /// A reader with this much unread has fallen behind.
@@ -42,7 +42,8 @@ pub(super) fn channel() -> (UpdateWriter, UpdateReader) {
 }
 
 fn size(next: &Next) -> usize {
-    if let Next::Update(Update { record: Some(record), .. }) = next { record.size() } else { 0 }
+    let Next::Update(Update { record, delta, .. }) = next else { return 0 };
+    record.as_ref().map_or(0, Record::size) + delta.as_deref().map_or(0, Delta::size)
 }
 
 impl UpdateWriter {

@@ -1,27 +1,37 @@
 //! What an application does with keys.
 
+use std::time::Duration;
+
 use bytes::Bytes;
-use chordial_core::Op;
+use chordial_core::{Listed, Op};
 use futures::{Stream, TryStreamExt};
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::Node;
 use crate::{
-    Calls, Entry, Id, Location, OwnershipEvents, Range, Result, Trace, Watch, Write, Written,
-    api::{batch, entry, limits::id_of, listing, routed, trace::Tracer, write},
+    Calls, Campaign, Election, Entry, Group, Id, Location, OwnershipEvents, Range, Result, Trace,
+    Watch, Write, Written,
+    api::{
+        batch, entry,
+        limits::id_of,
+        listing, routed,
+        scope::Scope,
+        trace::Tracer,
+        write::{self, Action, Step},
+    },
 };
 
 impl Node {
     /// The key's latest value, or `None` if it has none. It is never stale: when the ring cannot
     /// be sure, this fails.
     pub async fn get(&self, key: impl AsRef<[u8]>) -> Result<Option<Entry>> {
-        entry::from_outcome(self.caller.request(id_of(key.as_ref())?, Op::Get).await?)
+        Scope::Plain.get(&self.caller, key.as_ref(), Op::Get).await
     }
 
     /// Whichever copy of the key can be reached, even while its range is blocked. It may be out
     /// of date, or show a write that was never acknowledged.
     pub async fn get_stale(&self, key: impl AsRef<[u8]>) -> Result<Option<Entry>> {
-        entry::from_outcome(self.caller.request(id_of(key.as_ref())?, Op::GetStale).await?)
+        Scope::Plain.get(&self.caller, key.as_ref(), Op::GetStale).await
     }
 
     /// The key's value as written by [`Node::put_json`].
@@ -31,21 +41,27 @@ impl Node {
 
     /// Sets the key's value. It succeeds once every replica has it, on disk where there is one.
     pub fn put(&self, key: impl AsRef<[u8]>, value: impl AsRef<[u8]>) -> Write<'_> {
-        Write::put(&self.caller, key.as_ref(), value.as_ref())
+        Write::new(&self.caller, Step::put(&Scope::Plain, key.as_ref(), value.as_ref()))
     }
 
     /// Sets the key's value to `value` as JSON.
     pub fn put_json(&self, key: impl AsRef<[u8]>, value: &impl Serialize) -> Write<'_> {
-        Write::put_json(&self.caller, key.as_ref(), value)
+        Write::put_json(&self.caller, &Scope::Plain, key.as_ref(), value)
     }
 
     /// Removes the key's value, if it has one.
     pub fn delete(&self, key: impl AsRef<[u8]>) -> Write<'_> {
-        Write::delete(&self.caller, key.as_ref())
+        Write::new(&self.caller, Step::new(&Scope::Plain, key.as_ref(), Action::Delete))
+    }
+
+    /// Has the key live for `ttl` from now. Its version stays, and no watcher is woken. If it has no
+    /// value, this fails with [`ConditionNotMet`](crate::Error::ConditionNotMet).
+    pub fn touch(&self, key: impl AsRef<[u8]>, ttl: Duration) -> Write<'_> {
+        Write::new(&self.caller, Step::new(&Scope::Plain, key.as_ref(), Action::Touch)).ttl(ttl)
     }
 
     /// Replaces the key's value with what `change` makes of it, and returns that. If another write
-    /// comes in between, `change` is called again. The new value has no TTL.
+    /// comes in between, `change` is called again. The new value expires when the old one would have.
     ///
     /// ```
     /// # #[tokio::main] async fn main() -> chordial::Result<()> {
@@ -62,7 +78,7 @@ impl Node {
         key: impl AsRef<[u8]>,
         change: impl FnMut(Option<&Entry>) -> V,
     ) -> Result<V> {
-        write::update(&self.caller, key.as_ref(), change).await
+        write::update(&self.caller, &Scope::Plain, key.as_ref(), change).await
     }
 
     /// The result of [`Node::get`] for each key, in order. The keys are not read at one instant.
@@ -92,7 +108,7 @@ impl Node {
         batch::run(&self.caller, ops, write::written).await
     }
 
-    /// Every key that starts with `prefix`, with its value, in no particular order.
+    /// Every key that starts with `prefix` and is in no group, with its value, in no particular order.
     ///
     /// A listing is no snapshot. Each entry was current when it was read, and a key that is there
     /// throughout comes exactly once.
@@ -110,7 +126,8 @@ impl Node {
         &self,
         prefix: P,
     ) -> impl Stream<Item = Result<Entry>> + Send + Unpin + use<P> {
-        listing::entries(&self.caller, Bytes::copy_from_slice(prefix.as_ref()), true)
+        let prefix = Bytes::copy_from_slice(prefix.as_ref());
+        listing::records(&self.caller, prefix, Listed::Entries).map_ok(|stored| Entry::of(&stored))
     }
 
     /// Like [`Node::entries`], without fetching the values.
@@ -119,7 +136,46 @@ impl Node {
         prefix: P,
     ) -> impl Stream<Item = Result<Bytes>> + Send + Unpin + use<P> {
         let prefix = Bytes::copy_from_slice(prefix.as_ref());
-        listing::entries(&self.caller, prefix, false).map_ok(|entry| entry.key)
+        listing::records(&self.caller, prefix, Listed::Keys).map_ok(|stored| Entry::of(&stored).key)
+    }
+
+    /// The group with this name, of 1 to 255 bytes. It exists for as long as it has keys.
+    pub fn group(&self, name: impl AsRef<[u8]>) -> Group {
+        Group::new(self.caller.clone(), name.as_ref())
+    }
+
+    /// The names of the groups that start with `prefix`. Like [`Node::entries`], it visits the whole ring.
+    pub fn groups<P: AsRef<[u8]>>(
+        &self,
+        prefix: P,
+    ) -> impl Stream<Item = Result<Bytes>> + Send + Unpin + use<P> {
+        let prefix = Bytes::copy_from_slice(prefix.as_ref());
+        listing::records(&self.caller, prefix, Listed::Groups)
+            .map_ok(|stored| Bytes::copy_from_slice(stored.record.group().unwrap_or_default()))
+    }
+
+    /// Waits for the lock with this name, behind those who have asked earlier. It waits through outages too;
+    /// drop the future to give up.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> chordial::Result<()> {
+    /// # let node = chordial::Node::builder().start().await?;
+    /// # let back_up = async |_| ();
+    /// let lock = node.lock("backup").await?;
+    /// tokio::select! {
+    ///     () = back_up(lock.fence()) => {}
+    ///     () = lock.lost() => eprintln!("stopped before anyone else could start"),
+    /// }
+    /// lock.release().await?;
+    /// # Ok(()) }
+    /// ```
+    pub fn lock(&self, name: impl AsRef<[u8]>) -> Campaign {
+        self.election(name).campaign(&self.member().name)
+    }
+
+    /// The election with this name. Its leader is the holder of the [lock](Node::lock) with the same name.
+    pub fn election(&self, name: impl AsRef<[u8]>) -> Election {
+        Election::new(self.caller.clone(), name.as_ref())
     }
 
     /// Starts to watch `key`. Every write made after this returns will be seen, or reported missed.

@@ -6,7 +6,7 @@ mod operate;
 
 use std::{fmt, time::Duration};
 
-use crate::{DiskTrouble, Error, Member, Result, Settings, Ticket, api::caller::Caller};
+use crate::{DiskTrouble, Error, Member, Result, Settings, Ticket, api::caller::Caller, timings};
 
 /// A handle to a peer or a client of a ring. Clones are cheap and share the node.
 ///
@@ -97,7 +97,11 @@ impl Node {
 
     /// Ends the node without a failed request. A peer with a data folder keeps its data and its
     /// positions, to be back soon. A peer without one leaves; if it is the last, its data is gone.
+    /// Its announcements and locks are released first.
     pub async fn stop(&self) -> Result<()> {
+        self.caller.closing.send_replace(true);
+        let _expire_otherwise =
+            tokio::time::timeout(timings::RELEASE, self.caller.closing.closed()).await;
         self.caller.driver().stop();
         self.ended().await
     }

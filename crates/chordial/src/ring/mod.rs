@@ -21,4 +21,7 @@ pub use self::{
     snapshot::Ring,
     status::{Arc, PeerStatus, State, Transfer},
 };
-pub(crate) use self::{founding::found, operator::Operator};
+pub(crate) use self::{
+    founding::{found, found_if_new},
+    operator::Operator,
+};

@@ -56,18 +56,20 @@ pub(crate) fn is_closed_loopback_port(address: &Multiaddr) -> bool {
 }
 
 /// libp2p binds with `SO_REUSEPORT`, under which two nodes would share a port without a word.
-/// A bind without it first shows that the port is free, or picks one that is.
-pub(crate) fn claim_tcp_port(address: &Multiaddr) -> io::Result<Multiaddr> {
+/// A bind without it first shows that the port is free, or picks one that is. Keep the socket until libp2p has bound
+/// the port, since instances that start together all try the same ones.
+pub(crate) fn claim_tcp_port(address: &Multiaddr) -> io::Result<(Multiaddr, Option<Socket>)> {
     let (Some(ip), Some(Protocol::Tcp(port))) = (ip(address), address.iter().nth(1)) else {
-        return Ok(address.clone());
+        return Ok((address.clone(), None));
     };
     let wanted = SocketAddr::from((ip, port));
     let socket = socket(wanted, Type::STREAM)?;
     socket.set_reuse_address(true)?;
     socket.bind(&wanted.into())?;
     socket.listen(1)?;
+    socket.set_reuse_port(true)?;
     let port = socket.local_addr()?.as_socket().expect("it was bound to an IP address").port();
-    Ok(address.replace(1, |_| Some(Protocol::Tcp(port))).expect("it has a port"))
+    Ok((address.replace(1, |_| Some(Protocol::Tcp(port))).expect("it has a port"), Some(socket)))
 }
 
 /// As libp2p makes them: one for IPv6 leaves the same port of IPv4 alone.

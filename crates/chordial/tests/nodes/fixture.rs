@@ -56,8 +56,8 @@ async fn folders_of_format_1_open_whole_and_go_on() {
     verify(&newcomer, 200).await;
     let large = newcomer.get("large").await.unwrap().unwrap();
     assert_eq!(
-        (&large.value[..], large.version.to_string()),
-        (&[7; 20_000][..], "0-c6a8a0f1-2-1f".into())
+        (&large.value[..], large.version),
+        (&[7; 20_000][..], "0-c6a8a0f1-2-1f".parse().unwrap())
     );
     let lasting: Vec<_> = newcomer.entries("lasting").try_collect().await.unwrap();
     assert!(lasting[0].ttl > Some(Duration::from_hours(99 * 365 * 24)));

@@ -3,6 +3,7 @@
 mod data;
 mod disk;
 mod fixture;
+mod groups;
 mod joining;
 mod links;
 mod overload;

@@ -65,7 +65,7 @@ pub async fn since(client: &impl Client, before: Option<Ring>) -> Moved {
     let mut keys = Vec::new();
     let copies: u64 = after.peers().iter().map(|peer| peer.keys).sum();
     if (1..=SMALL_RING).contains(&copies) && !after.is_blocked() {
-        keys = client.keys(b"").try_collect().await.unwrap_or_default();
+        keys = client.keys(crate::client::Key::plain(b"")).try_collect().await.unwrap_or_default();
         keys.sort();
     }
     let moves = after.moves_since(&before);

@@ -7,8 +7,11 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
-use chordial::{Node, json::insert_bytes};
-use futures::TryStreamExt;
+use chordial::{
+    Bytes, Entry, Node,
+    json::{insert_bytes, object},
+};
+use futures::{Stream, StreamExt, TryStreamExt};
 use serde::Serialize;
 use serde_json::{Map, json};
 
@@ -20,11 +23,41 @@ use crate::{
 };
 
 const BUFFER: usize = 1 << 16;
+const GROUPS_AT_ONCE: usize = 16;
 
-pub async fn run(node: &Node, path: Option<&Path>, out: &Out) -> Result<()> {
-    let Some(path) = path else { return write_entries(node, output::Stream).await.map(drop) };
+/// What is exported.
+pub struct Source<'a> {
+    pub node: &'a Node,
+    pub group: Option<Vec<u8>>,
+    pub prefix: Vec<u8>,
+}
+
+impl Source<'_> {
+    /// Each with its group. A group's entries are those of one instant.
+    fn entries(&self) -> impl Stream<Item = chordial::Result<(Option<Bytes>, Entry)>> + Unpin {
+        let of_group = |name: Bytes| {
+            self.node
+                .group(&name)
+                .entries(self.prefix.clone())
+                .map_ok(move |entry| (Some(name.clone()), entry))
+        };
+        if let Some(name) = &self.group {
+            return of_group(name.clone().into()).left_stream();
+        }
+        // A lock's queue means nothing without the processes that stand in it.
+        let groups = self
+            .node
+            .groups("")
+            .try_filter(|name| std::future::ready(!name.starts_with(b"locks/")));
+        let plain = self.node.entries(self.prefix.clone()).map_ok(|entry| (None, entry));
+        plain.chain(groups.map_ok(of_group).try_flatten_unordered(GROUPS_AT_ONCE)).right_stream()
+    }
+}
+
+pub async fn run(source: &Source<'_>, path: Option<&Path>, out: &Out) -> Result<()> {
+    let Some(path) = path else { return write_entries(source, output::Stream).await.map(drop) };
     if path == "-" {
-        return write_backup(node, output::Stream).await.map(drop);
+        return write_backup(source, output::Stream).await.map(drop);
     }
     let cannot_write = |error: anyhow::Error| match error.downcast::<io::Error>() {
         Ok(cause) => Failed(format!("cannot write {}: {cause}", path.display())).into(),
@@ -32,23 +65,23 @@ pub async fn run(node: &Node, path: Option<&Path>, out: &Out) -> Result<()> {
     };
     if path.exists() && !path.is_file() {
         // A pipe or a device must not be replaced, and may well be our standard output.
-        let backup = async { write_backup(node, File::create(path)?).await };
+        let backup = async { write_backup(source, File::create(path)?).await };
         return backup.await.map(drop).map_err(cannot_write);
     }
     let mut signals = Signals::catch()?;
     let keys = tokio::select! {
-        keys = replace_file(node, path) => keys.map_err(cannot_write)?,
+        keys = replace_file(source, path) => keys.map_err(cannot_write)?,
         () = signals.stop() => bail!(Failed(format!("interrupted; {} is unchanged", path.display()))),
     };
     out.print(&json!({ "exported": keys }), || format!("exported {keys} keys"))
 }
 
 /// Whatever happens, `path` has either what it had before or the whole backup.
-async fn replace_file(node: &Node, path: &Path) -> Result<u64> {
+async fn replace_file(source: &Source<'_>, path: &Path) -> Result<u64> {
     let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
     let folder = path.parent().expect("the root is no file");
     let draft = tempfile::Builder::new().prefix(".chordial-export-").tempfile_in(folder)?;
-    let keys = write_backup(node, draft.as_file()).await?;
+    let keys = write_backup(source, draft.as_file()).await?;
     draft.as_file().sync_all()?;
     draft.persist(&path).map_err(io::Error::from)?;
     File::open(folder)?.sync_all()?;
@@ -56,21 +89,21 @@ async fn replace_file(node: &Node, path: &Path) -> Result<u64> {
 }
 
 /// The entries, between two marks that let `import` tell whether it has them all.
-async fn write_backup(node: &Node, mut to: impl Write) -> Result<u64> {
+async fn write_backup(source: &Source<'_>, mut to: impl Write) -> Result<u64> {
     write_line(&mut to, &Mark::Begin {})?;
-    let keys = write_entries(node, &mut to).await?;
+    let keys = write_entries(source, &mut to).await?;
     write_line(&mut to, &Mark::End { keys })?;
     to.flush()?;
     Ok(keys)
 }
 
-async fn write_entries(node: &Node, to: impl Write) -> Result<u64> {
+async fn write_entries(source: &Source<'_>, to: impl Write) -> Result<u64> {
     let mut to = BufWriter::with_capacity(BUFFER, to);
-    let mut entries = node.entries("");
+    let mut entries = source.entries();
     let mut keys = 0;
     let mut conflicts = 0;
-    while let Some(entry) = entries.try_next().await.context("the export is incomplete")? {
-        let mut line = Map::new();
+    while let Some((group, entry)) = entries.try_next().await.context("the export is incomplete")? {
+        let mut line = group.map_or_else(Map::new, |name| object("group", &name));
         insert_bytes(&mut line, "key", &entry.key);
         insert_bytes(&mut line, "value", &entry.value);
         line.extend(entry.ttl.map(|ttl| {

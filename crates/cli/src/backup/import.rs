@@ -85,7 +85,16 @@ async fn store(
     let mut items = items.peekable();
     while items.peek().is_some() {
         let batch = next_batch(&mut items)?;
-        let puts = batch.iter().map(|(item, _)| node.put(&item.key, &item.value).ttl(item.ttl));
+        let groups: Vec<_> = batch
+            .iter()
+            .map(|(item, _)| item.group.as_ref().map(|name| node.group(name)))
+            .collect();
+        let puts = batch.iter().zip(&groups).map(|((Item { key, value, ttl, .. }, _), group)| {
+            group
+                .as_ref()
+                .map_or_else(|| node.put(key, value), |group| group.put(key, value))
+                .ttl(*ttl)
+        });
         let mut failure = None;
         for (result, (item, lines)) in node.write_many(puts).await.into_iter().zip(&batch) {
             match &result {
@@ -105,15 +114,16 @@ async fn store(
 
 /// The last item for each key, with the number of lines that it stands for.
 fn next_batch(items: &mut impl Iterator<Item = Result<Item>>) -> Result<Vec<(Item, u64)>> {
-    let mut batch: HashMap<Vec<u8>, (Item, u64)> = HashMap::new();
+    let mut batch: HashMap<_, (Item, u64)> = HashMap::new();
     let mut bytes = 0;
     while batch.len() < BATCH_KEYS
         && bytes < BATCH_BYTES
         && let Some(item) = items.next().transpose()?
     {
         bytes += item.value.len();
-        let earlier = batch.get(&item.key).map_or(0, |(_, lines)| *lines);
-        batch.insert(item.key.clone(), (item, earlier + 1));
+        let name = (item.group.clone(), item.key.clone());
+        let earlier = batch.get(&name).map_or(0, |(_, lines)| *lines);
+        batch.insert(name, (item, earlier + 1));
     }
     Ok(batch.into_values().collect())
 }

@@ -5,8 +5,11 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use chordial::{MAX_KEY, MAX_VALUE};
+use anyhow::{Context, Error, Result, anyhow, bail, ensure};
+use chordial::{
+    MAX_GROUP_NAME, MAX_KEY, MAX_VALUE,
+    json::{bytes_of, ttl_of},
+};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, error::Category};
 
@@ -28,6 +31,8 @@ pub enum Mark {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = r#"an object such as {"key": "k", "value": "v"}"#)]
 struct Line {
+    group: Option<String>,
+    group_base64: Option<String>,
     key: Option<String>,
     key_base64: Option<String>,
     value: Option<String>,
@@ -36,6 +41,7 @@ struct Line {
 }
 
 pub struct Item {
+    pub group: Option<Vec<u8>>,
     pub key: Vec<u8>,
     pub value: Vec<u8>,
     pub ttl: Option<Duration>,
@@ -134,36 +140,17 @@ fn parse(line: &[u8]) -> Result<Item> {
             Category::Data | Category::Io => anyhow!(cause),
         }
     })?;
+    let group = (line.group.is_some() || line.group_base64.is_some())
+        .then(|| bytes_of("group", line.group, line.group_base64, MAX_GROUP_NAME));
+    let group = group.transpose().map_err(Error::msg)?;
+    ensure!(
+        group.as_ref().is_none_or(|name| !name.is_empty()),
+        "a group's name cannot be empty; leave it out for a key in no group"
+    );
     Ok(Item {
-        key: field("key", line.key, line.key_base64, MAX_KEY)?,
-        value: field("value", line.value, line.value_base64, MAX_VALUE)?,
-        ttl: line.ttl.map(ttl).transpose().context("ttl")?,
+        group,
+        key: bytes_of("key", line.key, line.key_base64, MAX_KEY).map_err(Error::msg)?,
+        value: bytes_of("value", line.value, line.value_base64, MAX_VALUE).map_err(Error::msg)?,
+        ttl: line.ttl.map(ttl_of).transpose().map_err(Error::msg)?,
     })
-}
-
-fn ttl(value: Value) -> Result<Duration> {
-    let ttl = match (value.as_str(), value.as_f64()) {
-        (Some(text), _) => humantime::parse_duration(text.trim())?,
-        (_, Some(seconds)) => Duration::try_from_secs_f64(seconds)?,
-        _ => bail!(r#"expected seconds, or a duration such as "30s""#),
-    };
-    ensure!(!ttl.is_zero(), "it must be above zero; leave it out for a key that never expires");
-    Ok(ttl)
-}
-
-fn field(
-    name: &str,
-    text: Option<String>,
-    base64: Option<String>,
-    limit: usize,
-) -> Result<Vec<u8>> {
-    let bytes = match (text, base64) {
-        (Some(text), None) => text.into_bytes(),
-        (None, Some(base64)) => data_encoding::BASE64_MIME_PERMISSIVE
-            .decode(base64.as_bytes())
-            .with_context(|| format!("{name}_base64"))?,
-        _ => bail!("give exactly one of \"{name}\" and \"{name}_base64\""),
-    };
-    ensure!(bytes.len() <= limit, "the {name} has {} bytes; the limit is {limit}", bytes.len());
-    Ok(bytes)
 }

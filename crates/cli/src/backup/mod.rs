@@ -4,7 +4,7 @@ mod export;
 mod import;
 mod lines;
 
-use std::path::PathBuf;
+use std::{ffi::OsString, os::unix::ffi::OsStringExt, path::PathBuf};
 
 use anyhow::Result;
 use clap::Subcommand;
@@ -15,7 +15,7 @@ use crate::{global::Global, output::Out};
 pub enum Command {
     /// Store the keys in a JSON Lines file: {"key": "k", "value": "v"}
     ///
-    /// Bytes go in key_base64 and value_base64, and a ttl is like "30s". The whole file is checked
+    /// A line with a "group" goes into that group. Bytes go in key_base64 and value_base64, and a ttl is like "30s". The whole file is checked
     /// before anything is stored. Of two lines with one key, the later wins.
     Import {
         /// The file, or - for standard input
@@ -27,6 +27,12 @@ pub enum Command {
         /// was cut short. With -, it goes to standard output
         #[arg(long, short, value_name = "FILE")]
         output: Option<PathBuf>,
+        /// Only this group, in order [default: the keys in no group, and then each group]
+        #[arg(long)]
+        group: Option<OsString>,
+        /// Only the keys that start with this
+        #[arg(long)]
+        prefix: Option<OsString>,
     },
 }
 
@@ -34,8 +40,14 @@ impl Command {
     pub async fn run(self, global: &Global, out: &Out) -> Result<()> {
         match self {
             Command::Import { file } => import::run(&file, global, out).await,
-            Command::Export { output } => {
-                export::run(&*global.connect().await?, output.as_deref(), out).await
+            Command::Export { output, group, prefix } => {
+                let node = global.connect().await?;
+                let source = export::Source {
+                    node: &node,
+                    group: group.map(OsString::into_vec),
+                    prefix: prefix.unwrap_or_default().into_vec(),
+                };
+                export::run(&source, output.as_deref(), out).await
             }
         }
     }

@@ -10,7 +10,7 @@ use std::{
 use chordial::{
     Bytes, Entry, Error, Id, Location, Member, Range, Result, Settings, Trace, Written,
     ring::{ForgetPlan, Inspection, Ring},
-    simulated::{self, WriteOptions, key_id},
+    simulated::{self, Edit, Scope, WriteOptions, key_id},
     spans::Span,
 };
 use chordial_core::{
@@ -20,7 +20,7 @@ use futures::{Stream, future::try_join_all, stream};
 use itertools::Itertools;
 
 use super::simulation::{Reply, Simulation};
-use crate::client::{Client, Clock, Traced};
+use crate::client::{Client, Clock, Key, Traced};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// A peer that makes a request for us has this much longer to say how it went.
@@ -133,7 +133,7 @@ impl Lab {
     }
 
     /// Those that the replicas which answer have, read off their stores.
-    fn stored_keys(&self, prefix: &[u8]) -> Result<BTreeSet<Bytes>> {
+    fn stored_keys(&self, prefix: Key<'_>) -> Result<BTreeSet<Bytes>> {
         let simulation = self.simulation();
         let has_keys =
             |&host: &_| simulation.world.core(host).is_some_and(|core| core.stored().keys > 0);
@@ -148,9 +148,13 @@ impl Lab {
                 arc.is_some_and(|arc| arc.range.contains(id) && arc.replicas.contains(&member))
             };
             let records = simulation.world.records(host);
-            let own = records.iter().map(|record| record.key());
-            let own = own.filter(|key| key.starts_with(prefix) && is_a_replica_of(Id::of(key)));
-            keys.extend(own.map(Bytes::copy_from_slice));
+            let in_scope = records.iter().filter(|record| {
+                record.group() == prefix.group && record.is_member() == prefix.group.is_some()
+            });
+            let own = in_scope.filter(|record| {
+                record.key().starts_with(prefix.key) && is_a_replica_of(record.id())
+            });
+            keys.extend(own.map(|record| Bytes::copy_from_slice(record.key())));
         }
         Ok(keys)
     }
@@ -181,28 +185,22 @@ impl Client for Lab {
         Lab { timeout: Timeout::Fixed(timeout), ..self.clone() }
     }
 
-    async fn get(&self, key: &[u8], stale: bool) -> Result<Option<Entry>> {
-        simulated::entry(
-            self.request(key_id(key)?, if stale { Op::GetStale } else { Op::Get }).await?,
-        )
+    async fn get(&self, key: Key<'_>, stale: bool) -> Result<Option<Entry>> {
+        let op = if stale { Op::GetStale } else { Op::Get };
+        simulated::entry(self.request(key.scope().id(key.key)?, op).await?)
     }
 
-    async fn write(
-        &self,
-        key: &[u8],
-        value: Option<&[u8]>,
-        options: WriteOptions,
-    ) -> Result<Written> {
-        let (id, op) = simulated::write(key, value, options)?;
+    async fn write(&self, key: Key<'_>, edit: Edit<'_>, options: WriteOptions) -> Result<Written> {
+        let (id, op) = simulated::write(&key.scope(), key.key, edit, options)?;
         simulated::written(self.request(id, op).await?)
     }
 
-    fn keys(&self, prefix: &[u8]) -> impl Stream<Item = Result<Bytes>> + Unpin {
+    fn keys(&self, prefix: Key<'_>) -> impl Stream<Item = Result<Bytes>> + Unpin {
         stream::iter([self.stored_keys(prefix)].into_iter().flatten_ok())
     }
 
-    async fn lookup(&self, key: &[u8]) -> Result<Location> {
-        let id = key_id(key)?;
+    async fn lookup(&self, key: Key<'_>) -> Result<Location> {
+        let id = key.scope().id(key.key)?;
         let outcome = self.request(id, Op::Locate).await?;
         self.simulation().directory.location(id, outcome)
     }
@@ -213,7 +211,13 @@ impl Client for Lab {
             Traced::Warm(key) => self.trace_warm(key_id(key)?).await,
             Traced::Get(key) => self.follow((key_id(key)?, Op::Get)).await,
             Traced::Put(key, value) => {
-                self.follow(simulated::write(key, Some(value), WriteOptions::default())?).await
+                self.follow(simulated::write(
+                    &Scope::Plain,
+                    key,
+                    Edit::Put(value),
+                    WriteOptions::default(),
+                )?)
+                .await
             }
         }
     }

@@ -68,7 +68,11 @@ pub async fn run(args: NodeArgs, global: &Global, out: &Out) -> Result<()> {
             node.member().id,
             output::list(&node.member().addresses)
         );
-        joined(&node).await?;
+        if args.found_if_new {
+            node.joined().await?;
+        } else {
+            joined(&node).await?;
+        }
         if let Some(Rate(rate)) = args.throttle {
             node.limit_transfers(&node.member(), rate).await?;
         }

@@ -56,6 +56,10 @@ pub struct NodeArgs {
     /// Take over this live or dead peer's positions, so that its data moves once
     #[arg(long, value_name = "PEER")]
     replace: Option<String>,
+    /// Found the ring of a ticket from `ticket new`, once the nodes at most of its addresses agree that
+    /// there is none
+    #[arg(long, env = "CHORDIAL_FOUND_IF_NEW", value_parser = clap::builder::BoolishValueParser::new())]
+    pub(super) found_if_new: bool,
     /// Refuse puts once it stores this much, such as 100GiB
     #[arg(long, env = "CHORDIAL_CAPACITY", value_name = "BYTES")]
     capacity: Option<ByteSize>,
@@ -137,6 +141,7 @@ impl NodeArgs {
             weight: self.weight.or(file.weight),
             zone: self.zone.or(file.zone),
             replace: self.replace.or(file.replace),
+            found_if_new: self.found_if_new || file.found_if_new,
             capacity: self.capacity.or(file.capacity),
             cache: self.cache.or(file.cache),
             throttle: self.throttle.or(file.throttle),
@@ -185,6 +190,9 @@ impl NodeArgs {
         );
         if self.has_a_fixed_address() {
             builder = builder.never_found();
+        }
+        if self.found_if_new {
+            builder = builder.found_if_new();
         }
         if self.card.is_some() {
             let delay = self.delay.unwrap_or_default();

@@ -9,6 +9,7 @@ mod disks;
 mod endurance;
 mod fleet;
 mod founding;
+mod groups;
 mod hosts;
 mod lab;
 mod links;

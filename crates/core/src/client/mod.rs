@@ -90,8 +90,17 @@ impl Client {
         watch
     }
 
-    pub fn unwatch(&mut self, watch: RequestId) {
-        self.watches.remove(watch);
+    /// The owner would drop it in time. But each wait for a lock is a watch, and those can come fast.
+    pub fn unwatch(&mut self, io: &mut Io, liveness: &Liveness, watch: RequestId) {
+        if let Some(target) = self.watches.remove(watch) {
+            self.submit(
+                io,
+                liveness,
+                target,
+                Op::Unwatch(watch),
+                Timeout::Fixed(io.timings.request),
+            );
+        }
     }
 
     /// Sends by the cached view, or asks for a lookup.
@@ -350,6 +359,9 @@ impl Client {
     ) {
         let Some(Pending { target, op, .. }) = self.pending.remove(&id) else { return };
         self.cold.remove(id);
+        if matches!(op, Op::Unwatch(_)) {
+            return;
+        }
         if let Op::Watch(watch, _) = op {
             let change = match &result {
                 Ok(Outcome::Watching(change)) => Ok((**change).clone()),

@@ -45,8 +45,9 @@ impl Watches {
         self.alarm.set(now);
     }
 
-    pub fn remove(&mut self, watch: RequestId) {
-        self.watches.remove(&watch);
+    /// Returns what it watched.
+    pub fn remove(&mut self, watch: RequestId) -> Option<Id> {
+        self.watches.remove(&watch).map(|watch| watch.target)
     }
 
     /// Renews now, unless a renewal is on its way.
@@ -116,7 +117,7 @@ impl Watches {
 }
 
 impl Watch {
-    fn take(&mut self, io: &mut Io, id: RequestId, Change { cursor, at, record }: Change) {
+    fn take(&mut self, io: &mut Io, id: RequestId, Change { cursor, at, record, delta }: Change) {
         let version = record.as_ref().map(Record::version);
         let missed = match &self.seen {
             None => Some(false),
@@ -135,7 +136,7 @@ impl Watch {
         }
         if let Some(missed) = missed {
             self.is_out_of_touch = false;
-            io.emit(Output::Changed(id, Update { record, missed }));
+            io.emit(Output::Changed(id, Update { record, delta, missed }));
         }
     }
 }

@@ -350,8 +350,10 @@ impl Core {
     }
 
     /// Ends a watch.
-    pub fn unwatch(&mut self, watch: RequestId) {
-        self.client.unwatch(watch);
+    pub fn unwatch(&mut self, now: Time, watch: RequestId) {
+        self.io.now = now;
+        self.client.unwatch(&mut self.io, &self.liveness, watch);
+        self.settle();
     }
 
     /// Answers an [`Output::Call`]. [`Failure::NoHandler`] and [`Failure::TimedOut`] say that it

@@ -11,7 +11,9 @@ impl Core {
         match query {
             Query::Report(detail) => return Some(Answer::Report(Box::new(self.report(detail)))),
             Query::Run(_, op, _)
-                if self.proxied.is_full() || self.is_closing() || matches!(op, Op::Watch(..)) =>
+                if self.proxied.is_full()
+                    || self.is_closing()
+                    || matches!(op, Op::Watch(..) | Op::Unwatch(_)) =>
             {
                 agreed = false;
             }

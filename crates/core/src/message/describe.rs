@@ -6,14 +6,14 @@ use itertools::Itertools;
 
 use super::{Body, Message};
 use crate::{
-    Op, Profile,
+    GroupOp, Op, Profile,
     chord::message as chord,
     control::message as control,
     liveness::message as liveness,
     ops::{Request, Response},
     paths::message as paths,
     placement::message as placement,
-    replication::message::{self as replication, Item, Note},
+    replication::message::{self as replication, Item, Note, Overwrite},
 };
 
 impl fmt::Display for Message {
@@ -96,6 +96,13 @@ impl fmt::Display for Request {
             Op::List(_) => "list",
             Op::Watch(..) => "watch",
             Op::Call(_) => "call",
+            Op::Touch(..) => "touch",
+            Op::Unwatch(_) => "unwatch",
+            Op::Group(op) => match **op {
+                GroupOp::Commit(_) => "commit",
+                GroupOp::List(_) => "list of a group",
+                GroupOp::Since(_) => "changes of a group",
+            },
         };
         write!(f, "Request {op} {:?}", self.target)
     }
@@ -105,7 +112,7 @@ impl fmt::Display for Response {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Response::Reply(_, reply) => write!(f, "Reply {}", reply.name()),
-            Response::Changed(_, change) => write!(f, "Changed at {}", change.at),
+            Response::Changed(_, change) => write!(f, "Changed at {:?}", change.at),
             Response::Renew(_) => f.write_str("Renew"),
             Response::Working => f.write_str("Working"),
         }
@@ -147,7 +154,7 @@ impl fmt::Display for Note {
             Note::Accepted(ballot) => write!(f, "Accepted round {}", ballot.round),
             Note::Outvoted(ballot) => write!(f, "Outvoted by round {}", ballot.round),
             Note::Opened { copy, .. } => {
-                write!(f, "Opened with {} keys, up to {}", copy.summary.keys, copy.applied)
+                write!(f, "Opened with {} keys, up to {:?}", copy.summary.keys, copy.applied)
             }
             Note::Entry { entry, .. } => write!(f, "Entry {}: {}", entry.index, entry.item),
             Note::Stored { index, .. } => write!(f, "Stored {index}"),
@@ -166,21 +173,24 @@ impl fmt::Display for Note {
 impl fmt::Display for Item {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Item::Write { id, stored: Some(stored), .. } if stored.record.is_tombstone() => {
+            Item::Write(Overwrite { id, stored: Some(stored), .. })
+                if stored.record.is_tombstone() =>
+            {
                 write!(f, "tombstone {id:?}")
             }
-            Item::Write { id, stored: Some(_), .. } => write!(f, "put {id:?}"),
-            Item::Write { id, stored: None, .. } => write!(f, "delete {id:?}"),
+            Item::Write(Overwrite { id, stored: Some(_), .. }) => write!(f, "put {id:?}"),
+            Item::Write(Overwrite { id, stored: None, .. }) => write!(f, "delete {id:?}"),
             Item::Compare(parts) => write!(f, "compare {} parts", parts.len()),
             Item::Replace(range, records) => {
                 write!(f, "replace {range} with {} records", records.len())
             }
             Item::Ttls { ttls, .. } => write!(f, "{} TTLs", ttls.len()),
-            Item::CaughtUp(write) => write!(f, "caught up to {write}"),
+            Item::CaughtUp(write) => write!(f, "caught up to {write:?}"),
             Item::Watchers(id, watchers) => write!(f, "{} watchers of {id:?}", watchers.len()),
             Item::Lease { .. } => f.write_str("lease"),
             Item::Seal => f.write_str("seal"),
             Item::Poll => f.write_str("poll"),
+            Item::Group(group) => write!(f, "{} writes to a group", group.writes.len()),
         }
     }
 }

@@ -73,7 +73,10 @@ impl Message {
             Body::Request(_) | Body::Response(_) | Body::Control(_) => Topic::Requests,
             Body::Replication(About(_, note)) => match note {
                 Note::Entry { entry, .. }
-                    if matches!(entry.item, Item::Write { .. } | Item::Lease { .. }) =>
+                    if matches!(
+                        entry.item,
+                        Item::Write(_) | Item::Group(_) | Item::Lease { .. }
+                    ) =>
                 {
                     Topic::Requests
                 }
@@ -118,9 +121,10 @@ impl Body {
             Body::Response(Response::Working) | Body::Path(paths::Message::Progress(..)) => {
                 format!("{from} tells {to} that a slow link is still getting its data across")
             }
-            Body::Control(_) => {
-                format!("{from} passes an operator's order, or its result, to {to}")
+            Body::Control(crate::control::message::Message::Query(..)) => {
+                format!("{from} asks {to} about its state, or gives it an order")
             }
+            Body::Control(_) => format!("{from} answers {to}"),
             Body::Path(paths::Message::Seek) => format!("{from} looks for another way to {to}"),
             Body::Path(paths::Message::Found) => format!("{from} tells {to} that this way works"),
             Body::Path(paths::Message::Refused(_)) => {
@@ -218,6 +222,12 @@ fn of_request(request: &Request, cast: &Cast) -> String {
         Op::Locate => format!("{from} asks {to} who holds {id}"),
         Op::List(_) => format!("{from} asks {to} for its keys from {id} on"),
         Op::Watch(..) => format!("{from} asks {to} to report changes at {id}"),
+        Op::Touch(..) => format!("{from} asks {to} to renew the value at {id}"),
+        Op::Unwatch(_) => format!("{from} asks {to} to stop reporting changes at {id}"),
+        Op::Group(_) if request.op.has_effect() => {
+            format!("{from} asks {to} to change the group at {id}")
+        }
+        Op::Group(_) => format!("{from} asks {to} about the group at {id}"),
         Op::Call(_) => format!("{from} sends a call for the owner of {id} to {to}"),
     }
 }
@@ -229,9 +239,16 @@ fn of_reply(reply: &Reply, cast: &Cast) -> String {
             Outcome::Value(Some(_)) => "here is the value".into(),
             Outcome::Value(None) => "the key has no value".into(),
             Outcome::Written { .. } => "every replica has the write".into(),
-            Outcome::Unmet { .. } => "the write's condition does not hold".into(),
+            Outcome::Unmet { .. } | Outcome::UnmetAt { .. } => {
+                "the write's condition does not hold".into()
+            }
             Outcome::Located { view, .. } => format!("it is {}", cast.holders(view)),
-            Outcome::Page { records, .. } => format!("here are {} keys", records.len()),
+            Outcome::Deltas(first) => format!("here are {} changes", first.deltas.len()),
+            Outcome::Declined(_) => "that cannot be done".into(),
+            Outcome::Page { records, .. }
+            | Outcome::GroupPage(crate::GroupPage { records, .. }) => {
+                format!("here are {} keys", records.len())
+            }
             Outcome::Watching(_) => "the watch has begun".into(),
             Outcome::Answer(_) => "here is the call's result".into(),
         },
@@ -321,7 +338,8 @@ fn of_note(note: &Note, cast: &Cast) -> String {
 fn of_item(item: &Item, cast: &Cast) -> String {
     let (from, to) = cast.both();
     match item {
-        Item::Write { id, .. } => {
+        Item::Group(_) => format!("{from} passes a change of a group on to its replica {to}"),
+        Item::Write(crate::replication::message::Overwrite { id, .. }) => {
             format!("{from} passes the write at {} on to its replica {to}", cast.notation.id(*id))
         }
         Item::Compare(_) => {

@@ -185,7 +185,11 @@ impl Message {
             return None;
         };
         let again = view.clone().map_or(Reply::Retry, Reply::Moved);
-        matches!(outcome, Outcome::Value(_) | Outcome::Page { .. }).then(|| again.to(*id).into())
+        matches!(
+            outcome,
+            Outcome::Value(_) | Outcome::Page { .. } | Outcome::GroupPage(_) | Outcome::Deltas(_)
+        )
+        .then(|| again.to(*id).into())
     }
 
     /// The request that the message carries or answers, and what the message is, for logs.

@@ -1,5 +1,8 @@
 //! What a watcher is told.
 
+use std::sync::Arc;
+
+use super::group::Delta;
 use crate::{Record, Version};
 
 /// Numbers the changes that one watcher is sent.
@@ -27,11 +30,12 @@ pub struct Change {
     /// The owner's last write to the range at the time.
     pub(crate) at: Version,
     pub(crate) record: Option<Record>,
+    pub(crate) delta: Option<Arc<Delta>>,
 }
 
 impl Change {
     pub(crate) fn size(&self) -> usize {
-        self.record.as_ref().map_or(0, Record::size)
+        self.record.as_ref().map_or(0, Record::size) + self.delta.as_deref().map_or(0, Delta::size)
     }
 }
 
@@ -40,6 +44,8 @@ impl Change {
 pub struct Update {
     /// The record, unless the key has none.
     pub record: Option<Record>,
+    /// For the head of a group, the change that gave it this state, if that is small.
+    pub delta: Option<Arc<Delta>>,
     /// Whether there may have been other states since the last update.
     pub missed: bool,
 }

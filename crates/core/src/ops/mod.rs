@@ -1,6 +1,7 @@
 //! What can be asked of a key's owner and what it answers, shared by both sides.
 
 mod change;
+mod group;
 mod message;
 mod op;
 
@@ -10,5 +11,6 @@ pub(crate) use self::{
 };
 pub use self::{
     change::{Change, Update},
-    op::{Condition, Failure, Leg, List, Op, Outcome, SentBy, Timeout, Write},
+    group::{Declined, Delta, Deltas, GroupOp, GroupPage, Listing, Transaction},
+    op::{Condition, Failure, Leg, List, Listed, Op, Outcome, SentBy, Timeout, Write},
 };

@@ -4,8 +4,11 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::change::Change;
-use crate::{Id, Peer, Record, RequestId, Stored, Version, View};
+use super::{
+    change::Change,
+    group::{Declined, Deltas, GroupOp, GroupPage},
+};
+use crate::{Id, Peer, RequestId, Stored, Version, View};
 
 /// An operation on one id.
 #[derive(Clone, Debug)]
@@ -25,12 +28,22 @@ pub enum Op {
     Watch(RequestId, Option<Version>),
     /// Hand this key and payload to the application on the owner.
     Call(Box<(Bytes, Bytes)>),
+    /// Give the key this TTL, if it has a value that meets the condition. Its version stays.
+    Touch(Duration, Condition),
+    /// End this watch.
+    Unwatch(RequestId),
+    /// Something for the whole group whose head has the id.
+    Group(Box<GroupOp>),
 }
 
 impl Op {
     /// Whether making it twice could differ from making it once.
     pub fn has_effect(&self) -> bool {
-        matches!(self, Op::Write(_) | Op::Call(_))
+        match self {
+            Op::Write(_) | Op::Call(_) | Op::Touch(..) => true,
+            Op::Group(op) => matches!(**op, GroupOp::Commit(_)),
+            _ => false,
+        }
     }
 
     /// Roughly the bytes of user data in it.
@@ -38,6 +51,7 @@ impl Op {
         match self {
             Op::Write(Write { stored: Some(stored), .. }) => stored.record.as_ref().len(),
             Op::Call(call) => call.1.len(),
+            Op::Group(op) if let GroupOp::Commit(transaction) = &**op => transaction.size(),
             _ => 0,
         }
     }
@@ -73,6 +87,15 @@ pub struct Write {
     pub stored: Option<Stored>,
     /// What must be true of the key.
     pub condition: Condition,
+    /// If the key has a value, it expires when that would have.
+    pub keeps_ttl: bool,
+}
+
+impl Write {
+    /// A put, or with `None` a delete.
+    pub fn new(stored: Option<Stored>, condition: Condition) -> Write {
+        Write { stored, condition, keeps_ttl: false }
+    }
 }
 
 /// What must be true of a key for a write to go ahead.
@@ -108,15 +131,26 @@ pub struct List {
     pub last: Id,
     /// What their keys start with.
     pub prefix: Bytes,
-    /// Whether the values are wanted too.
-    pub values: bool,
+    /// What is wanted of them.
+    pub wanted: Listed,
+}
+
+/// What a listing of the ring gives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Listed {
+    /// The keys that are in no group.
+    Keys,
+    /// The same with their values.
+    Entries,
+    /// One key of each group, where the prefix is that of the group's name.
+    Groups,
 }
 
 /// The result of an [`Op`].
 #[derive(Clone, Debug)]
 pub enum Outcome {
     /// The key's record, if it has one.
-    Value(Option<Record>),
+    Value(Option<Stored>),
     /// The write is on every replica.
     Written {
         /// Its version.
@@ -147,14 +181,30 @@ pub enum Outcome {
     Watching(Box<Change>),
     /// What the application on the owner said.
     Answer(Bytes),
+    /// A condition of a transaction did not hold.
+    UnmetAt {
+        /// The id of its key.
+        id: Id,
+        /// The version that the key has.
+        current: Option<Version>,
+    },
+    /// For [`GroupOp::List`].
+    GroupPage(GroupPage),
+    /// For [`GroupOp::Since`].
+    Deltas(Deltas),
+    /// The owner will not do it.
+    Declined(Declined),
 }
 
 impl Outcome {
     /// Roughly the bytes of user data in it.
     pub(crate) fn size(&self) -> usize {
         match self {
-            Outcome::Value(Some(record)) => record.as_ref().len(),
-            Outcome::Page { records, .. } => Stored::size_of_all(records),
+            Outcome::Value(stored) => Stored::size_of_all(stored.as_slice()),
+            Outcome::Deltas(first) => first.deltas.iter().map(|delta| delta.size()).sum(),
+            Outcome::Page { records, .. } | Outcome::GroupPage(GroupPage { records, .. }) => {
+                Stored::size_of_all(records)
+            }
             Outcome::Watching(change) => change.size(),
             Outcome::Answer(answer) => answer.len(),
             _ => 0,

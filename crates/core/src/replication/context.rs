@@ -8,6 +8,7 @@ use rangemap::{RangeInclusiveMap, RangeInclusiveSet};
 use super::{
     arrival::Arrival,
     fetches::{Fetches, Priority, Waiter},
+    groups::{History, Indexes},
     hot::HotKeys,
     lease::{LongestTerm, Readers},
     message::{Message, Note},
@@ -72,6 +73,8 @@ pub(super) struct Shared {
     pub backlogs: Backlogs,
     pub hot: HotKeys,
     pub fetches: Fetches,
+    pub history: History,
+    pub indexes: Indexes,
 }
 
 impl Shared {
@@ -150,12 +153,17 @@ impl<'a> Cx<'a> {
         if self.store.knows(range) {
             return Some(arrival);
         }
+        self.fetch(arrival, vec![range]);
+        None
+    }
+
+    /// Has `arrival` arrive again once `ranges` are in memory.
+    pub fn fetch(&mut self, arrival: Arrival, ranges: Vec<Range>) {
         if self.shared.fetches.has_room() {
-            self.shared.fetches.push(vec![range], Priority::Urgent, Waiter::Request(arrival));
+            self.shared.fetches.push(ranges, Priority::Urgent, Waiter::Request(arrival));
         } else {
             arrival.reply(self.io, Reply::Retry);
         }
-        None
     }
 
     pub fn note(&mut self, to: Peer, at: Id, note: Note) {

@@ -9,7 +9,7 @@ use std::collections::VecDeque;
 
 use super::{
     context::Cx,
-    message::{CopyState, Entry, Item, Message, Note, Progress},
+    message::{CopyState, Entry, Item, Message, Note, Overwrite, Progress},
     sync::{self, Differences},
     view::View,
 };
@@ -49,6 +49,8 @@ pub(super) struct Feed {
     stored: u64,
     /// The follower has on disk what the owner had after this write, or something later.
     pub confirmed: Option<u64>,
+    /// The index of our [`Item::CaughtUp`]. Until then, a replica [stages](super::staging) some writes.
+    caught_up: u64,
     /// The index of our [`Item::Seal`].
     seal: Option<u64>,
     pub full: bool,
@@ -77,6 +79,7 @@ impl Feed {
             sent: 0,
             stored: 0,
             confirmed: None,
+            caught_up: 0,
             seal: None,
             full: false,
             skipped: false,
@@ -110,6 +113,7 @@ impl Feed {
         self.phase = Phase::Opening { nonce, is_scrub };
         self.sent = 0;
         self.stored = 0;
+        self.caught_up = 0;
         self.seal = None;
         self.skipped = false;
         self.asked = cx.io.now;
@@ -175,7 +179,7 @@ impl Feed {
     /// Sends `item` if the feed is open. If not, opening it will make up for the item.
     pub fn send(&mut self, cx: &mut Cx, view: &View, progress: Progress, item: Item) {
         let Some(token) = self.token() else { return };
-        if matches!(item, Item::Write { stored: Some(_), .. }) && self.has_no_room(view) {
+        if self.has_no_room(view) && item.writes().iter().any(Overwrite::may_take_room) {
             self.skipped = true;
             if self.is_live() {
                 self.phase = Phase::syncing(token, Differences::default());
@@ -267,7 +271,7 @@ impl Feed {
             self.compared = cx.io.now;
         }
         match &mut self.phase {
-            Phase::Live { .. } => self.confirmed = Some(seq),
+            Phase::Live { .. } if index >= self.caught_up => self.confirmed = Some(seq),
             Phase::Syncing { bulk, .. }
                 if self.skipped || bulk.first().is_some_and(|&first| first <= index) =>
             {
@@ -357,6 +361,7 @@ impl Feed {
                 None => {
                     self.phase = Phase::Live { token: *token };
                     // Its answer is the first that confirms the whole range.
+                    self.caught_up = self.sent + 1;
                     let caught_up = Item::CaughtUp(cx.store.applied(view.range));
                     return self.send(cx, view, progress, caught_up);
                 }

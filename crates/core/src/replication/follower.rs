@@ -13,7 +13,8 @@ use super::{
     context::Cx,
     fetches::Priority,
     lease::Lease,
-    message::{CopyState, Entry, Item, Note},
+    message::{CopyState, Entry, Item, Note, Overwrite},
+    staging::Staging,
     sync,
     view::View,
     watchers::Watchers,
@@ -39,6 +40,7 @@ pub(super) struct Follower {
     committed: Option<u64>,
     /// `None` once the owner has sealed the view.
     lease: Option<Lease>,
+    staging: Staging,
     pub watchers: Watchers,
 }
 
@@ -63,6 +65,7 @@ impl Follower {
             copied_at: None,
             committed: None,
             lease: Some(Lease::default()),
+            staging: Staging::new(view.replicas.contains(&cx.io.me)),
             watchers: Watchers::default(),
         }
     }
@@ -136,9 +139,11 @@ impl Follower {
     fn prepare(&mut self, cx: &mut Cx, view: &View, entry: &mut Entry) -> bool {
         match &mut entry.item {
             // Only a copy that is complete has the record that the owner has replaced.
-            Item::Write { id, .. } if !entry.completes => {
-                cx.has_fetched(view, Priority::Urgent, [Range::from(*id)])
-            }
+            item @ (Item::Write(_) | Item::Group(_)) if !entry.completes => cx.has_fetched(
+                view,
+                Priority::Urgent,
+                item.writes().iter().map(|write| Range::from(write.id)),
+            ),
             Item::Compare(parts) => {
                 let parts = sync::within(view.range, parts.clone()).map(|(part, _)| part);
                 cx.has_fetched_ends(view, Priority::Background, parts)
@@ -153,7 +158,7 @@ impl Follower {
                     break false;
                 }
                 let within = records.extract_if(.., |stored| piece.contains(stored.record.id()));
-                sync::replace(cx.store, piece, within.collect(), cx.io.now);
+                sync::replace(cx.io, cx.store, &mut self.staging, piece, within.collect());
                 self.copied_at = Some(entry.progress.seq);
                 *range = rest;
             },
@@ -168,17 +173,15 @@ impl Follower {
         self.committed = progress.committed;
         self.copied_at.get_or_insert(progress.seq);
         match item {
-            Item::Write { id, stored, replaced } if view.range.contains(id) => {
-                cx.store.overwrite(id, stored, replaced, cx.io.now);
-                if completes {
-                    cx.store
-                        .set_applied(view.range, Version { epoch: view.epoch, seq: progress.seq });
+            Item::Write(write) => self.write(cx, view, completes, write),
+            Item::Group(group) => {
+                cx.shared.history.on_copied(&group);
+                for write in &group.writes {
+                    self.write(cx, view, completes, write.clone());
                 }
-                self.in_flight.push_back((progress.seq, id));
-                self.watchers.count_change(id);
             }
             Item::Replace(range, records) if view.range.covers(range) => {
-                sync::replace(cx.store, range, records, cx.io.now);
+                sync::replace(cx.io, cx.store, &mut self.staging, range, records);
                 self.copied_at = Some(progress.seq);
             }
             Item::Compare(parts) => {
@@ -190,16 +193,36 @@ impl Follower {
                 );
             }
             Item::Ttls { range, ttls, late } if view.range.covers(range) => {
+                // These come once all the records have, and are meant for those.
+                self.staging.flush(cx.store);
                 let sooner = sync::align_ttls(cx.store, range, ttls, late, cx.io.now);
                 cx.note(view.owner(), view.range.last(), Note::Ttls { token: self.token, sooner });
             }
-            Item::CaughtUp(write) => cx.store.set_applied(view.range, write),
+            Item::CaughtUp(write) => {
+                self.staging.flush(cx.store);
+                cx.store.set_applied(view.range, write);
+            }
             Item::Watchers(id, watchers) => self.watchers.set(id, watchers),
             Item::Lease { nonce, term } => self.on_grant(cx, view.owner(), nonce, term),
             Item::Seal => self.lease = None,
-            Item::Write { .. } | Item::Replace(..) | Item::Ttls { .. } | Item::Poll => {}
+            Item::Replace(..) | Item::Ttls { .. } | Item::Poll => {}
         }
         while self.in_flight.pop_front_if(|&mut (seq, _)| Some(seq) <= self.committed).is_some() {}
+    }
+
+    fn write(&mut self, cx: &mut Cx, view: &View, completes: bool, write: Overwrite) {
+        let Overwrite { id, stored, replaced } = write;
+        if !view.range.contains(id) {
+            return;
+        }
+        self.in_flight.push_back((self.seq, id));
+        self.watchers.count_change(id, stored.as_ref());
+        if completes {
+            cx.store.overwrite(id, stored, replaced, cx.io.now);
+            cx.store.set_applied(view.range, Version { epoch: view.epoch, seq: self.seq });
+        } else {
+            self.staging.set(cx.io, cx.store, id, stored);
+        }
     }
 
     pub fn on_grant(&mut self, cx: &mut Cx, from: Peer, nonce: u64, term: Duration) {

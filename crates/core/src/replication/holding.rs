@@ -8,7 +8,7 @@ use super::{
     fetches::{Priority, Waiter},
     follower::Follower,
     lease::Grants,
-    merge::Merging,
+    merge::{self, Merging},
     message::{Merge, Message, Note},
     owner::{Handover, Owner, Phase},
     paxos::Vote,
@@ -194,8 +194,12 @@ impl Holding {
         };
         if readable {
             let Some(arrival) = cx.fetch_for(arrival, id.into()) else { return };
-            let reply =
-                arrival.conclude(cx.io, &mut cx.shared.hot, view, Outcome::Value(cx.store.get(id)));
+            let reply = arrival.conclude(
+                cx.io,
+                &mut cx.shared.hot,
+                view,
+                Outcome::Value(cx.store.get_stored(id, cx.io.now)),
+            );
             return arrival.reply(cx.io, reply);
         }
         // The sender may have come to us because the owner does not answer.
@@ -249,7 +253,7 @@ impl Holding {
         let Role::Owner(owner) = &mut self.role else { return };
         let view = &self.durable.view;
         let ids: Vec<Range> =
-            merge.records.iter().map(|stored| stored.record.id().into()).collect();
+            merge.records.iter().flat_map(|stored| merge::needed_for(&stored.record)).collect();
         if ids.iter().all(|&id| cx.store.knows(id)) {
             owner.on_merge(cx, view, from, *merge);
             cx.wake_now();

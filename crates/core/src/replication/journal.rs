@@ -3,26 +3,29 @@
 //! Invariant: no answer leaves before every write that it reflects is on the disk of every
 //! replica of the view. Writes go into the owner's store at once; it is the answers that wait.
 
-use std::collections::VecDeque;
+use std::{collections::VecDeque, sync::Arc};
 
+use bytes::Bytes;
 use foldhash::HashMap;
 
 use super::{
     context::Cx,
     feed::Feed,
     merge::Merged,
-    message::{Item, Note, Progress},
+    message::{GroupWrite, Item, Note, Overwrite, Progress},
     view::View,
     watchers::Watchers,
 };
 use crate::{
-    Change, Id, Mark, Message, Peer, RequestId, Settings, Stored, Time, Version,
+    Change, Delta, Id, Mark, Message, Peer, RequestId, Settings, Stored, Time, Version,
     io::Io,
     ops::{Cursor, Reply, Response},
 };
 
 const MAX_WAITING: usize = 4096;
 const MAX_BYTES_IN_FLIGHT: usize = 16 << 20;
+/// Watchers fetch a larger change of a group themselves, each at its own pace.
+const MAX_PUSHED_BYTES: usize = 16 << 10;
 
 /// What an answer is, which decides what becomes of it if its writes never commit here.
 #[derive(Clone, Copy)]
@@ -201,29 +204,75 @@ impl Journal {
 
     /// Numbers a write, applies it and sends it on. Follow it with [`Journal::commit`].
     pub fn write(&mut self, cx: &mut Cx, view: &View, id: Id, stored: Option<Stored>) -> Version {
+        let at = self.next_position(view);
+        let write = self.apply(cx, at, id, stamped(stored, at), None);
+        self.send_on(cx, view, &Item::Write(write));
+        at
+    }
+
+    /// The same for the `writes` of one change to a group, which all get one number.
+    pub fn write_group(
+        &mut self,
+        cx: &mut Cx,
+        view: &View,
+        from: Version,
+        deleted: Vec<Bytes>,
+        writes: Vec<(Id, Option<Stored>)>,
+    ) -> Arc<Delta> {
+        let at = self.next_position(view);
+        let writes: Vec<_> =
+            writes.into_iter().map(|(id, stored)| (id, stamped(stored, at))).collect();
+        let put =
+            writes.iter().flat_map(|(_, stored)| stored).filter(|stored| stored.record.is_member());
+        let delta =
+            Arc::new(Delta { from, to: at, put: put.cloned().collect(), deleted: deleted.clone() });
+        let notice = Some(&delta).filter(|delta| delta.size() <= MAX_PUSHED_BYTES);
+        let writes = writes.into_iter().map(|(id, stored)| {
+            let is_head = stored.as_ref().is_some_and(|stored| stored.record.is_head());
+            self.apply(cx, at, id, stored, notice.filter(|_| is_head))
+        });
+        let writes = writes.collect();
+        self.send_on(cx, view, &Item::Group(Arc::new(GroupWrite { from, deleted, writes })));
+        delta
+    }
+
+    fn next_position(&mut self, view: &View) -> Version {
         self.outstanding.seq += 1;
-        let at = self.position(view);
-        let stored =
-            stored.map(|Stored { record, ttl }| Stored { record: record.with_version(at), ttl });
-        let bytes = stored.as_ref().map_or(0, |stored| stored.record.as_ref().len());
+        self.position(view)
+    }
+
+    fn apply(
+        &mut self,
+        cx: &mut Cx,
+        at: Version,
+        id: Id,
+        stored: Option<Stored>,
+        delta: Option<&Arc<Delta>>,
+    ) -> Overwrite {
+        let bytes = Stored::size_of_all(stored.as_slice());
         self.last_write.insert(id, at.seq);
         self.in_flight.push_back(Uncommitted { seq: at.seq, id, bytes });
         self.bytes_in_flight += bytes;
-        for watcher in self.outstanding.watchers.count_change(id) {
+
+        for watcher in self.outstanding.watchers.count_change(id, stored.as_ref()) {
             let record = stored
                 .as_ref()
                 .map(|stored| stored.record.clone())
                 .filter(|record| !record.is_tombstone());
-            let change = Box::new(Change { cursor: watcher.cursor, at, record });
+            let change =
+                Box::new(Change { cursor: watcher.cursor, at, record, delta: delta.cloned() });
             let message = Response::Changed(watcher.watch, change).into();
             let answer = Answer { to: watcher.peer, id, kind: Kind::Notice, message };
             self.outstanding.waiting.push_back((at.seq, answer));
         }
         let replaced = cx.store.set(id, stored.clone(), cx.io.now);
-        self.broadcast(cx, view, &Item::Write { id, stored, replaced });
-        cx.store.set_applied(view.range, at);
+        Overwrite { id, stored, replaced }
+    }
+
+    fn send_on(&mut self, cx: &mut Cx, view: &View, item: &Item) {
+        self.broadcast(cx, view, item);
+        cx.store.set_applied(view.range, self.position(view));
         self.sync(cx, view);
-        at
     }
 
     /// Adds or renews a watcher, unless there is no room.
@@ -243,6 +292,11 @@ impl Journal {
                 cursor
             })
         })
+    }
+
+    pub fn unwatch(&mut self, cx: &mut Cx, view: &View, id: Id, peer: Peer, watch: RequestId) {
+        self.outstanding.watchers.remove(id, peer, watch);
+        self.broadcast(cx, view, &Item::Watchers(id, self.outstanding.watchers.of(id)));
     }
 
     /// Drops the watchers that have stopped renewing.
@@ -307,6 +361,10 @@ impl Journal {
             self.outstanding.waiting.push_front(kept);
         }
     }
+}
+
+fn stamped(stored: Option<Stored>, at: Version) -> Option<Stored> {
+    stored.map(|Stored { record, ttl }| Stored { record: record.with_stamp(at), ttl })
 }
 
 /// A write needs two copies, unless the ring has one peer or keeps one replica.

@@ -10,7 +10,7 @@ use super::{
     message::{Merge, Message},
     view::{Provenance, Roster, View},
 };
-use crate::{Epoch, Id, Mark, Range, Stored, Time, io::Io, store::Store};
+use crate::{Epoch, Id, Mark, Range, Record, Stored, Time, group, io::Io, store::Store};
 
 const CHUNK_BYTES: usize = 128 << 10;
 
@@ -46,7 +46,10 @@ impl Merging {
             }
             let (page, covered) = cx.store.page(rest, CHUNK_BYTES, cx.io.now);
             records = page;
-            records.retain(|stored| !view.has_seen(stored.record.version()));
+            // The winner keeps the heads of groups right as their keys come.
+            records.retain(|Stored { record, .. }| {
+                !view.has_seen(record.version()) && !record.is_head()
+            });
             self.sent = Some((nonce, covered.last()));
             if records.is_empty() {
                 self.on_merged(nonce);
@@ -90,6 +93,13 @@ impl Merged {
     }
 }
 
+/// What must be in memory to merge `theirs`. A tombstone does not say whether it is in a group.
+pub(super) fn needed_for(theirs: &Record) -> impl Iterator<Item = Range> + use<> {
+    let id = theirs.id();
+    let head = (theirs.is_member() || theirs.is_tombstone()).then(|| group::block(id).first());
+    [id].into_iter().chain(head).map(Range::from)
+}
+
 /// What `view` is to write at `id` for a record from `source`, if anything.
 pub(super) fn resolve(
     io: &Io,
@@ -119,6 +129,6 @@ pub(super) fn resolve(
     }
     let record = ours.with_conflicts_from(&theirs.record)?;
     io.mark(Mark::MergeConflict);
-    let ttl = store.expiries.get(id).map(|expiry| expiry - io.now);
+    let ttl = store.ttl(id, io.now);
     Some(Stored { record, ttl: ttl.zip(theirs.ttl).map(|(ours, theirs)| ours.max(theirs)) })
 }

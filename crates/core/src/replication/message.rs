@@ -5,6 +5,8 @@
 
 use std::{sync::Arc, time::Duration};
 
+use bytes::Bytes;
+
 use super::{
     paxos::{Ballot, Proposal},
     view::{Provenance, Roster, View},
@@ -126,12 +128,7 @@ pub(crate) struct Progress {
 
 #[derive(Clone, Debug)]
 pub(crate) enum Item {
-    /// `replaced` sums up the record that the owner had at `id`, which saves the follower a read.
-    Write {
-        id: Id,
-        stored: Option<Stored>,
-        replaced: Summary,
-    },
+    Write(Overwrite),
     Compare(Vec<(Range, Summary)>),
     /// These are all the records in this range.
     Replace(Range, Vec<Stored>),
@@ -154,6 +151,32 @@ pub(crate) enum Item {
     Seal,
     /// Only asks for an answer.
     Poll,
+    Group(Arc<GroupWrite>),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Overwrite {
+    pub id: Id,
+    pub stored: Option<Stored>,
+    /// Sums up the record that the owner had at `id`, which saves the follower a read.
+    pub replaced: Summary,
+}
+
+impl Overwrite {
+    pub fn may_take_room(&self) -> bool {
+        self.stored.as_ref().is_some_and(|stored| !stored.record.is_head())
+    }
+}
+
+/// One change of a group, which is applied whole.
+#[derive(Clone, Debug)]
+pub(crate) struct GroupWrite {
+    /// The revision before it.
+    pub from: Version,
+    /// The keys that it removes.
+    pub deleted: Vec<Bytes>,
+    /// The head's is among them.
+    pub writes: Vec<Overwrite>,
 }
 
 #[derive(Clone, Debug)]
@@ -176,10 +199,21 @@ pub(crate) struct Merge {
 }
 
 impl Item {
+    /// The new writes that it carries.
+    pub fn writes(&self) -> &[Overwrite] {
+        match self {
+            Item::Write(write) => std::slice::from_ref(write),
+            Item::Group(group) => &group.writes,
+            _ => &[],
+        }
+    }
+
     /// Roughly the bytes of user data in it.
     pub fn size(&self) -> usize {
         match self {
-            Item::Write { stored, .. } => Stored::size_of_all(stored.as_slice()),
+            Item::Write(_) | Item::Group(_) => {
+                self.writes().iter().map(|write| Stored::size_of_all(write.stored.as_slice())).sum()
+            }
             Item::Replace(_, records) => Stored::size_of_all(records),
             Item::Ttls { ttls, .. } => size_of_val(&ttls[..]),
             _ => 0,

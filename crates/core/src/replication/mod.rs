@@ -12,6 +12,7 @@ mod context;
 mod feed;
 mod fetches;
 mod follower;
+mod groups;
 pub(crate) mod holding;
 mod hot;
 mod journal;
@@ -26,9 +27,11 @@ mod proposer;
 mod quorum;
 mod range_table;
 mod service;
+mod staging;
 mod sync;
 #[cfg(test)]
 mod tests;
+mod verdict;
 pub(crate) mod view;
 mod view_check;
 mod watchers;
@@ -499,11 +502,9 @@ impl Replication {
         let name = |(id, rate): (Id, f64)| HotKey {
             id,
             rate,
-            key: store
-                .knows(id.into())
-                .then(|| store.get(id))
-                .flatten()
-                .map(|record| record.key().to_vec()),
+            key: store.knows(id.into()).then(|| store.get(id)).flatten().map(|record| {
+                record.group().filter(|_| record.is_head()).unwrap_or(record.key()).to_vec()
+            }),
         };
         let hottest = hottest.into_iter().map(name).collect();
         let holdings = self.table.holdings.values().filter(|_| detail != Detail::Totals);

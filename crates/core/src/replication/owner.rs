@@ -24,7 +24,7 @@ use super::{
     view::{Members, Provenance, Roster, View},
 };
 use crate::{
-    Lane, Mark, Peer, Time,
+    Lane, Mark, Peer, Stored, Time,
     io::Io,
     liveness::Liveness,
     report::{Serving, Transfer},
@@ -254,6 +254,7 @@ impl Owner {
                 && let Some(resolved) =
                     merge::resolve(cx.io, cx.store, view, theirs, &merge.source.roster)
             {
+                let resolved = Stored { record: resolved.record.untouched(), ..resolved };
                 self.service.write(cx, view, &mut self.journal, id, Some(resolved));
             }
         }

@@ -2,24 +2,23 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
+use bytes::Bytes;
+
 use super::{
     arrival::{Arrival, Held},
     context::Cx,
     fetches::Priority,
+    groups,
     journal::{Answer, Journal, Kind, has_enough_copies},
     lease::Lease,
     message::Progress,
+    verdict::{self, MAX_TOMBSTONES, Mutation, Verdict, tombstone},
     view::View,
 };
 use crate::{
-    Call, Change, Id, List, Mark, Op, Outcome, Output, Range, Record, Stored, Time, Version,
-    ops::Reply, store::Store,
+    Call, Change, Id, Mark, Op, Outcome, Output, Range, Record, Stored, Time, Version, ops::Reply,
+    store::Store,
 };
-
-const PAGE_BYTES: usize = 256 << 10;
-/// On a peer that has this many tombstones, a delete leaves none. Expiry stops at half as many, so
-/// that short-lived keys cannot use them all up.
-const MAX_TOMBSTONES: usize = 1 << 18;
 
 /// A peer has about this many deletes for expiries and sweeps in flight, shared among its ranges.
 /// That leaves its disk and its processor to requests.
@@ -43,6 +42,7 @@ pub(super) struct Service {
 
 impl Service {
     pub fn start(&mut self, cx: &mut Cx, view: &View) {
+        cx.shared.indexes.forget(view.range);
         cx.store.expiries.set_on_time(view.range);
         self.expiries = cx.store.expiries.within(view.range).collect();
         let gained: Vec<_> = cx.shared.owned.gaps(&view.range.ids()).collect();
@@ -65,57 +65,104 @@ impl Service {
 
     pub fn serve(&mut self, cx: &mut Cx, view: &View, journal: &mut Journal, arrival: Arrival) {
         let id = arrival.request.target;
-        let needed = match &arrival.request.op {
-            Op::Locate | Op::Call(_) => None,
-            Op::List(list) => {
-                listed(view, id, list).map(|range| cx.store.extent(range, PAGE_BYTES))
-            }
-            _ => Some(id.into()),
-        };
-        let arrival = match needed {
-            Some(range) => cx.fetch_for(arrival, range),
-            None => Some(arrival),
-        };
-        let Some(arrival) = arrival else { return };
-        // However many other records are due, this one is not seen past its time.
-        if needed == Some(id.into()) && cx.store.expiries.is_due(id, cx.io.now) {
-            if !journal.has_room() {
-                return self.hold(cx, view, arrival);
-            }
-            cx.io.mark(Mark::ExpiredOnDemand);
-            self.expire_one(cx, view, journal, id);
-        }
-
-        let current_version = |cx: &Cx| cx.store.get(id).map(|record| record.version());
-        // A write that goes ahead needs no lease: it commits only if the view is still current.
-        if let Op::Write(write) = &arrival.request.op
-            && write.condition.holds(|| current_version(cx))
+        if let Op::Group(op) = &arrival.request.op
+            && let Err(declined) = groups::admit(view, id, op)
         {
-            if self.lacks_a_replica
-                || !journal.has_room()
-                || !has_enough_copies(&cx.io.settings, view)
-            {
-                return self.hold(cx, view, arrival);
-            }
-            if write.stored.is_some() && (cx.store.is_full() || journal.has_full_replica(view)) {
-                journal.poll_full_replicas(cx, view);
-                return arrival.reply(cx.io, Reply::Full);
-            }
-            let stored =
-                write.stored.clone().or_else(|| tombstone(cx.store, view, id, MAX_TOMBSTONES));
-            let version = self.write(cx, view, journal, id, stored);
-            let reply = arrival.conclude(
-                cx.io,
-                &mut cx.shared.hot,
-                view,
-                Outcome::Written { version, copies: 0 },
-            );
-            let (to, request) = (arrival.from, arrival.request.id);
-            let answer =
-                Answer { to, id, kind: Kind::Write(request), message: reply.to(request).into() };
-            return journal.answer_after_commit(cx, view, answer);
+            return self.answer(cx, view, journal, arrival, Some(Outcome::Declined(declined)));
         }
+        let Some(arrival) = self.prepare(cx, view, journal, arrival) else { return };
+        match verdict::decide(cx, view, id, &arrival.request.op) {
+            Verdict::Fetch(ranges) => cx.fetch(arrival, ranges),
+            Verdict::Answer(outcome) => self.answer(cx, view, journal, arrival, Some(outcome)),
+            Verdict::Other => self.answer(cx, view, journal, arrival, None),
+            Verdict::Write(mutation) => self.mutate(cx, view, journal, arrival, mutation),
+        }
+    }
 
+    /// Gives `arrival` back once the records that it turns on are in memory and current.
+    fn prepare(
+        &mut self,
+        cx: &mut Cx,
+        view: &View,
+        journal: &mut Journal,
+        arrival: Arrival,
+    ) -> Option<Arrival> {
+        let ids = verdict::ids_in(arrival.request.target, &arrival.request.op);
+        // However many other records are due, these are not seen past their time.
+        let due: Vec<Id> =
+            ids.clone().filter(|&id| cx.store.expiries.is_due(id, cx.io.now)).collect();
+        let needed = ids
+            .map(Range::from)
+            .chain(due.iter().flat_map(|&id| needed_to_delete(cx.store, view, id)));
+        if !needed.clone().all(|range| cx.store.knows(range)) {
+            let needed = needed.collect();
+            cx.fetch(arrival, needed);
+            return None;
+        }
+        drop(needed);
+        if !due.is_empty() && !journal.has_room() {
+            self.hold(cx, view, arrival);
+            return None;
+        }
+        for id in due {
+            // It may have come up twice.
+            if cx.store.expiries.is_due(id, cx.io.now) {
+                cx.io.mark(Mark::ExpiredOnDemand);
+                self.expire_one(cx, view, journal, id);
+            }
+        }
+        Some(arrival)
+    }
+
+    /// A write that goes ahead needs no lease: it commits only if the view is still current.
+    fn mutate(
+        &mut self,
+        cx: &mut Cx,
+        view: &View,
+        journal: &mut Journal,
+        arrival: Arrival,
+        mutation: Mutation,
+    ) {
+        if self.lacks_a_replica || !journal.has_room() || !has_enough_copies(&cx.io.settings, view)
+        {
+            return self.hold(cx, view, arrival);
+        }
+        if mutation.needs_room() && (cx.store.is_full() || journal.has_full_replica(view)) {
+            journal.poll_full_replicas(cx, view);
+            return arrival.reply(cx.io, Reply::Full);
+        }
+        let id = arrival.request.target;
+        let version = match mutation {
+            Mutation::Key(stored) => self.write_key(cx, view, journal, id, stored),
+            Mutation::Group(change) => self.write_group(cx, view, journal, change),
+            Mutation::Touch(stored) => {
+                let version = stored.record.version();
+                self.write_key(cx, view, journal, id, Some(stored));
+                version
+            }
+        };
+        let reply = arrival.conclude(
+            cx.io,
+            &mut cx.shared.hot,
+            view,
+            Outcome::Written { version, copies: 0 },
+        );
+        let (to, request) = (arrival.from, arrival.request.id);
+        let answer =
+            Answer { to, id, kind: Kind::Write(request), message: reply.to(request).into() };
+        journal.answer_after_commit(cx, view, answer);
+    }
+
+    /// Serves what changes no record. An `outcome` is what the records say, if it is about them.
+    fn answer(
+        &mut self,
+        cx: &mut Cx,
+        view: &View,
+        journal: &mut Journal,
+        arrival: Arrival,
+        outcome: Option<Outcome>,
+    ) {
+        let (from, request, id) = (arrival.from, arrival.request.id, arrival.request.target);
         let waits = journal.is_in_flight(id) || matches!(arrival.request.op, Op::List { .. });
         self.lease.renew(cx.io, view);
         cx.wake_at(self.lease.next_renewal(cx.io));
@@ -123,38 +170,36 @@ impl Service {
             cx.wake_at(self.lease.retry_at(cx.io));
             return self.hold(cx, view, arrival);
         }
-        let (from, request) = (arrival.from, arrival.request.id);
-        let outcome = match &arrival.request.op {
-            Op::Get | Op::GetStale => Outcome::Value(cx.store.get(id)),
-            Op::Write(_) => Outcome::Unmet { current: current_version(cx) },
-            Op::Locate => Outcome::Located { view: view.clone(), route: Vec::new() },
-            Op::List(list) => page(cx.store, view, id, list, cx.io.now),
-            Op::Watch(watch, seen) => match journal.watch(cx, view, id, from, *watch) {
-                Some(cursor) => {
-                    let unless_seen = |record: Record| {
-                        if *seen == Some(record.version()) {
-                            record.without_value()
-                        } else {
-                            record
-                        }
-                    };
-                    let at = journal.position(view);
-                    let record = cx.store.get(id).map(unless_seen);
-                    Outcome::Watching(Box::new(Change { cursor, at, record }))
-                }
-                None => return arrival.reply(cx.io, Reply::Retry),
-            },
-            Op::Call(call) => {
+
+        let outcome = match (outcome, &arrival.request.op) {
+            (Some(outcome), _) => outcome,
+            (None, Op::Watch(watch, seen)) => {
+                let Some(cursor) = journal.watch(cx, view, id, from, *watch) else {
+                    return arrival.reply(cx.io, Reply::Retry);
+                };
+                let unless_seen = |record: Record| {
+                    if *seen == Some(record.version()) { record.without_value() } else { record }
+                };
+                let (at, record) = (journal.position(view), cx.store.get(id).map(unless_seen));
+                Outcome::Watching(Box::new(Change { cursor, at, record, delta: None }))
+            }
+            (None, Op::Unwatch(watch)) => {
+                journal.unwatch(cx, view, id, from, *watch);
+                Outcome::Value(None)
+            }
+            (None, Op::Call(call)) => {
                 let (key, payload) = (**call).clone();
+                let epoch = cx.shared.owned.get(&id).copied().unwrap_or(view.epoch);
                 return cx.io.emit(Output::Call(Call {
                     from,
                     request,
                     key,
                     payload,
                     view: view.clone(),
-                    epoch: cx.shared.owned.get(&id).copied().unwrap_or(view.epoch),
+                    epoch,
                 }));
             }
+            (None, _) => unreachable!("every other request is about records"),
         };
         let message = arrival.conclude(cx.io, &mut cx.shared.hot, view, outcome).to(request).into();
         if waits {
@@ -168,6 +213,7 @@ impl Service {
         }
     }
 
+    /// Writes any one record. If that is in a group, the head is in memory too.
     pub fn write(
         &mut self,
         cx: &mut Cx,
@@ -175,17 +221,69 @@ impl Service {
         journal: &mut Journal,
         id: Id,
         stored: Option<Stored>,
+    ) {
+        let either =
+            stored.as_ref().map(|new| new.record.clone()).into_iter().chain(cx.store.get(id));
+        let in_group = either.into_iter().find_map(|record| {
+            Some((groups::head_for(view, id, &record)?, Bytes::copy_from_slice(record.group()?)))
+        });
+        match in_group {
+            Some((head, group)) => self.write_group(
+                cx,
+                view,
+                journal,
+                groups::Change { group, head, writes: vec![(id, stored)] },
+            ),
+            None => self.write_key(cx, view, journal, id, stored),
+        };
+    }
+
+    fn write_key(
+        &mut self,
+        cx: &mut Cx,
+        view: &View,
+        journal: &mut Journal,
+        id: Id,
+        stored: Option<Stored>,
     ) -> Version {
-        if let Some(old) = cx.store.expiries.get(id) {
-            self.expiries.remove(&(old, id));
-        }
+        self.unschedule(cx, id);
         let expires = stored.as_ref().is_some_and(|stored| stored.ttl.is_some());
         let version = journal.write(cx, view, id, stored);
-        if let Some(expiry) = expires.then(|| cx.store.expiries.get(id)).flatten() {
+        if expires {
+            self.schedule(cx, id);
+        }
+        version
+    }
+
+    fn write_group(
+        &mut self,
+        cx: &mut Cx,
+        view: &View,
+        journal: &mut Journal,
+        change: groups::Change,
+    ) -> Version {
+        let ids: Vec<Id> = change.writes.iter().map(|&(id, _)| id).chain([change.head]).collect();
+        for &id in &ids {
+            self.unschedule(cx, id);
+        }
+        let revision = change.make(cx, view, journal);
+        for id in ids {
+            self.schedule(cx, id);
+        }
+        revision
+    }
+
+    fn unschedule(&mut self, cx: &Cx, id: Id) {
+        if let Some(expiry) = cx.store.expiries.get(id) {
+            self.expiries.remove(&(expiry, id));
+        }
+    }
+
+    fn schedule(&mut self, cx: &mut Cx, id: Id) {
+        if let Some(expiry) = cx.store.expiries.get(id) {
             self.expiries.insert((expiry, id));
             cx.alarm.set(expiry);
         }
-        version
     }
 
     /// Expiry is a delete like any other, so replicas and watchers all see it in one place.
@@ -193,7 +291,10 @@ impl Service {
         let now = cx.io.now;
         let due = self.expiries.iter().take_while(|&&(expiry, _)| expiry <= now);
         for id in self.next_chores(cx, view, journal, due.map(|&(_, id)| id)) {
-            self.expire_one(cx, view, journal, id);
+            // A group's head is rewritten by the expiry of a key.
+            if cx.store.expiries.is_due(id, now) {
+                self.expire_one(cx, view, journal, id);
+            }
             self.last_chore = journal.progress().seq;
         }
         if let Some(&(expiry, _)) = self.expiries.first() {
@@ -221,9 +322,12 @@ impl Service {
             if must_yield { 0 } else { CHORES_AT_ONCE.div_ceil(cx.shared.placements.len().max(1)) };
         // One more for each write since, so that expiry keeps up with any rate of puts.
         let count = (share + (seq - self.last_chore) as usize).min(CHORES_AT_ONCE);
-        let (ready, cold): (Vec<Id>, Vec<Id>) =
-            ids.take(count).partition(|&id| cx.store.knows(id.into()));
-        cx.has_fetched(view, Priority::Background, cold.into_iter().map(Range::from));
+        let is_ready =
+            |&id: &Id| needed_to_delete(cx.store, view, id).all(|range| cx.store.knows(range));
+        let (ready, cold): (Vec<Id>, Vec<Id>) = ids.take(count).partition(is_ready);
+        let cold: Vec<Range> =
+            cold.into_iter().flat_map(|id| needed_to_delete(cx.store, view, id)).collect();
+        cx.has_fetched(view, Priority::Background, cold);
         ready
     }
 
@@ -248,29 +352,13 @@ impl Service {
     }
 }
 
-/// What a delete of `id` leaves behind.
-fn tombstone(store: &Store, view: &View, id: Id, most: usize) -> Option<Stored> {
-    (view.given_up.is_some() && store.tombstone_count() < most)
-        .then(|| Stored { record: Record::tombstone(id), ttl: None })
-}
-
-/// The part of `view` that a listing from `first` on has yet to cover.
-fn listed(view: &View, first: Id, list: &List) -> Option<Range> {
-    Range::new(first, list.last.min(view.range.last()))
-}
-
-fn page(store: &Store, view: &View, first: Id, list: &List, now: Time) -> Outcome {
-    let Some(range) = listed(view, first, list) else {
-        return Outcome::Page { records: Vec::new(), next: None };
-    };
-    let (mut records, covered) = store.page(range, PAGE_BYTES, now);
-    records.retain(|Stored { record, .. }| {
-        !record.is_tombstone() && record.key().starts_with(&list.prefix)
-    });
-    if !list.values {
-        for Stored { record, .. } in &mut records {
-            *record = record.without_value();
-        }
-    }
-    Outcome::Page { records, next: (covered.last() < list.last).then(|| covered.last().plus(1)) }
+/// What must be in memory for `id` to be deleted, as far as can be told so far.
+fn needed_to_delete(
+    store: &Store,
+    view: &View,
+    id: Id,
+) -> impl Iterator<Item = Range> + Clone + use<> {
+    let record = store.knows(id.into()).then(|| store.get(id)).flatten();
+    let head = record.and_then(|record| groups::head_for(view, id, &record));
+    [id].into_iter().chain(head).map(Range::from)
 }

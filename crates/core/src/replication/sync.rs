@@ -6,8 +6,8 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::{context::Cx, fetches::Priority, message::Item, view::View};
-use crate::{Id, Range, Stored, Summary, Time, Version, store::Store};
+use super::{context::Cx, fetches::Priority, message::Item, staging::Staging, view::View};
+use crate::{Id, Range, Stored, Summary, Time, Version, io::Io, store::Store};
 
 const FANOUT: usize = 16;
 /// A part this small is copied rather than compared further.
@@ -108,22 +108,29 @@ pub(super) fn compare(
 }
 
 /// The follower's side of a copy: afterwards it has just these `records` in `range`.
-pub(super) fn replace(store: &mut Store, range: Range, records: Vec<Stored>, now: Time) {
+pub(super) fn replace(
+    io: &Io,
+    store: &mut Store,
+    staging: &mut Staging,
+    range: Range,
+    records: Vec<Stored>,
+) {
+    staging.forget(range);
     let mut surplus: BTreeMap<Id, Version> =
-        store.scan(range).map(|(id, record)| (id, record.version())).collect();
+        store.scan(range).map(|(id, record)| (id, record.stamp())).collect();
     for stored in records {
         let id = stored.record.id();
         if !range.contains(id) {
             continue;
         }
-        if surplus.remove(&id) != Some(stored.record.version()) {
-            store.set(id, Some(stored), now);
+        if surplus.remove(&id) != Some(stored.record.stamp()) {
+            staging.set(io, store, id, Some(stored));
         } else if let Some(ttl) = stored.ttl {
-            store.shorten_ttl(id, ttl, now);
+            store.shorten_ttl(id, ttl, io.now);
         }
     }
     for id in surplus.into_keys() {
-        store.set(id, None, now);
+        staging.set(io, store, id, None);
     }
 }
 
@@ -147,7 +154,7 @@ pub(super) fn align_ttls(
 ) -> Vec<(Id, Duration)> {
     let mut sooner = Vec::new();
     for (id, theirs) in ttls.into_iter().filter(|&(id, _)| range.contains(id)) {
-        match store.expiries.get(id).map(|expiry| expiry - now) {
+        match store.ttl(id, now) {
             Some(ours) if late && ours < theirs => sooner.push((id, ours)),
             _ => store.shorten_ttl(id, theirs, now),
         }
@@ -167,7 +174,7 @@ mod tests {
 
     fn set(store: &mut Store, key: u16, seq: Option<u64>) {
         let record = Record::new(&key.to_be_bytes(), b"value");
-        let written = |seq| record.clone().with_version(Version { seq, ..Version::default() });
+        let written = |seq| record.clone().with_stamp(Version { seq, ..Version::default() });
         store.set(
             record.id(),
             seq.map(|seq| Stored { record: written(seq), ttl: None }),
@@ -202,7 +209,7 @@ mod tests {
                     }
                     Item::Replace(range, records) => {
                         copied += records.len();
-                        replace(&mut follower, range, records, Time::ZERO);
+                        replace(&Io::for_tests(), &mut follower, &mut Staging::new(false), range, records);
                     }
                     other => unreachable!("{other:?}"),
                 }

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use super::message::Watcher;
-use crate::{Id, Peer, RequestId, Time, io::Io, ops::Cursor};
+use crate::{Id, Peer, RequestId, Stored, Time, io::Io, ops::Cursor};
 
 /// The most watchers of one range.
 const MAX_WATCHERS: usize = 4096;
@@ -50,9 +50,19 @@ impl Watchers {
         room
     }
 
-    /// Counts a change of `id`, and returns who is to hear of it.
-    pub fn count_change(&mut self, id: Id) -> &[Watcher] {
-        let watchers = self.by_id.get_mut(&id).map_or(&mut [][..], Vec::as_mut_slice);
+    pub fn remove(&mut self, id: Id, peer: Peer, watch: RequestId) {
+        let mut watchers = self.of(id);
+        watchers.retain(|watcher| (watcher.peer, watcher.watch) != (peer, watch));
+        self.set(id, watchers);
+    }
+
+    /// Counts the write of `stored` to `id`, and returns who is to hear of it. A touch is no change.
+    pub fn count_change(&mut self, id: Id, stored: Option<&Stored>) -> &[Watcher] {
+        let watchers = self
+            .by_id
+            .get_mut(&id)
+            .filter(|_| stored.is_none_or(|stored| !stored.record.is_touched()));
+        let watchers = watchers.map_or(&mut [][..], Vec::as_mut_slice);
         for watcher in watchers.iter_mut() {
             watcher.cursor = watcher.cursor.next();
         }

@@ -100,6 +100,20 @@ impl Store {
         self.get_or_tombstone(id).filter(|record| !record.is_tombstone())
     }
 
+    /// With the time that it has left.
+    pub fn get_stored(&self, id: Id, now: Time) -> Option<Stored> {
+        self.get(id).map(|record| Stored { record, ttl: self.ttl(id, now) })
+    }
+
+    pub fn ttl(&self, id: Id, now: Time) -> Option<Duration> {
+        self.expiries.get(id).map(|expiry| expiry - now)
+    }
+
+    /// Sums up the record at `id`.
+    pub fn summary_at(&self, id: Id) -> Summary {
+        self.cache.get(id).map(|record| Summary::of(id, record)).unwrap_or_default()
+    }
+
     pub fn get_or_tombstone(&self, id: Id) -> Option<Record> {
         self.cache.get(id).cloned()
     }
@@ -131,8 +145,7 @@ impl Store {
             if used > budget && !page.is_empty() {
                 return (page, range.upto(id.minus(1)).expect("the page has an earlier id"));
             }
-            let ttl = self.expiries.get(id).map(|expiry| expiry - now);
-            page.push(Stored { record: record.clone(), ttl });
+            page.push(Stored { record: record.clone(), ttl: self.ttl(id, now) });
         }
         (page, range)
     }

@@ -22,7 +22,7 @@ use crate::{
     replication::{
         self,
         holding::Durable,
-        message::{CopyState, Entry, Item, Merge, Note, Progress, Watcher},
+        message::{CopyState, Entry, GroupWrite, Item, Merge, Note, Overwrite, Progress, Watcher},
         paxos::{Ballot, Vote},
         view::{Ancestor, Provenance},
     },
@@ -52,7 +52,23 @@ fn version() -> Version {
 }
 
 fn stored() -> Stored {
-    Stored { record: Record::new(b"k", b"value").with_version(version()), ttl: Some(TIME) }
+    Stored { record: Record::new(b"k", b"value").with_stamp(version()), ttl: Some(TIME) }
+}
+
+fn member() -> Stored {
+    Stored {
+        record: Record::member(b"g", b"k", b"value").with_stamp(version()).touched(),
+        ttl: None,
+    }
+}
+
+fn delta() -> Arc<Delta> {
+    Arc::new(Delta {
+        from: Version::default(),
+        to: version(),
+        put: vec![member()],
+        deleted: vec!["gone".into()],
+    })
 }
 
 fn roster() -> Arc<Roster> {
@@ -78,7 +94,12 @@ fn position(number: u128) -> Position {
 }
 
 fn change() -> Box<Change> {
-    Box::new(Change { cursor: CURSOR, at: version(), record: Some(stored().record) })
+    Box::new(Change {
+        cursor: CURSOR,
+        at: version(),
+        record: Some(stored().record),
+        delta: Some(delta()),
+    })
 }
 
 fn chord_messages() -> Vec<chord::message::Message> {
@@ -135,11 +156,11 @@ fn replication_messages() -> Vec<replication::message::Message> {
     use replication::message::Message;
     let watcher = Watcher { peer: B, watch: REQUEST, cursor: CURSOR, expires: None };
     let items = [
-        Item::Write {
+        Item::Write(Overwrite {
             id: id(1),
             stored: Some(Stored { record: Record::tombstone(id(1)), ttl: None }),
             replaced: SUMMARY,
-        },
+        }),
         Item::Compare(vec![(range(), SUMMARY)]),
         Item::Replace(range(), vec![stored()]),
         Item::Ttls { range: range(), ttls: vec![(id(1), TIME)], late: true },
@@ -148,6 +169,11 @@ fn replication_messages() -> Vec<replication::message::Message> {
         Item::Lease { nonce: 1, term: TIME },
         Item::Seal,
         Item::Poll,
+        Item::Group(Arc::new(GroupWrite {
+            from: version(),
+            deleted: vec!["gone".into()],
+            writes: vec![Overwrite { id: id(1), stored: Some(member()), replaced: SUMMARY }],
+        })),
     ];
     let progress = Progress { seq: 3, committed: Some(4) };
     let entries = items.map(|item| Note::Entry {
@@ -189,14 +215,33 @@ fn replication_messages() -> Vec<replication::message::Message> {
 fn requests() -> Vec<Request> {
     let conditions =
         [Condition::Always, Condition::Absent, Condition::Present, Condition::Version(version())];
-    let writes = conditions.map(|condition| Op::Write(Write { stored: Some(stored()), condition }));
+    let writes = conditions.map(|condition| Op::Write(Write::new(Some(stored()), condition)));
     let others = [
         Op::Get,
         Op::GetStale,
         Op::Locate,
-        Op::List(Box::new(List { last: id(1), prefix: "p".into(), values: true })),
+        Op::List(Box::new(List { last: id(1), prefix: "p".into(), wanted: Listed::Groups })),
         Op::Watch(RequestId(1), Some(version())),
         Op::Call(Box::new(("k".into(), "payload".into()))),
+        Op::Touch(TIME, Condition::Present),
+        Op::Unwatch(RequestId(1)),
+        GroupOp::Commit(Transaction {
+            group: "g".into(),
+            checks: vec![(id(3), Condition::Absent)],
+            writes: vec![(
+                id(4),
+                Write { keeps_ttl: true, ..Write::new(Some(member()), Condition::Always) },
+            )],
+        })
+        .into(),
+        GroupOp::List(Listing {
+            prefix: "p".into(),
+            after: Some((version(), "k".into())),
+            limit: Some(9),
+            values: true,
+        })
+        .into(),
+        GroupOp::Since(version()).into(),
     ];
     let request = |op| Request { id: REQUEST, target: id(2), assumed: 3.into(), op };
     writes.into_iter().chain(others).map(request).collect()
@@ -205,7 +250,7 @@ fn requests() -> Vec<Request> {
 fn responses() -> Vec<Response> {
     let legs = [SentBy::Lookup, SentBy::Cache, SentBy::Redirect];
     let outcomes = [
-        Outcome::Value(Some(stored().record)),
+        Outcome::Value(Some(stored())),
         Outcome::Written { version: version(), copies: 3 },
         Outcome::Unmet { current: Some(version()) },
         Outcome::Located {
@@ -215,6 +260,17 @@ fn responses() -> Vec<Response> {
         Outcome::Page { records: vec![stored()], next: Some(id(1)) },
         Outcome::Watching(change()),
         Outcome::Answer("answer".into()),
+        Outcome::UnmetAt { id: id(1), current: Some(version()) },
+        Outcome::GroupPage(GroupPage {
+            revision: version(),
+            records: vec![member()],
+            has_more: true,
+        }),
+        Outcome::Deltas(Deltas { deltas: vec![delta()], has_more: false }),
+        Outcome::Declined(Declined::GroupFull),
+        Outcome::Declined(Declined::RevisionGone),
+        Outcome::Declined(Declined::NameTaken),
+        Outcome::Declined(Declined::Malformed),
     ];
     let done = outcomes.map(|outcome| Reply::Done { outcome, view: None, hot: true });
     let refusals = [

@@ -6,10 +6,11 @@ use bytes::Bytes;
 use itertools::Itertools;
 
 use crate::{
-    Answer, Change, Condition, Epoch, Failure, Finger, Hop, Id, Lane, Leg, List, Lives,
-    LookupResult, Lost, Message, Neighbourhood, Op, Outcome, Peer, Position, Presence, Profile,
-    Query, Range, Record, RequestId, Roster, Sector, SentBy, Slowness, Span, SpanContext, Stamp,
-    Step, Stored, Summary, TableEntry, Time, Version, View, Write,
+    Answer, Change, Condition, Declined, Delta, Deltas, Epoch, Failure, Finger, GroupOp, GroupPage,
+    Hop, Id, Lane, Leg, List, Listed, Listing, Lives, LookupResult, Lost, Message, Neighbourhood,
+    Op, Outcome, Peer, Position, Presence, Profile, Query, Range, Record, RequestId, Roster,
+    Sector, SentBy, Slowness, Span, SpanContext, Stamp, Step, Stored, Summary, TableEntry, Time,
+    Transaction, Version, View, Write,
     chord::{
         message::{self as chord, Lookup, Phase},
         position::Reach,
@@ -21,7 +22,10 @@ use crate::{
     paths::message::{self as paths, Cause, Relay},
     placement::message::{self as placement, Load},
     replication::{
-        message::{self as replication, CopyState, Entry, Item, Merge, Note, Progress, Watcher},
+        message::{
+            self as replication, CopyState, Entry, GroupWrite, Item, Merge, Note, Overwrite,
+            Progress, Watcher,
+        },
         paxos::Ballot,
         view::Provenance,
     },
@@ -159,7 +163,7 @@ formats! {
     struct Entry { index: u64, progress: Progress, completes: bool, item: Item }
     struct Progress { seq: u64, committed: Option<u64> }
     enum Item {
-        Write { id: Id, stored: Option<Stored>, replaced: Summary },
+        Write(Overwrite),
         Compare(Vec<(Range, Summary)>),
         Replace(Range, Vec<Stored>),
         Ttls { range: Range, ttls: Vec<(Id, Duration)>, late: bool },
@@ -168,7 +172,10 @@ formats! {
         Lease { nonce: u64, term: Duration },
         Seal,
         Poll,
+        Group(Arc<GroupWrite>),
     }
+    struct Overwrite { id: Id, stored: Option<Stored>, replaced: Summary }
+    struct GroupWrite { from: Version, deleted: Vec<Bytes>, writes: Vec<Overwrite> }
     struct Watcher { peer: Peer, watch: RequestId, cursor: Cursor, #[serde(skip)] expires: Option<Time> }
     struct Merge { nonce: u64, source: Provenance, upto: Id, records: Vec<Stored> }
     struct Provenance { roster: Arc<Roster>, seen: Version }
@@ -183,10 +190,14 @@ formats! {
         List(Box<List>),
         Watch(RequestId, Option<Version>),
         Call(Box<(Bytes, Bytes)>),
+        Touch(Duration, Condition),
+        Unwatch(RequestId),
+        Group(Box<GroupOp>),
     }
-    struct Write { stored: Option<Stored>, condition: Condition }
+    struct Write { stored: Option<Stored>, condition: Condition, keeps_ttl: bool }
     enum Condition { Always, Absent, Present, Version(Version) }
-    struct List { last: Id, prefix: Bytes, values: bool }
+    struct List { last: Id, prefix: Bytes, wanted: Listed }
+    enum Listed { Keys, Entries, Groups }
     enum Response { Reply(RequestId, Reply), Changed(RequestId, Box<Change>), Renew(RequestId), Working }
     enum Reply {
         Done { outcome: Outcome, view: Option<View>, hot: bool },
@@ -199,18 +210,36 @@ formats! {
         Lost,
     }
     enum Outcome {
-        Value(Option<Record>),
+        Value(Option<Stored>),
         Written { version: Version, copies: usize },
         Unmet { current: Option<Version> },
         Located { view: View, route: Vec<Leg> },
         Page { records: Vec<Stored>, next: Option<Id> },
         Watching(Box<Change>),
         Answer(Bytes),
+        UnmetAt { id: Id, current: Option<Version> },
+        GroupPage(GroupPage),
+        Deltas(Deltas),
+        Declined(Declined),
     }
     struct Leg { to: Peer, by: SentBy, time: Duration }
     enum SentBy { Lookup, Cache, Redirect }
-    struct Change { cursor: Cursor, at: Version, record: Option<Record> }
+    struct Change { cursor: Cursor, at: Version, record: Option<Record>, delta: Option<Arc<Delta>> }
     struct Cursor { stream: u64, count: u64 }
+
+    // Groups.
+    enum GroupOp { Commit(Transaction), List(Listing), Since(Version) }
+    struct Transaction { group: Bytes, checks: Vec<(Id, Condition)>, writes: Vec<(Id, Write)> }
+    struct Listing {
+        prefix: Bytes,
+        after: Option<(Version, Bytes)>,
+        limit: Option<usize>,
+        values: bool,
+    }
+    struct GroupPage { revision: Version, records: Vec<Stored>, has_more: bool }
+    struct Delta { from: Version, to: Version, put: Vec<Stored>, deleted: Vec<Bytes> }
+    struct Deltas { deltas: Vec<Arc<Delta>>, has_more: bool }
+    enum Declined { GroupFull, RevisionGone, NameTaken, Malformed }
 
     // Operators' tools.
     enum control::Message { Query(RequestId, Box<Query>), Answer(RequestId, Answer) }

@@ -1,7 +1,10 @@
 //! Throws a seed's mix of faults at a ring under load, then heals it and demands convergence.
 
+mod bank;
+mod contest;
 mod faults;
 mod forgotten;
+mod groups;
 mod key;
 mod mishaps;
 mod setup;
@@ -24,6 +27,8 @@ use crate::{Host, Latency, Network, Rng, World};
 
 const TICK: Duration = Duration::from_millis(5);
 const AUDIT_PERIOD: Duration = Duration::from_millis(500);
+/// One seed in so many also has applications that use groups.
+const GROUPS_IN: u64 = 3;
 
 /// What to hold fixed. The seed picks the rest.
 #[derive(Clone, Copy, Debug, Default)]
@@ -69,6 +74,9 @@ pub fn run(seed: u64, scenario: Scenario) -> Result<Tally, Violation> {
     world.settle(PATIENCE).map_err(Violation::Stuck)?;
 
     let mut workload = Workload::new(&mut world, scenario.gentle);
+    if !scenario.gentle && seed.is_multiple_of(GROUPS_IN) {
+        workload.add_groups(&mut world, seed)?;
+    }
     let in_memory: Vec<Host> = (on_disk..peers).map(Host).collect();
     let mut faults = Faults::new(&mut world, zones, scenario.gentle, &in_memory);
     let mut views = SeenViews::default();
@@ -86,6 +94,7 @@ pub fn run(seed: u64, scenario: Scenario) -> Result<Tally, Violation> {
         views.audit(&world)?;
     }
 
+    workload.stop_groups();
     let limit = world.now() + PATIENCE;
     loop {
         faults.heal(&mut world)?;

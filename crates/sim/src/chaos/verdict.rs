@@ -14,6 +14,8 @@ pub struct Tally {
     pub refused: u64,
     /// With an unknown outcome, or with the death of their client.
     pub unknown: u64,
+    /// How many transfers were made in a group, and turns were had with a lock.
+    pub in_groups: u64,
     /// A hash of every message and its time.
     pub trace: u64,
     /// The rare branches that the cores took.
@@ -56,6 +58,9 @@ pub enum Violation {
     /// Two copies of one folder both went on running.
     #[error("{0:?} and a copy of it both run")]
     Twins(Host),
+    /// A transaction, a snapshot, a view of a group or a lock broke its promise.
+    #[error("in a group, {0}")]
+    Group(&'static str),
     /// A watcher was misled.
     #[error("key {0}: a watcher {1}")]
     Watch(usize, &'static str),

@@ -37,7 +37,10 @@ impl Watchers {
     }
 
     pub fn on_update(&mut self, now: Duration, host: Host, watch: RequestId, update: Update) {
-        self.0.get_mut(&(host, watch)).expect("we started it").updates.push((now, update));
+        // Any other is one that an application has just dropped.
+        if let Some(watch) = self.0.get_mut(&(host, watch)) {
+            watch.updates.push((now, update));
+        }
     }
 
     pub fn end(&mut self, host: Host, watch: RequestId) {
@@ -67,7 +70,7 @@ impl Watchers {
             }
             // The last record seen, and how many absences were reported since, if none was missed.
             let (mut previous, mut absences): (Option<Version>, Option<usize>) = (None, None);
-            for (_, Update { record, missed }) in &watch.updates {
+            for (_, Update { record, missed, .. }) in &watch.updates {
                 absences = absences.filter(|_| !missed);
                 let Some(record) = record else {
                     absences = absences.map(|count| count + 1);

@@ -12,6 +12,7 @@ use rand::{RngExt, seq::IndexedRandom};
 use super::{
     faults::Faults,
     forgotten,
+    groups::Groups,
     key::{Key, name, state},
     setup::{MAX_DRIFT, PATIENCE},
     verdict::{Tally, Violation},
@@ -59,6 +60,7 @@ pub(super) struct Workload {
     must_succeed: bool,
     open: BTreeMap<(Host, RequestId), Open>,
     watchers: Watchers,
+    groups: Option<Groups>,
     values: u64,
     tally: Tally,
 }
@@ -82,6 +84,7 @@ impl Workload {
             must_succeed,
             open: BTreeMap::new(),
             watchers: Watchers::default(),
+            groups: None,
             values: 0,
             tally: Tally::default(),
         };
@@ -89,6 +92,17 @@ impl Workload {
             workload.write(world, outsider, key, true, None, None);
         }
         workload
+    }
+
+    pub fn add_groups(&mut self, world: &mut World, seed: u64) -> Result<(), Violation> {
+        self.groups = Some(Groups::new(world, self.outsider, seed)?);
+        Ok(())
+    }
+
+    pub fn stop_groups(&mut self) {
+        if let Some(groups) = &mut self.groups {
+            groups.stop_writing();
+        }
     }
 
     pub fn is_idle(&self) -> bool {
@@ -103,6 +117,9 @@ impl Workload {
             .into_iter()
             .try_for_each(|(_, open)| self.record(world.now(), open, Err(Failure::Unknown)))?;
         self.watchers.drop_dead(world);
+        if let Some(groups) = &mut self.groups {
+            groups.bury(world);
+        }
         Ok(())
     }
 
@@ -112,6 +129,9 @@ impl Workload {
         // A second copy of a peer has no clients of its own.
         hosts.retain(|&host| !world.is_paused(host) && host == world.peer(host).into());
         hosts.push(self.outsider);
+        if let Some(groups) = &mut self.groups {
+            groups.tick(world, &hosts);
+        }
         if world.rng.random_bool(self.vain_deletes) {
             // The other clients of a host in trouble soon all wait. This one does not.
             let host = victim.filter(|victim| hosts.contains(victim)).unwrap_or(self.outsider);
@@ -182,7 +202,7 @@ impl Workload {
         let stored = put.then(|| Stored { record: Record::new(&name(key), &value), ttl });
         let (condition, from) = condition.unzip();
         let write = Some(Effect::Write { from, to: put.then_some(self.values) });
-        let op = Op::Write(Write { stored, condition: condition.unwrap_or_default() });
+        let op = Op::Write(Write::new(stored, condition.unwrap_or_default()));
         let open = Open { key, start: world.now(), write, ttl, fence: self.keys[key].fence };
         self.submit(world, host, op, open);
     }
@@ -200,6 +220,11 @@ impl Workload {
             if let Output::Done(_, Ok(Outcome::Written { copies: 1, .. })) = output {
                 faults.every_write_had_two_copies = false;
             }
+            let output = match &mut self.groups {
+                Some(groups) => groups.apps.take(host, output),
+                None => Some(output),
+            };
+            let Some(output) = output else { continue };
             match output {
                 Output::Gained(range, epoch) => self.on_gained(range, epoch),
                 Output::Done(id, result) => match self.open.remove(&(host, id)) {
@@ -212,6 +237,9 @@ impl Workload {
                 Output::Departed | Output::Outdated => self.bury(world)?,
                 _ => {}
             }
+        }
+        if let Some(groups) = &mut self.groups {
+            groups.apps.run(world);
         }
         Ok(())
     }
@@ -239,7 +267,9 @@ impl Workload {
             Err(_) => self.tally.refused += 1,
         }
         match (result, open.write) {
-            (Ok(Outcome::Value(record)), _) => key.saw(start, now, record.as_ref()),
+            (Ok(Outcome::Value(stored)), _) => {
+                key.saw(start, now, stored.map(|stored| stored.record).as_ref());
+            }
             (Ok(Outcome::Unmet { current }), _) => key.unmet.push((start, now, current)),
             (Ok(Outcome::Written { version, .. }), Some(effect @ Effect::Write { to, .. })) => {
                 key.versions.insert(version, to);
@@ -272,6 +302,9 @@ impl Workload {
 
     /// Reads every key once more in the healed ring, and judges the whole run.
     pub fn conclude(mut self, world: &mut World, faults: &mut Faults) -> Result<Tally, Violation> {
+        if let Some(groups) = &mut self.groups {
+            groups.pin_queue(world, self.outsider);
+        }
         // Long enough for stragglers to land, every TTL to end, and every watch to be renewed.
         let quiet = world.now() + 6 * LONGEST_TTL;
         while world.step(quiet) {
@@ -307,12 +340,23 @@ impl Workload {
             history::check(&key.history).map_err(|error| Violation::History(index, error))?;
         }
 
+        let mut in_groups = 0;
+        if let Some(groups) = self.groups {
+            self.tally.in_groups = groups.conclude(world, self.outsider, &faults.restarts)?;
+            let records = world.running().flat_map(|host| world.records(host));
+            in_groups = records
+                .filter(|record| record.group().is_some())
+                .map(|record| record.id())
+                .unique()
+                .count();
+        }
+
         let survey = world.survey(Detail::Full);
         if let Some(view) = survey.diverging().next() {
             return Err(Violation::Diverged(view.range));
         }
         let stored = survey.reports.values().map(|report| report.stored.keys).sum();
-        let expected = (last.iter().flatten().count()
+        let expected = ((last.iter().flatten().count() + in_groups)
             * world.settings.replicas.min(survey.reports.len())) as u64;
         if stored != expected {
             return Err(Violation::Copies { stored, expected });

@@ -120,8 +120,13 @@ impl World {
 
     /// Makes a request at `host`, and runs until it ends.
     pub fn request(&mut self, host: Host, key: &[u8], op: Op) -> Result<Outcome, Failure> {
+        self.request_at(host, Id::of(key), op)
+    }
+
+    /// The same for any id.
+    pub fn request_at(&mut self, host: Host, target: Id, op: Op) -> Result<Outcome, Failure> {
         let id = self.with(host, |core, now| {
-            core.request(now, Id::of(key), op, Timeout::Elastic(REQUEST_TIMEOUT))
+            core.request(now, target, op, Timeout::Elastic(REQUEST_TIMEOUT))
         });
         let ended = self.wait_for(100 * REQUEST_TIMEOUT, |at, output| match output {
             Output::Done(done, result) if at == host && Some(*done) == id => Some(result.clone()),
@@ -138,7 +143,7 @@ impl World {
         value: Option<&[u8]>,
     ) -> Result<usize, Failure> {
         let stored = value.map(|value| Stored { record: Record::new(key, value), ttl: None });
-        match self.request(host, key, Op::Write(Write { stored, condition: Condition::Always }))? {
+        match self.request(host, key, Op::Write(Write::new(stored, Condition::Always)))? {
             Outcome::Written { copies, .. } => Ok(copies),
             other => panic!("a write ended in {other:?}"),
         }
@@ -147,7 +152,7 @@ impl World {
     /// Reads the record of `key`.
     pub fn get(&mut self, host: Host, key: &[u8]) -> Result<Option<Record>, Failure> {
         match self.request(host, key, Op::Get)? {
-            Outcome::Value(record) => Ok(record),
+            Outcome::Value(stored) => Ok(stored.map(|stored| stored.record)),
             other => panic!("a get ended in {other:?}"),
         }
     }

@@ -15,6 +15,7 @@ fn add(sum: Tally, next: Tally) -> Tally {
         succeeded: sum.succeeded + next.succeeded,
         refused: sum.refused + next.refused,
         unknown: sum.unknown + next.unknown,
+        in_groups: sum.in_groups + next.in_groups,
         trace: next.trace,
         marks: sum.marks | next.marks,
     }
@@ -25,12 +26,13 @@ fn three_hundred_seeds_keep_every_promise_and_reach_every_rare_branch() {
     let half = |first| move || run((first..300).step_by(2), Scenario::default());
     let [even, odd] =
         [0, 1].map(|first| std::thread::spawn(half(first))).map(|half| half.join().unwrap());
-    let Tally { succeeded, refused, unknown, marks, .. } = add(even, odd);
+    let Tally { succeeded, refused, unknown, marks, in_groups, .. } = add(even, odd);
     assert!(
         succeeded > 9 * (refused + unknown),
         "{succeeded} succeeded, {refused} refused, {unknown} unknown"
     );
     assert!(refused > 0 && unknown > 0, "the faults never bit");
+    assert!(in_groups > 10_000, "only {in_groups} transfers and turns");
     assert_eq!(marks.missing(), [], "no seed reaches these");
 }
 

@@ -16,10 +16,7 @@ fn millis(millis: u64) -> Duration {
 
 fn put(number: usize, value: &[u8], ttl: Option<Duration>) -> (Id, Op) {
     let record = Record::new(&key(number), value);
-    (
-        record.id(),
-        Op::Write(Write { stored: Some(Stored { record, ttl }), condition: Condition::Always }),
-    )
+    (record.id(), Op::Write(Write::new(Some(Stored { record, ttl }), Condition::Always)))
 }
 
 fn get(number: usize) -> (Id, Op) {

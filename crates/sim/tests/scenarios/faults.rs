@@ -186,7 +186,7 @@ fn an_owner_that_cannot_write_holds_only_so_much_and_sends_the_rest_back_at_once
     ring.pause(second, seconds(1));
     ring.recording = Some(Vec::new());
     let stored = Some(Stored { record: Record::new(b"k", &vec![0; 1 << 20]), ttl: None });
-    let put = Op::Write(Write { stored, condition: Condition::Always });
+    let put = Op::Write(Write::new(stored, Condition::Always));
     for _ in 0..40 {
         ring.world
             .with(client, |core, now| core.request(now, Id::of(b"k"), put.clone(), seconds(10)));
@@ -250,7 +250,7 @@ fn a_conditional_put_that_was_held_up_cannot_land_on_a_newer_one() {
         let until = ring.now() + seconds(20);
         ring.network.stalls.insert((client, owner), until);
         let stored = Some(Stored { record: Record::new(b"k", b"late"), ttl: None });
-        let unknown = ring.request(client, b"k", Op::Write(Write { stored, condition }));
+        let unknown = ring.request(client, b"k", Op::Write(Write::new(stored, condition)));
         assert!(matches!(unknown, Err(Failure::Unknown)));
         assert_eq!(ring.read(owner, b"k"), None);
         ring.write(owner, b"k", Some(b"newer")).unwrap();

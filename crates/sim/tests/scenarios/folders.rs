@@ -129,7 +129,7 @@ fn a_follower_whose_copy_has_taken_over_reads_nothing_stale_on_its_lease() {
         ring.run_for(Duration::from_millis(1));
     }
     let read = |_, output: &Output| match output {
-        Output::Done(_, Ok(Outcome::Value(record))) => record.clone(),
+        Output::Done(_, Ok(Outcome::Value(stored))) => stored.clone().map(|stored| stored.record),
         _ => None,
     };
     assert_eq!(ring.wait_for(seconds(2), read), None);

@@ -27,7 +27,7 @@ fn half_may_die(peers: usize) {
             if let Output::Done(_, done) = output { Some(done.clone()) } else { None }
         };
         match ring.wait_for(PATIENCE, done).unwrap() {
-            Ok(chordial_core::Outcome::Value(Some(record))) => {
+            Ok(chordial_core::Outcome::Value(Some(Stored { record, .. }))) => {
                 assert!((0..keys).any(|n| (record.key(), record.value()) == (&key(n), &value(n))));
             }
             Err(Failure::Blocked(_) | Failure::NoView) => refused += 1,

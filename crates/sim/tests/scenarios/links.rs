@@ -158,7 +158,8 @@ fn the_largest_value_crosses_narrow_lines_while_small_requests_pass_it() {
         assert_eq!(ring.write(client, b"large", Some(&large)), Ok(3));
         assert_eq!(ring.read(client, b"large"), Some(large));
 
-        let list = List { last: Id::MAX, prefix: "".into(), values: true };
+        let list =
+            List { last: Id::MAX, prefix: "".into(), wanted: chordial_core::Listed::Entries };
         let timeout = Timeout::Elastic(seconds(10));
         ring.world.with(client, |core, now| {
             core.request(now, Id::of(b"large"), Op::List(list.into()), timeout)
@@ -175,7 +176,7 @@ fn a_cold_burst_of_writes_crosses_a_narrow_line() {
     ring.network.narrow.insert(client, 250_000);
     for number in 0..2000 {
         let stored = Some(Stored { record: Record::new(&key(number), &[1; 8000]), ttl: None });
-        let put = Op::Write(Write { stored, condition: Condition::Always });
+        let put = Op::Write(Write::new(stored, Condition::Always));
         ring.world.with(client, |core, now| {
             core.request(now, Id::of(&key(number)), put, Timeout::Elastic(seconds(10)))
         });
@@ -260,7 +261,7 @@ fn a_client_whose_link_is_stuck_in_one_direction_makes_a_new_one() {
     ring.run_for(seconds(1));
     ring.network.black_holes.insert((client, Host(1)));
     let stored = Some(Stored { record: Record::new(&owned, &[0; 5000]), ttl: None });
-    let put = Op::Write(Write { stored, condition: Condition::Always });
+    let put = Op::Write(Write::new(stored, Condition::Always));
     ring.world.with(client, |core, now| core.request(now, Id::of(&owned), put, seconds(10)));
     ring.network.heal();
     // What it goes on hearing from that peer must not hide that it is not heard.
@@ -327,7 +328,7 @@ fn serve_with_few_links(peers: usize, spec: HostSpec, requests: usize) -> usize 
             let op = if ring.rng.random() {
                 Op::Get
             } else {
-                Op::Write(Write { stored, condition: Condition::Always })
+                Op::Write(Write::new(stored, Condition::Always))
             };
             ring.world.with(host, |core, now| core.request(now, Id::of(&key), op, seconds(10)));
         }

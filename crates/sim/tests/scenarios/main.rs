@@ -5,6 +5,7 @@ mod disks;
 mod faults;
 mod folders;
 mod forgetting;
+mod groups;
 mod links;
 mod membership;
 mod placement;
@@ -130,7 +131,7 @@ impl Ring {
 
     fn put_with_ttl(&mut self, host: Host, key: &[u8], value: &[u8], ttl: Duration) {
         let stored = Some(Stored { record: Record::new(key, value), ttl: Some(ttl) });
-        let write = Op::Write(Write { stored, condition: Condition::Always });
+        let write = Op::Write(Write::new(stored, Condition::Always));
         assert!(matches!(self.request(host, key, write), Ok(Outcome::Written { .. })));
     }
 

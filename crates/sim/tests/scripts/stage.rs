@@ -200,7 +200,7 @@ impl Stage {
     }
 
     fn write(&mut self, name: &str, key: &str, stored: Option<Stored>) -> Result {
-        self.request(name, key, Op::Write(Write { stored, condition: Condition::Always }))
+        self.request(name, key, Op::Write(Write::new(stored, Condition::Always)))
     }
 
     fn request(&mut self, name: &str, key: &str, op: Op) -> Result {
@@ -260,7 +260,7 @@ fn describe(output: Output) -> Option<String> {
             format!("has written {version} on {copies} copies")
         }
         Output::Done(_, Ok(Outcome::Value(None))) => "reads no value".into(),
-        Output::Done(_, Ok(Outcome::Value(Some(ref record)))) => {
+        Output::Done(_, Ok(Outcome::Value(Some(Stored { ref record, .. })))) => {
             let values = [record.value()].into_iter().chain(record.conflicts());
             format!("reads {}", values.map(text).join(" in conflict with "))
         }

@@ -3,10 +3,13 @@
 //! Bytes that are UTF-8 appear as a string. Others appear in base64, under the same name with
 //! `_base64` added.
 
+mod input;
+
 use serde::{Serialize, Serializer};
 use serde_json::{Map, Value};
 
-use crate::{Change, Entry};
+pub use self::input::{Commit, bytes_of, ttl_of};
+use crate::{Change, Entry, GroupChange, Leader};
 
 /// Adds `bytes` to `object` as `name` or as `name_base64`.
 pub fn insert_bytes(object: &mut Map<String, Value>, name: &str, bytes: &[u8]) {
@@ -18,7 +21,8 @@ pub fn insert_bytes(object: &mut Map<String, Value>, name: &str, bytes: &[u8]) {
     };
 }
 
-fn object(name: &str, bytes: &[u8]) -> Map<String, Value> {
+/// An object with just these `bytes`.
+pub fn object(name: &str, bytes: &[u8]) -> Map<String, Value> {
     let mut object = Map::new();
     insert_bytes(&mut object, name, bytes);
     object
@@ -36,10 +40,46 @@ fn entry(entry: &Entry) -> Map<String, Value> {
         "conflicts".into(),
         entry.conflicts.iter().map(|value| object("value", value)).collect(),
     );
+    fields.extend(entry.ttl.map(|ttl| ("ttl".into(), (ttl.as_millis() as f64 / 1000.0).into())));
     fields
 }
 
-/// As `value`, `version` and `conflicts`.
+/// An entry together with its `key`.
+pub fn keyed(listed: &Entry) -> Map<String, Value> {
+    let mut fields = object("key", &listed.key);
+    fields.extend(entry(listed));
+    fields
+}
+
+/// One object for each key of a `change`. A key that went has `null` for its `value`. All but the last
+/// have `more`, so that a reader can tell where a transaction ends.
+pub fn changed_keys(change: &GroupChange) -> impl Iterator<Item = Value> + use<'_> {
+    let gone = change.deleted.iter().map(|key| {
+        let mut fields = object("key", key);
+        fields.extend([
+            ("value".into(), Value::Null),
+            ("version".into(), change.version.to_string().into()),
+        ]);
+        fields
+    });
+    let count = change.deleted.len() + change.put.len();
+    gone.chain(change.put.iter().map(keyed)).zip(1..).map(move |(mut fields, number)| {
+        fields.insert("missed".into(), change.missed.into());
+        fields.extend((number < count).then(|| ("more".into(), true.into())));
+        fields.into()
+    })
+}
+
+/// As `value` and `fence`.
+impl Serialize for Leader {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut fields = object("value", &self.value);
+        fields.insert("fence".into(), self.fence.to_string().into());
+        fields.serialize(serializer)
+    }
+}
+
+/// As `value`, `version`, `conflicts`, and `ttl` in seconds if it expires.
 impl Serialize for Entry {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         entry(self).serialize(serializer)

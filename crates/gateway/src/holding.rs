@@ -1,0 +1,96 @@
+//! Announcements and locks, each of which lasts for as long as its response is open.
+
+use std::time::Duration;
+
+use axum::{
+    Json,
+    body::{Body, Bytes},
+    extract::State,
+    http::StatusCode,
+    response::{IntoResponse, Response},
+};
+use chordial::Lock;
+use futures::{FutureExt, StreamExt, stream};
+use serde_json::json;
+
+use crate::{
+    error::Problem,
+    events::{EventStream, event},
+    keys::{self, Key, NoOptions, Options, PutOptions, Scope},
+    state::Shared,
+};
+
+const TTL: Duration = Duration::from_secs(10);
+/// A holder is told this often in its TTL that it still holds its lock, so that it can act on silence.
+const HEARTBEATS: u32 = 20;
+
+pub(crate) async fn announce(
+    State(gateway): Shared,
+    scope: Scope,
+    Key(key): Key,
+    options: Options<PutOptions>,
+    body: Body,
+) -> Result<Response, Problem> {
+    let (ttl, stream) = (options?.ttl()?.unwrap_or(TTL), EventStream::open(&gateway)?);
+    let (value, share) = keys::upload_value(&gateway, body).await?;
+    let announcement = scope.into_group().announce(key, value).ttl(ttl).await?;
+    let events = stream::unfold(
+        (announcement, share, false),
+        async |(mut announcement, share, was_live)| {
+            if was_live {
+                announcement.lapsed().await;
+            } else {
+                announcement.live().await.ok()?;
+            }
+            Some((
+                event(None, &json!({ "live": !was_live })).into(),
+                (announcement, share, !was_live),
+            ))
+        },
+    );
+    Ok(stream.respond(events))
+}
+
+pub(crate) async fn lock(
+    State(gateway): Shared,
+    Key(name): Key,
+    options: Options<PutOptions>,
+    body: Body,
+) -> Result<Response, Problem> {
+    let (ttl, stream) = (options?.ttl()?.unwrap_or(TTL), EventStream::open(&gateway)?);
+    let (value, share) = keys::upload_value(&gateway, body).await?;
+    let mut campaign = gateway.node.election(name).campaign(value).ttl(ttl).into_future();
+    // What is wrong with the request itself shows at once, and deserves a status.
+    let campaign = match (&mut campaign).now_or_never() {
+        Some(result) => std::future::ready(Ok(result?)).boxed(),
+        None => campaign,
+    };
+    let held = stream::once(campaign).flat_map(move |lock| {
+        let _held_while_streaming = &share;
+        stream::unfold(lock.ok().map(|lock| (lock, Duration::ZERO)), move |lock| {
+            heartbeat(lock, ttl)
+        })
+    });
+    Ok(stream.respond(stream::iter([event(Some("waiting"), &json!({})).into()]).chain(held)))
+}
+
+async fn heartbeat(
+    lock: Option<(Lock, Duration)>,
+    ttl: Duration,
+) -> Option<(Bytes, Option<(Lock, Duration)>)> {
+    let (lock, pause) = lock?;
+    let is_held = tokio::time::timeout(pause, lock.lost()).await.is_err();
+    let event = event(None, &json!({ "held": is_held, "fence": lock.fence().to_string() }));
+    Some((event.into(), is_held.then_some((lock, ttl / HEARTBEATS))))
+}
+
+pub(crate) async fn leader(
+    State(gateway): Shared,
+    Key(name): Key,
+    options: Options<NoOptions>,
+) -> Result<Response, Problem> {
+    options?;
+    let leader = gateway.node.election(name).leader().await?;
+    Ok(Json(leader.ok_or_else(|| Problem::new(StatusCode::NOT_FOUND, "nobody holds this lock"))?)
+        .into_response())
+}
