@@ -111,10 +111,16 @@ fn everything_in_the_openapi_document_is_served_and_needs_the_token_if_it_says_s
     let served = Served::start();
     let document: serde_json::Value = serde_json::from_str(&served.text("/openapi.json")).unwrap();
     served.send("PUT", "/v1/keys/p1", &[], b"");
+    assert!(served.text("/metrics").contains("chordial_keys 1"));
+    served.send("PUT", "/v1/groups/p1/keys/p1", &[], b"");
+    let _held = served.runtime.block_on(served.ring.node(0).lock("p1").into_future()).unwrap();
     for (path, item) in document["paths"].as_object().unwrap() {
-        let path = path.replace("{key}", "p1").replace("{peer}", "p1");
+        let path = ["{key}", "{peer}", "{group}", "{name}"]
+            .iter()
+            .fold(path.clone(), |path, name| path.replace(name, "p1"));
+        let method = if item["get"].is_object() { "GET" } else { "POST" };
         let stranger = served.send(
-            "GET",
+            method,
             &path,
             &[("authorization", "Bearer wrong"), ("origin", "http://other.test")],
             b"",
@@ -125,9 +131,9 @@ fn everything_in_the_openapi_document_is_served_and_needs_the_token_if_it_says_s
             "{path}"
         );
         assert!(!stranger.headers().contains_key("access-control-allow-origin"));
-        assert_eq!(served.status("GET", &path, &[]), 200, "{path}");
+        let body: &[u8] = if method == "POST" { b"{}" } else { b"" };
+        assert_eq!(served.send(method, &path, &[], body).status(), 200, "{path}");
     }
-    assert!(served.text("/metrics").contains("chordial_keys 1"));
 }
 
 #[test]

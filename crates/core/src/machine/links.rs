@@ -176,7 +176,10 @@ impl Core {
             Body::Path(Path::Seek) => {
                 self.paths.send_back(&mut self.io, route, Path::Found.into());
             }
-            Body::Path(Path::Found) => self.on_found(sender),
+            Body::Path(Path::Found) => {
+                self.life.tick_off(sender);
+                self.on_found(sender);
+            }
             Body::Path(Path::Refused(stamp)) => {
                 self.life.on_refused(&mut self.io, &mut self.store, stamp);
             }
@@ -190,6 +193,11 @@ impl Core {
                 // Or a link that has gone silent would never be found out.
                 if !self.paths.is_linked(sender) {
                     self.hear(sender);
+                } else if lives
+                    .is_some_and(|lives| Some(lives.current) != self.witness.life_of(sender))
+                {
+                    // Our answer takes the link, which may lead to another copy of its folder.
+                    self.paths.send_back(&mut self.io, route, Path::Found.into());
                 }
                 self.dispatch(sender, message);
             }

@@ -257,7 +257,7 @@ fn describe(output: Output) -> Option<String> {
     let text = |value| format!("{:?}", String::from_utf8_lossy(value));
     Some(match output {
         Output::Done(_, Ok(Outcome::Written { version, copies })) => {
-            format!("has written {version} on {copies} copies")
+            format!("has written {version:?} on {copies} copies")
         }
         Output::Done(_, Ok(Outcome::Value(None))) => "reads no value".into(),
         Output::Done(_, Ok(Outcome::Value(Some(Stored { ref record, .. })))) => {
