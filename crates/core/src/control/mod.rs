@@ -6,7 +6,10 @@ use std::{collections::BTreeMap, time::Duration};
 
 use self::message::{Answer, Message, Query};
 use crate::{
-    Failure, Outcome, Output, Peer, RequestId, Time, io::Io, liveness::Liveness, time::Alarm,
+    Failure, Outcome, Output, Peer, RequestId, Time,
+    io::Io,
+    liveness::Liveness,
+    time::{Alarm, Backoff},
 };
 
 const MAX_PROXIED: usize = 4096;
@@ -14,13 +17,24 @@ const MAX_PROXIED: usize = 4096;
 /// The queries that we have made and that are not answered yet.
 #[derive(Default)]
 pub(crate) struct Queries {
-    pending: BTreeMap<RequestId, (Peer, Time)>,
+    pending: BTreeMap<RequestId, Pending>,
     alarm: Alarm,
+}
+
+struct Pending {
+    peer: Peer,
+    deadline: Time,
+    /// If it does no harm twice. A detour can lose it while its peer goes on answering pings.
+    repeat: Option<(Query, Backoff)>,
 }
 
 impl Queries {
     pub fn ask(&mut self, io: &mut Io, id: RequestId, peer: Peer, query: Query, timeout: Duration) {
-        self.pending.insert(id, (peer, io.now + timeout));
+        let is_repeatable = matches!(query, Query::Report(_) | Query::CutOff(_) | Query::Slow(_));
+        let patience = 2 * io.timings.request;
+        let repeat =
+            is_repeatable.then(|| (query.clone(), Backoff::new(io.now + patience, 2 * patience)));
+        self.pending.insert(id, Pending { peer, deadline: io.now + timeout, repeat });
         self.alarm.set(io.now + timeout.min(io.timings.ping));
         io.send(peer, Message::Query(id, Box::new(query)));
     }
@@ -32,7 +46,7 @@ impl Queries {
     }
 
     pub fn on_peer_lost(&mut self, io: &mut Io, lost: Peer) {
-        for (id, _) in self.pending.extract_if(.., |_, (peer, _)| *peer == lost) {
+        for (id, _) in self.pending.extract_if(.., |_, pending| pending.peer == lost) {
             io.emit(Output::Answered(id, None));
         }
     }
@@ -41,10 +55,15 @@ impl Queries {
         if !self.alarm.take_due(io.now) {
             return;
         }
-        self.pending.retain(|&id, &mut (peer, deadline)| {
+        self.pending.retain(|&id, &mut Pending { peer, deadline, ref mut repeat }| {
             let waiting = !liveness.is_down(peer) && io.now < deadline;
             if waiting {
                 io.probe(peer);
+                if let Some((query, backoff)) = repeat
+                    && backoff.take_due(io.now, Duration::MAX)
+                {
+                    io.send(peer, Message::Query(id, Box::new(query.clone())));
+                }
                 self.alarm.set(deadline.min(io.now + io.timings.ping));
             } else {
                 io.emit(Output::Answered(id, None));

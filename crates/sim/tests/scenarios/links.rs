@@ -391,3 +391,19 @@ fn a_watch_says_when_it_has_lost_the_ring_and_when_it_is_back() {
     ring.network.heal();
     assert_eq!(ring.wait_for(seconds(10), touch), Some(true));
 }
+
+#[test]
+fn a_report_that_is_lost_on_its_way_is_asked_for_again() {
+    let mut ring = Ring::of(3, 0);
+    let (asker, peer) = (Host(0), ring.peer(Host(1)));
+    ring.network.loss = 1.0;
+    let asked = ring.with(asker, |core, now| {
+        core.query(now, peer, chordial_core::Query::Report(Detail::Totals), PATIENCE)
+    });
+    ring.network.loss = 0.0;
+    let answered = ring.wait_for(seconds(10), |_, output| match output {
+        Output::Answered(id, answer) if Some(*id) == asked => Some(answer.is_some()),
+        _ => None,
+    });
+    assert_eq!(answered, Some(true));
+}

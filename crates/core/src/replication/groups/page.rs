@@ -7,6 +7,7 @@ use itertools::{EitherOrBoth, Itertools};
 use super::index::Indexed;
 use crate::{
     Declined, GroupPage, Id, Listing, Mark, Outcome, Range, Record, Stored, Version,
+    group::block,
     replication::{
         context::Cx,
         verdict::{PAGE_BYTES, Verdict},
@@ -84,8 +85,15 @@ pub(super) fn page(cx: &mut Cx, head: Id, latest: Version, listing: &Listing) ->
         Source::Current(_, indexed) if *values => Some(Range::from(indexed.id)),
         _ => None,
     });
-    if !cx.store.knows(crate::group::block(head)) && !needed.clone().all(|id| cx.store.knows(id)) {
-        return Verdict::Fetch(needed.chain([head.into()]).collect());
+    let whole = block(head);
+    if !cx.store.knows(whole) && !needed.clone().all(|id| cx.store.knows(id)) {
+        // One read of a small group costs less than one for each key.
+        let is_small = cx.store.extent(whole, PAGE_BYTES) == whole;
+        return Verdict::Fetch(if is_small {
+            vec![whole]
+        } else {
+            needed.chain([head.into()]).collect()
+        });
     }
     let records = chosen.iter().filter_map(|source| match *source {
         Source::Current(_, Indexed { id, .. }) if *values => cx.store.get_stored(id, cx.io.now),
