@@ -203,10 +203,11 @@ impl Peer {
         command.process_group(0).spawn()
     }
 
-    /// Waits until `child` has taken its place.
-    pub async fn joined(&self, child: &mut Child) -> Result<()> {
+    /// Waits until `child` has written a card that `is_far_enough`.
+    pub async fn reached(&self, child: &mut Child, is_far_enough: fn(&Card) -> bool) -> Result<()> {
         let start = Instant::now();
-        while !self.card().is_some_and(|card| card.joined && Some(card.pid) == child.id()) {
+        while !self.card().is_some_and(|card| is_far_enough(&card) && Some(card.pid) == child.id())
+        {
             let status = child.try_wait()?;
             if status.is_some() || start.elapsed() > START_TIMEOUT {
                 let log = fs::read_to_string(self.file("log"))?;

@@ -155,7 +155,7 @@ impl Options {
 }
 
 /// The flags that give a founder these `settings`.
-pub(crate) fn settings_flags(settings: Settings) -> Vec<String> {
+fn settings_flags(settings: Settings) -> Vec<String> {
     let Settings {
         replicas, positions, successors, routing, repair_delay, forget_after, bits, ..
     } = settings;

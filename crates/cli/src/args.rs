@@ -38,6 +38,9 @@ pub enum Command {
     Sim(sim::Experiment),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
+    /// Kill the command of a `chordial lock` that has been killed or suspended
+    #[command(hide = true)]
+    Watchdog,
 }
 
 #[derive(Subcommand)]

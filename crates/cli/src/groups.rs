@@ -76,7 +76,7 @@ impl Command {
                 let mut announcement = announce.ttl(ttl).await?;
                 tokio::select! {
                     failed = report(&mut announcement, out) => failed?,
-                    () = signals.stop() => {}
+                    _ = signals.stop() => {}
                 }
                 tokio::select! {
                     withdrawn = announcement.withdraw() => Ok(withdrawn?),
@@ -109,8 +109,10 @@ async fn report(announcement: &mut Announcement, out: &Out) -> Result<()> {
 
 async fn leader(node: &Node, name: &[u8], goes_on: bool, out: &Out) -> Result<()> {
     let election = node.election(name);
-    let describe =
-        |leader: &chordial::Leader| format!("{}\tfence {}", Text(&leader.value), leader.fence);
+    let describe = |leader: &chordial::Leader| {
+        let doubt = if leader.stale { "\t(out of touch with the ring)" } else { "" };
+        format!("{}\tfence {}{doubt}", Text(&leader.value), leader.fence)
+    };
     if !goes_on {
         let leader =
             election.leader().await?.ok_or_else(|| No(format!("nobody holds {}", Text(name))))?;

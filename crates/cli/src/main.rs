@@ -70,6 +70,10 @@ fn run(command: Command, global: &Global) -> Result<()> {
             output::bytes(&script);
             Ok(())
         }
+        Command::Watchdog => {
+            lock::watchdog::run();
+            Ok(())
+        }
         Command::Lab(args) => {
             logs::start("off");
             block_on(lab::run(*args, out))

@@ -3,6 +3,7 @@
 use std::io;
 
 use futures::future::OptionFuture;
+use nix::sys::signal::Signal as Name;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 pub struct Signals {
@@ -21,12 +22,12 @@ impl Signals {
         })
     }
 
-    /// Waits for SIGTERM, SIGINT or SIGHUP.
-    pub async fn stop(&mut self) {
+    /// Waits for SIGTERM, SIGINT or SIGHUP, and returns which has come.
+    pub async fn stop(&mut self) -> Name {
         tokio::select! {
-            _ = self.terminate.recv() => {}
-            _ = self.interrupt.recv() => {}
-            Some(_) = OptionFuture::from(self.hangup.as_mut().map(Signal::recv)) => {}
+            _ = self.terminate.recv() => Name::SIGTERM,
+            _ = self.interrupt.recv() => Name::SIGINT,
+            Some(_) = OptionFuture::from(self.hangup.as_mut().map(Signal::recv)) => Name::SIGHUP,
         }
     }
 

@@ -26,7 +26,13 @@ pub fn read_or_create_token(path: &Path) -> io::Result<String> {
         // It is private from the start, and appears whole.
         let mut draft = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(Path::new(".")))?;
         writeln!(draft, "{}", random())?;
-        draft.persist(path)?;
+        match draft.persist_noclobber(path) {
+            // Nodes that share the file have started together, and the first one's counts.
+            Err(failed) if failed.error.kind() != io::ErrorKind::AlreadyExists => {
+                return Err(failed.error);
+            }
+            _ => {}
+        }
     }
     let text = fs::read_to_string(path)?;
     let token = text.trim_start_matches('\u{feff}').trim();

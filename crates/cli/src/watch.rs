@@ -51,14 +51,14 @@ fn note_touch(was_stale: bool, is_stale: bool) {
 async fn of_group(watch: GroupWatch, out: &Out) -> Result<()> {
     let mut changes = watch.into_changes();
     let mut stdout = BufWriter::new(output::Stream);
-    let mut was_stale = false;
+    let (mut was_stale, mut was_part) = (false, false);
     loop {
         let change = changes.next().await.ok_or(chordial::Error::Stopped)?;
         note_touch(std::mem::replace(&mut was_stale, change.stale), change.stale);
         if out.json {
             json::changed_keys(&change).try_for_each(|line| writeln!(stdout, "{line}"))?;
         } else {
-            if change.missed {
+            if change.missed && !was_part {
                 writeln!(stdout, "(changes were missed; they add up to this)")?;
             }
             change
@@ -70,6 +70,7 @@ async fn of_group(watch: GroupWatch, out: &Out) -> Result<()> {
                 .iter()
                 .try_for_each(|new| writeln!(stdout, "{}\t{}", Text(&new.key), Text(&new.value)))?;
         }
+        was_part = change.more;
         stdout.flush()?;
     }
 }

@@ -11,7 +11,10 @@ use axum::{
     serve::Listener,
 };
 use futures::FutureExt;
-use hyper::server::conn::http1;
+use hyper::{
+    server::conn::http1,
+    service::{Service, service_fn},
+};
 use hyper_util::{
     rt::{TokioIo, TokioTimer},
     service::TowerToHyperService,
@@ -23,6 +26,8 @@ use tokio::{
     time::timeout,
 };
 use tokio_io_timeout::TimeoutStream;
+
+use crate::socket::Socket;
 
 const MAX_CONNECTIONS: usize = 4096;
 /// How long a connection may go without sending the whole head of a request.
@@ -88,14 +93,20 @@ pub(crate) async fn serve(
 }
 
 async fn converse(stream: TcpStream, router: Router, stopping: Stopping) {
-    let mut stream = TimeoutStream::new(stream);
+    let socket = Socket::new(stream);
+    let mut stream = TimeoutStream::new(socket.clone());
     stream.set_write_timeout(Some(WRITE_TIMEOUT));
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(MAX_BUFFER);
     // Otherwise hyper may copy a body, and the copy would be outside the budget.
     http.writev(true);
     let io = TokioIo::new(Box::pin(stream));
-    let mut connection = pin!(http.serve_connection(io, TowerToHyperService::new(router)));
+    let router = TowerToHyperService::new(router);
+    let service = service_fn(move |mut request| {
+        request.extensions_mut().insert(socket.clone());
+        router.call(request)
+    });
+    let mut connection = pin!(http.serve_connection(io, service));
     let last_call = stopping.begun().then(|()| tokio::time::sleep(LAST_CALL));
     tokio::select! {
         biased;

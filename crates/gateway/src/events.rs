@@ -12,7 +12,7 @@ use futures::{Stream, StreamExt, stream};
 use serde::Serialize;
 use tokio::{sync::OwnedSemaphorePermit, time::timeout};
 
-use crate::{Gateway, connections::Stopping};
+use crate::{Gateway, connections::Stopping, socket::Socket};
 
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
 
@@ -20,19 +20,31 @@ const KEEP_ALIVE: Duration = Duration::from_secs(15);
 pub(crate) struct EventStream {
     _permit: OwnedSemaphorePermit,
     stopping: Stopping,
+    keep_alive: Duration,
 }
 
 impl EventStream {
     pub fn open(gateway: &Gateway) -> Result<EventStream, Error> {
         let permit = gateway.watches.clone().try_acquire_owned().map_err(|_| Error::Busy)?;
-        Ok(EventStream { _permit: permit, stopping: gateway.stopping.clone() })
+        Ok(EventStream {
+            _permit: permit,
+            stopping: gateway.stopping.clone(),
+            keep_alive: KEEP_ALIVE,
+        })
+    }
+
+    /// Has the stream end within about `ttl` if its client's host vanishes.
+    pub fn outliving_by(self, ttl: Duration, socket: &Socket) -> EventStream {
+        socket.give_up_after(ttl);
+        EventStream { keep_alive: KEEP_ALIVE.min(ttl / 4), ..self }
     }
 
     /// It ends with `events`, with its client or with the gateway.
     pub fn respond(self, events: impl Stream<Item = Bytes> + Send + 'static) -> Response {
         let events = events.take_until(self.stopping.clone().begun()).boxed();
         let kept_alive = stream::unfold((events, self), async |(mut events, right)| {
-            let event = timeout(KEEP_ALIVE, events.next()).await.unwrap_or(Some(":\n\n".into()))?;
+            let event =
+                timeout(right.keep_alive, events.next()).await.unwrap_or(Some(":\n\n".into()))?;
             Some((Ok::<Bytes, Infallible>(event), (events, right)))
         });
         ([(header::CONTENT_TYPE, "text/event-stream")], Body::from_stream(kept_alive))

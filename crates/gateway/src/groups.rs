@@ -131,18 +131,13 @@ pub(crate) async fn watch(
 ) -> Result<Response, Problem> {
     let prefix = Options::parse(query, &["prefix"])?.prefix();
     let stream = EventStream::open(&gateway)?;
-    // A snapshot's size is known only once it is in memory, so they take turns until each has its share.
-    let turn = gateway.snapshots.acquire().await.expect("it is never closed");
-    let mut changes = scope.into_group().watch_prefix(prefix).await?.into_changes();
-    let snapshot = changes.next().await.ok_or(Error::Stopped)?;
-    let mut share = gateway.budget.share();
-    if !share.admits(size(&snapshot)) {
-        share.ask_for(size(&snapshot)).await?;
-    }
-    drop(turn);
-
+    // Room for the page that is being fetched.
+    let mut page = gateway.budget.share();
+    page.ask_for(PAGES).await?;
+    let changes = scope.into_group().watch_prefix(prefix).await?.into_changes();
+    drop(page);
     let budget = gateway.budget.clone();
-    let later = changes.then(move |change| {
+    let events = changes.then(move |change| {
         let mut share = budget.share();
         async move {
             if !share.admits(size(&change)) {
@@ -151,7 +146,7 @@ pub(crate) async fn watch(
             events_of(&change, share)
         }
     });
-    Ok(stream.respond(stream::iter([events_of(&snapshot, share)]).chain(later)))
+    Ok(stream.respond(events))
 }
 
 fn size(change: &GroupChange) -> usize {
@@ -165,7 +160,7 @@ fn events_of(change: &GroupChange, share: Share) -> Bytes {
     share.hold(
         json::changed_keys(change)
             .map(|key| event(None, &key))
-            .chain([end])
+            .chain((!change.more).then_some(end))
             .collect::<String>()
             .into(),
     )

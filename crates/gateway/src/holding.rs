@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use axum::{
-    Json,
+    Extension, Json,
     body::{Body, Bytes},
     extract::State,
-    http::StatusCode,
+    http::{HeaderMap, StatusCode, header},
     response::{IntoResponse, Response},
 };
 use chordial::Lock;
@@ -17,6 +17,7 @@ use crate::{
     error::Problem,
     events::{EventStream, event},
     keys::{self, Key, NoOptions, Options, PutOptions, Scope},
+    socket::Socket,
     state::Shared,
 };
 
@@ -24,14 +25,24 @@ const TTL: Duration = Duration::from_secs(10);
 /// A holder is told this often in its TTL that it still holds its lock, so that it can act on silence.
 const HEARTBEATS: u32 = 20;
 
+fn ttl_of(options: Options<PutOptions>, headers: &HeaderMap) -> Result<Duration, Problem> {
+    if headers.contains_key(header::IF_MATCH) || headers.contains_key(header::IF_NONE_MATCH) {
+        return Err(Problem::bad_request("an announcement or a lock takes no condition"));
+    }
+    Ok(options?.ttl()?.unwrap_or(TTL))
+}
+
 pub(crate) async fn announce(
     State(gateway): Shared,
     scope: Scope,
     Key(key): Key,
     options: Options<PutOptions>,
+    Extension(socket): Extension<Socket>,
+    headers: HeaderMap,
     body: Body,
 ) -> Result<Response, Problem> {
-    let (ttl, stream) = (options?.ttl()?.unwrap_or(TTL), EventStream::open(&gateway)?);
+    let ttl = ttl_of(options, &headers)?;
+    let stream = EventStream::open(&gateway)?.outliving_by(ttl, &socket);
     let (value, share) = keys::upload_value(&gateway, body).await?;
     let announcement = scope.into_group().announce(key, value).ttl(ttl).await?;
     let events = stream::unfold(
@@ -55,9 +66,12 @@ pub(crate) async fn lock(
     State(gateway): Shared,
     Key(name): Key,
     options: Options<PutOptions>,
+    Extension(socket): Extension<Socket>,
+    headers: HeaderMap,
     body: Body,
 ) -> Result<Response, Problem> {
-    let (ttl, stream) = (options?.ttl()?.unwrap_or(TTL), EventStream::open(&gateway)?);
+    let ttl = ttl_of(options, &headers)?;
+    let stream = EventStream::open(&gateway)?.outliving_by(ttl, &socket);
     let (value, share) = keys::upload_value(&gateway, body).await?;
     let mut campaign = gateway.node.election(name).campaign(value).ttl(ttl).into_future();
     // What is wrong with the request itself shows at once, and deserves a status.

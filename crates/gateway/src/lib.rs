@@ -16,6 +16,7 @@ mod metrics;
 pub mod overview;
 mod ring;
 mod site;
+mod socket;
 mod state;
 mod watch;
 
@@ -40,7 +41,6 @@ pub use self::{error::Problem, state::Gateway};
 /// The most bytes that the bodies of all requests and answers keep in memory.
 const BUDGET: usize = 256 << 20;
 const MAX_WATCHES: usize = 1024;
-const SNAPSHOTS_AT_ONCE: usize = 4;
 
 impl Gateway {
     /// A gateway to `node` for whoever has `token`.
@@ -54,7 +54,6 @@ impl Gateway {
             budget: Budget::new(BUDGET),
             stopping: Stopping::default(),
             watches,
-            snapshots: Semaphore::new(SNAPSHOTS_AT_ONCE),
         }
     }
 

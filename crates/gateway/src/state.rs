@@ -17,7 +17,6 @@ pub struct Gateway {
     pub(crate) budget: Arc<Budget>,
     pub(crate) stopping: Stopping,
     pub(crate) watches: Arc<Semaphore>,
-    pub(crate) snapshots: Semaphore,
 }
 
 pub(crate) type Shared = State<Arc<Gateway>>;

@@ -150,6 +150,10 @@ impl Session for App {
         Trouble::RevisionGone
     }
 
+    fn may_have_applied(trouble: &Trouble) -> bool {
+        matches!(trouble, Trouble::Failed(Failure::Unknown))
+    }
+
     fn is_passing(_: &Trouble) -> bool {
         true
     }

@@ -1,6 +1,8 @@
 //! Chordial beside another protocol, in a swarm with its own keypair and transports. A peer that
 //! has the wrong ticket is refused by Chordial, and can still ping.
 
+#![expect(unreachable_code, reason = "the derived behaviour passes on events that cannot exist")]
+
 use chordial::{Builder, Node, Settings, Ticket};
 use futures::StreamExt;
 use libp2p::{

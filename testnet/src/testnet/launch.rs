@@ -6,6 +6,7 @@ use std::{
     time::Duration,
 };
 
+use chordial::{Node, Ticket};
 use futures::future::try_join_all;
 use tokio::{
     io::AsyncWriteExt,
@@ -14,8 +15,7 @@ use tokio::{
 
 use crate::{
     Error, Options, PeerSpec, Result,
-    peer::{Mark, Peer, Saved},
-    plan::settings_flags,
+    peer::{Card, Mark, Peer, Saved},
     write_private,
 };
 
@@ -75,10 +75,24 @@ impl Testnet {
 
     async fn populate(&self, specs: Vec<PeerSpec>, options: &Options) -> Result<Vec<Child>> {
         let peers = self.reserve(specs)?;
-        let mut children = self.launch(&peers[..1], &settings_flags(options.settings)).await?;
-        children.extend(self.join(&peers[1..]).await?);
-        self.wait(UP_TIMEOUT).await?;
-        Ok(children)
+        let plan: Vec<_> =
+            peers.iter().map(|peer| (peer.name.clone(), peer.saved().spec.positions())).collect();
+        let ticket = Ticket::new(options.settings, Vec::new())?;
+        let mut children = self.spawn(&peers, &ticket, &["--await-founders"]).await?;
+        let found = async {
+            reached(&peers, &mut children, |_| true).await?;
+            let addresses = peers.iter().filter_map(Peer::card).flat_map(|card| card.addresses);
+            let client = Node::builder()
+                .client(ticket.with_addresses(addresses))
+                .start()
+                .await?
+                .with_timeout(UP_TIMEOUT);
+            client.found_together(&plan).await?;
+            reached(&peers, &mut children, |card| card.joined).await?;
+            Ok(client.wait_until(UP_TIMEOUT, |ring| self.is_settled(ring)).await.map(drop)?)
+        };
+        let founded = found.await;
+        unless_failed(children, founded).await
     }
 
     /// Takes the next free places in the folder.
@@ -98,13 +112,15 @@ impl Testnet {
     }
 
     pub(super) async fn join(&self, peers: &[Peer]) -> Result<Vec<Child>> {
-        // In a file, because any user can read a process's arguments.
-        let ticket = self.folder.join("ticket");
-        write_private(&ticket, &self.ticket()?.to_string())?;
-        self.launch(peers, &[format!("--join={}", ticket.display())]).await
+        let mut children = self.spawn(peers, &self.ticket()?, &[]).await?;
+        let joined = reached(peers, &mut children, |card| card.joined).await;
+        unless_failed(children, joined).await
     }
 
-    async fn launch(&self, peers: &[Peer], flags: &[String]) -> Result<Vec<Child>> {
+    async fn spawn(&self, peers: &[Peer], ticket: &Ticket, flags: &[&str]) -> Result<Vec<Child>> {
+        // In a file, because any user can read a process's arguments.
+        let ticket_file = self.folder.join("ticket");
+        write_private(&ticket_file, &ticket.to_string())?;
         let addresses = try_join_all(peers.iter().map(Peer::http_address)).await?;
         let spawn = |(peer, http): (&Peer, _)| {
             let mut command = Command::new(&self.program);
@@ -114,7 +130,8 @@ impl Testnet {
             {
                 command.env_remove(name);
             }
-            command.arg("node").args(flags).arg("--token-file").arg(self.folder.join("token"));
+            command.arg("node").args(flags).arg("--join").arg(&ticket_file);
+            command.arg("--token-file").arg(self.folder.join("token"));
             let Manifest { latency, max_links, .. } = self.manifest;
             command.args(
                 (!latency.is_zero()).then(|| format!("--delay={}us", latency.as_micros() / 2)),
@@ -124,16 +141,7 @@ impl Testnet {
             command.envs(self.manifest.otlp.iter().map(|url| ("CHORDIAL_OTLP", url)));
             peer.spawn(command, self.manifest.memory, http)
         };
-        let mut children: Vec<Child> =
-            peers.iter().zip(addresses).map(spawn).collect::<Result<_, _>>()?;
-        if let Err(error) =
-            try_join_all(peers.iter().zip(&mut children).map(|(peer, child)| peer.joined(child)))
-                .await
-        {
-            try_join_all(children.iter_mut().map(Child::kill)).await?;
-            return Err(error);
-        }
-        Ok(children)
+        Ok(peers.iter().zip(addresses).map(spawn).collect::<Result<_, _>>()?)
     }
 
     pub(super) async fn adopt(&self, children: Vec<Child>) -> Result<()> {
@@ -146,4 +154,22 @@ impl Testnet {
         }
         Ok(())
     }
+}
+
+/// Waits until each peer's process has written a card that `is_far_enough`.
+async fn reached(
+    peers: &[Peer],
+    children: &mut [Child],
+    is_far_enough: fn(&Card) -> bool,
+) -> Result<()> {
+    try_join_all(peers.iter().zip(children).map(|(peer, child)| peer.reached(child, is_far_enough)))
+        .await
+        .map(drop)
+}
+
+async fn unless_failed(mut children: Vec<Child>, start: Result<()>) -> Result<Vec<Child>> {
+    if start.is_err() {
+        try_join_all(children.iter_mut().map(Child::kill)).await?;
+    }
+    start.map(|()| children)
 }

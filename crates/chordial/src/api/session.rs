@@ -36,6 +36,10 @@ impl Session for Caller {
         mismatched(&outcome)
     }
 
+    fn may_have_applied(error: &Error) -> bool {
+        error.kind() == ErrorKind::OutcomeUnknown
+    }
+
     fn is_passing(error: &Error) -> bool {
         matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::OutcomeUnknown)
     }

@@ -114,9 +114,12 @@ impl Builder {
                 given => core.found_at(now, weight, given.to_vec()),
             }
         }
+        if self.awaits_founders && !core.has_place() {
+            core.await_founders();
+        }
         let role = if self.client {
             Role::Client
-        } else if core.has_place() {
+        } else if core.has_place() || self.awaits_founders {
             Role::Peer
         } else {
             Role::Newcomer
@@ -163,7 +166,7 @@ impl Builder {
     /// Takes a node from listening to having its place.
     async fn enter(&self, caller: &Caller, inheritance: Option<(Positions, f64)>) -> Result<()> {
         let driver = caller.driver();
-        if !self.client && !driver.has_place() {
+        if !self.client && !self.awaits_founders && !driver.has_place() {
             driver.reached(Status::Connected).await?;
             let (positions, weight) = match (inheritance, &self.replace) {
                 (Some(inheritance), _) => inheritance,

@@ -20,6 +20,7 @@ pub struct Builder {
     client: bool,
     may_found: bool,
     founds_if_new: bool,
+    awaits_founders: bool,
     forget_after: Option<Duration>,
     obeys_faults: bool,
     folder: Option<PathBuf>,
@@ -47,6 +48,7 @@ impl Default for Builder {
             client: false,
             may_found: true,
             founds_if_new: false,
+            awaits_founders: false,
             forget_after: None,
             obeys_faults: false,
             folder: None,
@@ -168,6 +170,11 @@ impl Builder {
     /// other peer may sit at any of them.
     pub fn positions(self, positions: impl IntoIterator<Item = Id>) -> Builder {
         Builder { positions: positions.into_iter().sorted().dedup().collect(), ..self }
+    }
+
+    /// For testnets: a new peer waits for [`Node::found_together`], where it would otherwise join.
+    pub fn await_founders(self) -> Builder {
+        Builder { awaits_founders: true, ..self }
     }
 
     /// Has `tracing` decide which of this node's requests are traced, and take its [spans](crate::spans).

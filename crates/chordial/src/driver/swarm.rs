@@ -1,5 +1,7 @@
 //! The swarm of a node that has no other use for one.
 
+#![expect(unreachable_code, reason = "the derived behaviour passes on events that cannot exist")]
+
 use std::{io, net::SocketAddr, sync::Arc};
 
 use futures::StreamExt;

@@ -18,6 +18,8 @@ pub struct Leader {
     pub value: Bytes,
     /// Its [fence](crate::Lock::fence).
     pub fence: Fence,
+    /// A [watch](Election::watch) has lost touch with the ring, so another may lead by now.
+    pub stale: bool,
 }
 
 /// Picks one leader at a time among those who campaign, in the order of their coming.
@@ -63,8 +65,8 @@ impl Election {
         let queue = self.queue()?.watch().await?;
         let leaders = stream::unfold((queue, None), |(mut queue, last)| async move {
             loop {
-                queue.next().await?;
-                let leader = first_in(queue.entries());
+                let stale = queue.next().await?.stale;
+                let leader = first_in(queue.entries()).map(|leader| Leader { stale, ..leader });
                 if last.as_ref() != Some(&leader) {
                     return Some((leader.clone(), (queue, Some(leader))));
                 }
@@ -76,5 +78,5 @@ impl Election {
 
 fn first_in<'a>(queue: impl IntoIterator<Item = &'a Entry>) -> Option<Leader> {
     let first = queue.into_iter().min_by_key(|entry| entry.version)?;
-    Some(Leader { value: first.value.clone(), fence: first.version.into() })
+    Some(Leader { value: first.value.clone(), fence: first.version.into(), stale: false })
 }

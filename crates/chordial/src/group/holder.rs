@@ -77,6 +77,10 @@ impl Holder {
         clock::now() < self.standing.borrow().valid_until
     }
 
+    pub fn time_left(&self) -> Duration {
+        self.standing.borrow().valid_until - clock::now()
+    }
+
     pub fn lapses(&self) -> u64 {
         self.standing.borrow().lapses
     }

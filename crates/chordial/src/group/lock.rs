@@ -76,6 +76,11 @@ impl Lock {
         self.holder.is_valid()
     }
 
+    /// For how long nobody else can have the lock, even if it is not renewed again.
+    pub fn time_left(&self) -> Duration {
+        self.holder.time_left()
+    }
+
     /// Waits until the lock is lost for good, because it could not be renewed in time or its node is
     /// stopping. That is before anyone else can hold it.
     pub async fn lost(&self) {

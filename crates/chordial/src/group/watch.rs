@@ -3,6 +3,10 @@
 use std::{
     collections::BTreeMap,
     pin::Pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     task::{Context, Poll, ready},
 };
 
@@ -30,16 +34,19 @@ pub struct GroupChange {
     pub missed: bool,
     /// The watch has lost touch with the ring, and goes on trying. The next change is without this mark.
     pub stale: bool,
+    /// It is only a part, and the rest follows. That happens only with [`GroupWatch::into_changes`].
+    pub more: bool,
 }
 
 impl From<Changes> for GroupChange {
-    fn from(Changes { revision, put, deleted, missed, stale }: Changes) -> GroupChange {
+    fn from(Changes { revision, put, deleted, missed, stale, more }: Changes) -> GroupChange {
         GroupChange {
             version: revision,
             put: put.iter().map(Entry::of).collect(),
             deleted,
             missed,
             stale,
+            more,
         }
     }
 }
@@ -48,6 +55,8 @@ impl From<Changes> for GroupChange {
 /// slows writers, and ends only with its node. Drop it to stop watching.
 pub struct GroupWatch {
     changes: BoxStream<'static, GroupChange>,
+    /// Whether the stream is to give a listing's pages one by one.
+    in_parts: Arc<AtomicBool>,
     entries: BTreeMap<Bytes, Entry>,
 }
 
@@ -55,10 +64,17 @@ impl GroupWatch {
     pub(super) async fn start(group: &Group, prefix: Bytes) -> Result<GroupWatch> {
         let mirror =
             Mirror::start(group.caller.clone(), group.scope.group()?.clone(), prefix).await?;
-        let changes = stream::unfold(mirror, |mut mirror| async move {
-            Some((mirror.next().await?.into(), mirror))
-        });
-        Ok(GroupWatch { changes: changes.fuse().boxed(), entries: BTreeMap::new() })
+        let in_parts = Arc::new(AtomicBool::new(false));
+        let changes =
+            stream::unfold((mirror, in_parts.clone()), |(mut mirror, in_parts)| async move {
+                let changes = if in_parts.load(Relaxed) {
+                    mirror.next_part().await
+                } else {
+                    mirror.next().await
+                };
+                Some((changes?.into(), (mirror, in_parts)))
+            });
+        Ok(GroupWatch { changes: changes.fuse().boxed(), in_parts, entries: BTreeMap::new() })
     }
 
     /// The next change. This is the same as the `Stream`'s `next`.
@@ -71,8 +87,10 @@ impl GroupWatch {
         self.entries.values()
     }
 
-    /// The changes alone, which keeps no values in memory.
+    /// The changes alone, which keeps no values in memory. So a large snapshot comes in parts, of which all
+    /// but the last are marked [`more`](GroupChange::more).
     pub fn into_changes(self) -> impl Stream<Item = GroupChange> + Send + Unpin + use<> {
+        self.in_parts.store(true, Relaxed);
         self.changes
     }
 }

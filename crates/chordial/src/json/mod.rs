@@ -65,7 +65,7 @@ pub fn changed_keys(change: &GroupChange) -> impl Iterator<Item = Value> + use<'
     let count = change.deleted.len() + change.put.len();
     gone.chain(change.put.iter().map(keyed)).zip(1..).map(move |(mut fields, number)| {
         fields.insert("missed".into(), change.missed.into());
-        fields.extend((number < count).then(|| ("more".into(), true.into())));
+        fields.extend((number < count || change.more).then(|| ("more".into(), true.into())));
         fields.into()
     })
 }
@@ -75,6 +75,7 @@ impl Serialize for Leader {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut fields = object("value", &self.value);
         fields.insert("fence".into(), self.fence.to_string().into());
+        fields.extend(self.stale.then(|| ("stale".into(), true.into())));
         fields.serialize(serializer)
     }
 }

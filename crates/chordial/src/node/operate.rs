@@ -6,7 +6,7 @@ use chordial_core::{Query, Slowness};
 
 use super::Node;
 use crate::{
-    Member, Range, Result,
+    Id, Member, Range, Result,
     ring::{self, ForgetPlan, Inspection, Metrics, Operator, Ring},
 };
 
@@ -58,6 +58,13 @@ impl Node {
     /// waiting. Returns the founder. Of calls that reach a node in common, only one succeeds.
     pub async fn init(&self) -> Result<Member> {
         ring::found(&self.caller).await
+    }
+
+    /// For testnets: has the peers with these names, which [wait for it](crate::Builder::await_founders) at
+    /// the addresses of this client's ticket, found their ring all at once, each at its positions. That spares
+    /// the handoffs of joining one by one.
+    pub async fn found_together(&self, peers: &[(String, Vec<Id>)]) -> Result<()> {
+        ring::found_together(&self.caller, peers).await
     }
 
     /// Makes `peer` leave, and returns once it has handed everything over.

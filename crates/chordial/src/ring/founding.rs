@@ -1,14 +1,15 @@
 //! Founding the ring of a ticket that was made ahead, exactly once.
 
-use std::time::Instant;
+use std::{collections::BTreeMap, time::Instant};
 
 use chordial_core::{Answer, Query};
 use itertools::Itertools;
 
 use super::{operator::Operator, snapshot::Ring};
 use crate::{
-    Error, Member, Result,
+    Error, Id, Member, Result,
     api::caller::Caller,
+    clock,
     timings::{POLL, RESERVATION},
 };
 
@@ -92,4 +93,28 @@ async fn try_to_found(
     }
     let agreed = matches!(caller.ask(founder, Query::Found).await?, Answer::Agreed);
     Ok(agreed.then(|| founder.clone()))
+}
+
+pub(crate) async fn found_together(caller: &Caller, peers: &[(String, Vec<Id>)]) -> Result<()> {
+    let start = Instant::now();
+    let mut members = BTreeMap::new();
+    while !peers.iter().all(|(name, _)| members.contains_key(name)) {
+        if start.elapsed() > caller.timeout() {
+            return Err(caller.driver().no_ring());
+        }
+        tokio::time::sleep(POLL).await;
+        members.extend(
+            caller.driver().linked().into_iter().map(|member| (member.name.clone(), member)),
+        );
+    }
+    let plan =
+        peers.iter().map(|(name, positions)| (members[name].peer, positions.clone())).collect();
+    let order = Query::FoundTogether(clock::generation(), rand::random(), plan);
+    // One after another, so that two do not dial each other at once.
+    for (name, _) in peers {
+        if matches!(caller.ask(&members[name], order.clone()).await?, Answer::Refused) {
+            return Err(Error::AlreadyFounded);
+        }
+    }
+    Ok(())
 }

@@ -22,6 +22,6 @@ pub use self::{
     status::{Arc, PeerStatus, State, Transfer},
 };
 pub(crate) use self::{
-    founding::{found, found_if_new},
+    founding::{found, found_if_new, found_together},
     operator::Operator,
 };

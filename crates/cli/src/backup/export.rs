@@ -4,6 +4,7 @@ use std::{
     fs::File,
     io::{self, BufWriter, Write},
     path::Path,
+    time::Duration,
 };
 
 use anyhow::{Context, Result, bail};
@@ -24,6 +25,8 @@ use crate::{
 
 const BUFFER: usize = 1 << 16;
 const GROUPS_AT_ONCE: usize = 16;
+/// A thousand years. A TTL can be so long that its milliseconds could not be read back.
+const LONGEST_TTL: Duration = Duration::from_secs(1000 * 365 * 24 * 3600);
 
 /// What is exported.
 pub struct Source<'a> {
@@ -71,7 +74,7 @@ pub async fn run(source: &Source<'_>, path: Option<&Path>, out: &Out) -> Result<
     let mut signals = Signals::catch()?;
     let keys = tokio::select! {
         keys = replace_file(source, path) => keys.map_err(cannot_write)?,
-        () = signals.stop() => bail!(Failed(format!("interrupted; {} is unchanged", path.display()))),
+        _ = signals.stop() => bail!(Failed(format!("interrupted; {} is unchanged", path.display()))),
     };
     out.print(&json!({ "exported": keys }), || format!("exported {keys} keys"))
 }
@@ -107,7 +110,10 @@ async fn write_entries(source: &Source<'_>, to: impl Write) -> Result<u64> {
         insert_bytes(&mut line, "key", &entry.key);
         insert_bytes(&mut line, "value", &entry.value);
         line.extend(entry.ttl.map(|ttl| {
-            ("ttl".into(), format!("{}ms", ttl.as_micros().div_ceil(1000).max(1)).into())
+            (
+                "ttl".into(),
+                format!("{}ms", ttl.min(LONGEST_TTL).as_micros().div_ceil(1000).max(1)).into(),
+            )
         }));
         write_line(&mut to, &line)?;
         keys += 1;

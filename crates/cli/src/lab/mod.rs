@@ -72,7 +72,7 @@ pub async fn run(LabArgs { command, script, port, up }: LabArgs, out: &Out) -> R
     let (questions, _server) = dashboard::serve(listener, &token, folder.path(), out)?;
     tokio::select! {
      served = player.serve(questions) => served,
-     () = signals.stop() => Ok(()),
+     _ = signals.stop() => Ok(()),
     }
 }
 

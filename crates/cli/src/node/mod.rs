@@ -68,7 +68,7 @@ pub async fn run(args: NodeArgs, global: &Global, out: &Out) -> Result<()> {
             node.member().id,
             output::list(&node.member().addresses)
         );
-        if args.found_if_new {
+        if args.found_if_new || args.await_founders {
             node.joined().await?;
         } else {
             joined(&node).await?;
@@ -84,7 +84,7 @@ pub async fn run(args: NodeArgs, global: &Global, out: &Out) -> Result<()> {
     };
     let ended = tokio::select! {
         ended = serve => Some(ended.inspect(|()| tracing::info!("left the ring"))),
-        () = signals.stop() => None,
+        _ = signals.stop() => None,
     };
     let Some(ended) = ended else {
         tracing::info!("stopping; signal again to exit at once");

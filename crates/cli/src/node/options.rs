@@ -100,10 +100,10 @@ pub struct NodeArgs {
     #[arg(long, hide = true, requires = "card", value_parser = |hex: &str| Notation::default().parse(hex))]
     #[serde(skip)]
     at: Vec<Id>,
-    /// For a testnet: number the ring's ids with this many bits
+    /// For a testnet: wait to be told whom to found the ring with
     #[arg(long, hide = true, requires = "card")]
     #[serde(skip)]
-    bits: Option<u32>,
+    pub(super) await_founders: bool,
     #[arg(skip)]
     pub(super) join: Option<String>,
     #[arg(skip)]
@@ -129,8 +129,7 @@ impl NodeArgs {
     /// These options over those of the config file, and the settings that both give.
     pub(super) fn with_config(self, global: &Global) -> Result<(NodeArgs, Settings)> {
         let file = self.config.as_deref().map(read_config).transpose()?.unwrap_or_default();
-        let base = Settings { bits: self.bits, ..Settings::default() };
-        let settings = self.ring.over(file.ring.over(base));
+        let settings = self.ring.over(file.ring.over(Settings::default()));
         let either = |given: Vec<Multiaddr>, filed| if given.is_empty() { filed } else { given };
         let merged = NodeArgs {
             memory: self.memory || file.memory && self.data.is_none(),
@@ -190,6 +189,9 @@ impl NodeArgs {
         );
         if self.has_a_fixed_address() {
             builder = builder.never_found();
+        }
+        if self.await_founders {
+            builder = builder.await_founders();
         }
         if self.found_if_new {
             builder = builder.found_if_new();

@@ -83,6 +83,23 @@ fn a_command_runs_only_while_it_has_the_lock() {
     second.signal(Signal::KILL);
     assert_eq!(said.next(), None);
 
+    // Nor does it run on while `lock` is suspended and another takes over.
+    let mut paused = locked(&user, &["--ttl", "3s"], "echo running; sleep 600 & wait");
+    let mut said = lines(&mut paused);
+    said.next();
+    let mut next = locked(&user, &[], "echo next");
+    paused.signal(Signal::STOP);
+    assert_eq!(lines(&mut next).next().unwrap(), "next");
+    paused.signal(Signal::CONT);
+    assert_eq!((said.next(), paused.0.wait().unwrap().code()), (None, Some(4)));
+
+    // What the command has started is done before the lock is free.
+    let script = "(trap 'sleep 0.3; touch done; exit' TERM; echo running; sleep 600 & wait) & wait";
+    let mut told = locked(&user, &[], script);
+    lines(&mut told).next();
+    told.signal(Signal::TERM);
+    user.ok("lock l -- /bin/ls done");
+
     user.fails("lock l -- no-such-program", 2, "cannot run");
     let mut third = locked(&user, &["--ttl", "3s"], "trap '' TERM; echo running; sleep 600 & wait");
     let mut said = lines(&mut third);

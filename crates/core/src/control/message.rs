@@ -33,6 +33,9 @@ pub enum Query {
     CutOff(Vec<Peer>),
     /// Act as if your links or your disk were this slow. The same goes for this.
     Slow(Slowness),
+    /// Found a ring together with these peers, each at its positions, in a lineage of this generation and
+    /// nonce. Only a peer that [waits for that](crate::Core::await_founders) agrees.
+    FoundTogether(u32, u32, Vec<(Peer, Vec<Id>)>),
 }
 
 /// How much slower than it is a peer under test pretends to be.

@@ -1,8 +1,11 @@
 //! The ways in which a ring begins.
 
+use itertools::Itertools;
+
 use super::Core;
 use crate::{
-    Founders, Id, Placement, Profile, Range, Time, placement, replication::Env, version::Lineage,
+    Founders, Id, MAX_POSITIONS, Peer, Placement, Profile, Range, Time, placement,
+    replication::Env, version::Lineage,
 };
 
 impl Core {
@@ -22,7 +25,7 @@ impl Core {
     }
 
     /// Founds a ring whose members are the `founders`. Each of them must do this once, with the
-    /// same plan, before any message reaches it.
+    /// same plan, before any message reaches it or while it [waits](Core::await_founders).
     ///
     /// # Panics
     ///
@@ -39,6 +42,31 @@ impl Core {
         }
         self.pass_placements();
         self.settle();
+    }
+
+    /// Holds other peers' messages back until [`Query::FoundTogether`](crate::Query::FoundTogether) comes.
+    pub fn await_founders(&mut self) {
+        self.awaits_founders = true;
+    }
+
+    /// Says whether this peer was waiting for it, and is among the `peers`.
+    pub(super) fn on_founders(
+        &mut self,
+        generation: u32,
+        nonce: u32,
+        peers: Vec<(Peer, Vec<Id>)>,
+    ) -> bool {
+        let is_sound = peers.iter().all(|(_, at)| (1..=MAX_POSITIONS).contains(&at.len()))
+            && peers.iter().flat_map(|(_, at)| at).all_unique();
+        if !self.awaits_founders || !is_sound || peers.iter().all(|&(peer, _)| peer != self.io.me) {
+            return false;
+        }
+        (self.awaits_founders, self.generation) = (false, generation);
+        self.found_together(self.io.now, &Founders::new(nonce, peers));
+        for (from, message) in self.deferred.take() {
+            self.dispatch(from, message);
+        }
+        true
     }
 
     /// Founds a ring that only routes and stores nothing, for experiments on Chord alone.

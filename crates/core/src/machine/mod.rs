@@ -133,7 +133,7 @@ pub struct Core {
     disk_health: DiskHealth,
     life: OwnLife,
     witness: Witness,
-    /// What has come before our life has begun.
+    /// What has come before our life, or our ring, has begun.
     deferred: Deferred,
     /// What is to leave once a lineage that we started is on disk.
     withheld: Deferred,
@@ -146,6 +146,8 @@ pub struct Core {
     proxied: Proxied,
     spans: Spans,
     reservation: Reservation,
+    /// It is yet to be told whom it founds its ring with.
+    awaits_founders: bool,
     generation: u32,
     obeys_faults: bool,
     cut_off: BTreeSet<Peer>,
@@ -218,6 +220,7 @@ impl Core {
             proxied: Proxied::default(),
             spans: Spans::new(seed),
             reservation: Reservation::default(),
+            awaits_founders: false,
             generation,
             obeys_faults,
             cut_off: BTreeSet::new(),

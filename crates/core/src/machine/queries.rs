@@ -37,6 +37,9 @@ impl Core {
                 Some(weight) => self.found(now, weight),
                 None => agreed = false,
             },
+            Query::FoundTogether(generation, nonce, peers) => {
+                agreed = self.on_founders(generation, nonce, peers);
+            }
             Query::Leave => agreed = self.begin_leave(),
             Query::Dismiss(peers) => {
                 for peer in peers {

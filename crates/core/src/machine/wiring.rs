@@ -22,7 +22,9 @@ const SAVED_CONTACTS: usize = 64;
 
 impl Core {
     pub(super) fn dispatch(&mut self, from: Peer, mut message: Message) {
-        if !self.life.is_living() && is_for_replication(&message) {
+        let is_early =
+            self.awaits_founders && !matches!(message.body, Body::Control(_) | Body::Liveness(_));
+        if is_early || !self.life.is_living() && is_for_replication(&message) {
             return self.deferred.push(from, message);
         }
         let (io, liveness) = (&mut self.io, &mut self.liveness);

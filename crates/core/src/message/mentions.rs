@@ -26,6 +26,11 @@ impl Message {
             Body::Placement(placement::Message::QueueAt(keeper)) => visit(*keeper),
             Body::Replication(message) => in_replication(message, visit),
             Body::Response(Response::Reply(_, reply)) => in_reply(reply, visit),
+            Body::Control(control::Message::Query(_, query))
+                if let control::Query::FoundTogether(.., founders) = &**query =>
+            {
+                founders.iter().map(|&(peer, _)| peer).for_each(visit);
+            }
             Body::Control(control::Message::Answer(_, answer)) => in_answer(answer, visit),
             _ => {}
         }

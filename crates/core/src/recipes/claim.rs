@@ -27,6 +27,8 @@ pub struct Claim<S> {
     ttl: Duration,
     /// The version of our write, and when its last renewal was sent.
     held: Option<(Version, Time)>,
+    /// A write of ours may have been applied without our knowing its version.
+    is_in_doubt: bool,
 }
 
 impl<S: Session> Claim<S> {
@@ -39,6 +41,7 @@ impl<S: Session> Claim<S> {
             is_unique: false,
             ttl,
             held: None,
+            is_in_doubt: false,
         }
     }
 
@@ -48,20 +51,25 @@ impl<S: Session> Claim<S> {
     }
 
     /// Writes the key if `condition` holds, and returns its version if it is then ours. It may be
-    /// tried again after any error, since it knows its own earlier write by the value.
+    /// tried again after any error, since it knows a write of unknown outcome by its value.
     pub async fn stake(&mut self, condition: Condition) -> Result<Option<Version>, S::Error> {
         let sent = self.session.now();
         let stored = Stored { record: self.record.clone(), ttl: Some(self.ttl) };
-        match self.write(Write::new(Some(stored), condition)).await? {
+        let outcome = self.write(Write::new(Some(stored), condition)).await;
+        self.is_in_doubt |= outcome.as_ref().is_err_and(S::may_have_applied);
+        // Another process may announce the same value, as in a rolling restart.
+        let is_ours = |record: &Record| {
+            self.held.is_some_and(|(version, _)| version == record.version())
+                || self.is_in_doubt && record.value() == self.record.value()
+        };
+        match outcome? {
             Outcome::Written { version, .. } => {
-                self.held = Some((version, sent));
+                (self.held, self.is_in_doubt) = (Some((version, sent)), false);
                 Ok(Some(version))
             }
             Outcome::UnmetAt { .. } => match self.session.request(self.record.id(), Op::Get).await?
             {
-                Outcome::Value(Some(Stored { record, .. }))
-                    if record.value() == self.record.value() =>
-                {
+                Outcome::Value(Some(Stored { record, .. })) if is_ours(&record) => {
                     Ok(self.renew(record.version()).await?.then(|| record.version()))
                 }
                 Outcome::Value(_) => Ok(None),
@@ -77,7 +85,7 @@ impl<S: Session> Claim<S> {
         let touch = Op::Touch(self.ttl, Condition::Version(version));
         match self.session.request(self.record.id(), touch).await? {
             Outcome::Written { .. } => {
-                self.held = Some((version, sent));
+                (self.held, self.is_in_doubt) = (Some((version, sent)), false);
                 Ok(true)
             }
             Outcome::Unmet { .. } => Ok(false),

@@ -2,15 +2,22 @@
 //!
 //! It watches the group's head. A small change comes with the notice. Each change names the revision
 //! before it, so a gap shows, and is filled from the owner's history. Only where that no longer reaches
-//! does it list the group again, and give the difference as one change.
+//! does it list the group again, and give the difference as one change. A listing is read a page at a time,
+//! and starts over if the owner no longer has its revision.
 
-use std::collections::{BTreeMap, VecDeque};
+use itertools::{Either, Itertools};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    ops::Bound,
+};
 
 use bytes::Bytes;
 use futures::StreamExt;
 
-use super::{Notice, Session, snapshot, wait_out};
-use crate::{Declined, Delta, Group, GroupOp, Outcome, Stored, Update, Version};
+use super::{Notice, Session, wait_out};
+use crate::{
+    Declined, Delta, Group, GroupOp, GroupPage, Listing, Outcome, Stored, Update, Version,
+};
 
 /// What has happened to the keys that a [`Mirror`] follows.
 #[derive(Clone, Debug, Default)]
@@ -25,6 +32,8 @@ pub struct Changes {
     pub missed: bool,
     /// The group's owner cannot be reached, so there may be later changes.
     pub stale: bool,
+    /// It is a part of a listing, and the keys are those of one instant only after the last part.
+    pub more: bool,
 }
 
 /// The keys of a group that start with some prefix, kept up to date by whoever reads it.
@@ -41,6 +50,12 @@ pub struct Mirror<S: Session> {
     is_behind: bool,
     is_stale: bool,
     unread: VecDeque<Changes>,
+    /// The next page, while the group is being listed.
+    listing: Option<Listing>,
+    /// Whether a first listing is complete.
+    has_snapshot: bool,
+    /// The parts that [`Mirror::next`] has put together so far. A key that went is `None`.
+    parts: BTreeMap<Bytes, Option<Stored>>,
 }
 
 impl<S: Session> Mirror<S> {
@@ -59,8 +74,11 @@ impl<S: Session> Mirror<S> {
             is_behind: false,
             is_stale: false,
             unread: VecDeque::new(),
+            listing: None,
+            has_snapshot: false,
+            parts: BTreeMap::new(),
         };
-        mirror.list(false).await?;
+        mirror.list(mirror.first_page()).await?;
         Ok(mirror)
     }
 
@@ -72,13 +90,41 @@ impl<S: Session> Mirror<S> {
     /// The next changes, or `None` once the node has ended.
     pub async fn next(&mut self) -> Option<Changes> {
         loop {
+            let part = self.next_part().await?;
+            if part.stale && self.has_snapshot || !part.stale && !part.more && self.parts.is_empty()
+            {
+                return Some(part);
+            }
+            let Changes { revision, put, deleted, missed, stale, more } = part;
+            self.parts.extend(deleted.into_iter().map(|key| (key, None)));
+            self.parts.extend(
+                put.into_iter().map(|new| (Bytes::copy_from_slice(new.record.key()), Some(new))),
+            );
+            if !more && !stale {
+                let (put, deleted) = std::mem::take(&mut self.parts)
+                    .into_iter()
+                    .partition_map(|(key, new)| new.map_or(Either::Right(key), Either::Left));
+                return Some(Changes { revision, put, deleted, missed, stale, more });
+            }
+        }
+    }
+
+    /// The same, with each page of a listing by itself.
+    pub async fn next_part(&mut self) -> Option<Changes> {
+        loop {
             if let Some(changes) = self.unread.pop_front() {
                 return Some(changes);
             }
-            if !self.is_behind {
-                let notice = self.notices.next().await?;
-                self.on_notice(notice);
-            } else if let Err(error) = self.catch_up().await {
+            let step = match self.listing.clone() {
+                Some(listing) => self.list(listing).await,
+                None if self.is_behind => self.catch_up().await,
+                None => {
+                    let notice = self.notices.next().await?;
+                    self.on_notice(notice);
+                    continue;
+                }
+            };
+            if let Err(error) = step {
                 self.set_stale(true);
                 wait_out(&self.session, error).await.ok()?;
             }
@@ -110,32 +156,54 @@ impl<S: Session> Mirror<S> {
                     self.apply(delta);
                 }
                 self.is_behind = first.has_more;
+                self.set_stale(false);
             }
             Outcome::Declined(Declined::RevisionGone) => {
-                self.list(true).await?;
-                self.is_behind = false;
+                (self.listing, self.is_behind) = (Some(self.first_page()), false);
             }
             other => return Err(S::unwanted(other)),
         }
-        self.set_stale(false);
         Ok(())
     }
 
-    async fn list(&mut self, missed: bool) -> Result<(), S::Error> {
-        let (revision, mut put) = snapshot(&self.session, &self.group, &self.prefix).await?;
-        let versions = put
-            .iter()
-            .map(|Stored { record, .. }| (Bytes::copy_from_slice(record.key()), record.version()));
-        let mut old = std::mem::replace(&mut self.versions, versions.collect());
-        put.retain(|Stored { record, .. }| old.remove(record.key()) != Some(record.version()));
-        self.revision = revision;
+    fn first_page(&self) -> Listing {
+        Listing { prefix: self.prefix.clone(), values: true, ..Listing::default() }
+    }
+
+    async fn list(&mut self, listing: Listing) -> Result<(), S::Error> {
+        match self.session.request(self.group.head(), GroupOp::List(listing.clone()).into()).await?
+        {
+            Outcome::GroupPage(page) => self.on_page(listing, page),
+            Outcome::Declined(Declined::RevisionGone) => self.listing = Some(self.first_page()),
+            other => return Err(S::unwanted(other)),
+        }
+        Ok(())
+    }
+
+    /// Gives the difference between `page` and what we had of the keys that it spans.
+    fn on_page(&mut self, listing: Listing, page: GroupPage) {
+        let next = page.next();
+        let start =
+            listing.after.clone().map_or(Bound::Unbounded, |(_, last)| Bound::Excluded(last));
+        let end = next.clone().map_or(Bound::Unbounded, |(_, last)| Bound::Included(last));
+        let mut old: BTreeMap<_, _> = self.versions.extract_if((start, end), |_, _| true).collect();
+        let mut put = page.records;
+        put.retain(|Stored { record, .. }| {
+            self.versions.insert(Bytes::copy_from_slice(record.key()), record.version());
+            old.remove(record.key()) != Some(record.version())
+        });
+        let (missed, more) = (self.has_snapshot, next.is_some());
+        self.listing = more.then_some(Listing { after: next, ..listing });
+        if !more {
+            (self.revision, self.has_snapshot) = (page.revision, true);
+        }
         self.give(Changes {
             put,
             deleted: old.into_keys().collect(),
             missed,
+            more,
             ..Changes::default()
         });
-        Ok(())
     }
 
     fn apply(&mut self, delta: &Delta) {

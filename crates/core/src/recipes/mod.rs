@@ -53,6 +53,8 @@ pub trait Session: Clone {
     fn unwanted(outcome: Outcome) -> Self::Error;
     /// Whether another try may succeed.
     fn is_passing(error: &Self::Error) -> bool;
+    /// Whether the request may have taken effect all the same.
+    fn may_have_applied(error: &Self::Error) -> bool;
 }
 
 /// Reads one page of `group`.

@@ -175,7 +175,7 @@ impl Follower {
         match item {
             Item::Write(write) => self.write(cx, view, completes, write),
             Item::Group(group) => {
-                cx.shared.history.on_copied(&group);
+                cx.shared.history.on_copied(&group, cx.io.now);
                 for write in &group.writes {
                     self.write(cx, view, completes, write.clone());
                 }

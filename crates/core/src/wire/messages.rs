@@ -255,6 +255,7 @@ formats! {
         LimitTransfers(Option<u64>),
         CutOff(Vec<Peer>),
         Slow(Slowness),
+        FoundTogether(u32, u32, Vec<(Peer, Vec<Id>)>),
     }
     struct Slowness { delay: Duration, rate: Option<u64>, disk: Duration }
     enum Detail { Totals, Ranges, Full }

@@ -64,7 +64,7 @@ impl Change {
             cx.shared.indexes.on_write(id, old.as_ref(), cx.store.get(id).as_ref());
         }
         let revision = delta.to;
-        cx.shared.history.add(self.head, Past { delta, undo: Some(undo) });
+        cx.shared.history.add(self.head, Past { delta, undo: Some(undo) }, cx.io.now);
         revision
     }
 }

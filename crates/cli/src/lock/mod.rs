@@ -1,22 +1,22 @@
 //! The `lock` command: runs another command for as long as a lock is held.
 
+mod job;
+pub mod watchdog;
+
 use std::{
     ffi::OsString,
-    io::{self, IsTerminal},
     os::unix::{ffi::OsStrExt, process::ExitStatusExt},
-    process::{ExitStatus, Stdio},
+    process::ExitStatus,
     time::Duration,
 };
 
 use anyhow::{Context, Result, bail};
 use chordial::{Lock, Node};
 use clap::Args;
-use nix::{
-    sys::signal::{SigSet, Signal, killpg},
-    unistd::{Pid, getpgrp, tcgetpgrp, tcsetpgrp},
-};
-use tokio::process::{Child, Command};
+use nix::sys::signal::Signal;
+use tokio::process::Command;
 
+use self::{job::Job, watchdog::Watchdog};
 use crate::{
     exit::{Exited, Failed, Partly},
     output,
@@ -56,7 +56,7 @@ pub async fn run(args: LockArgs, node: &Node, patience: Option<Duration>) -> Res
         let lock = tokio::select! {
             lock = campaign => lock?,
             () = tokio::time::sleep(patience.unwrap_or(Duration::MAX)) => bail!(Failed("the lock was not free in time; the command was not run".into())),
-            () = signals.stop() => bail!(Failed("interrupted; the command was not run".into())),
+            _ = signals.stop() => bail!(Failed("interrupted; the command was not run".into())),
         };
         let status = supervise(&args, &lock, &mut signals).await?;
         if let Err(error) = lock.release().await {
@@ -68,6 +68,10 @@ pub async fn run(args: LockArgs, node: &Node, patience: Option<Duration>) -> Res
     // That gives up a place in the queue, too.
     let _ = node.stop().await;
     let status = ran?;
+    if status.signal() == Some(Signal::SIGINT as i32) {
+        // A shell goes on with its script unless we die of it too.
+        signal_hook::low_level::emulate_default_handler(Signal::SIGINT as i32)?;
+    }
     match status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0)) {
         0 => Ok(()),
         code => bail!(Exited(code as u8)),
@@ -75,67 +79,22 @@ pub async fn run(args: LockArgs, node: &Node, patience: Option<Duration>) -> Res
 }
 
 async fn supervise(args: &LockArgs, lock: &Lock, signals: &mut Signals) -> Result<ExitStatus> {
-    let job = Job::new()?;
+    let grace = args.ttl.mul_f64(GRACE);
+    let mut watchdog = Watchdog::start()?;
     let mut command = Command::new(&args.command[0]);
     command.args(&args.command[1..]).env("CHORDIAL_FENCE", lock.fence().to_string());
-    let spawned = command.process_group(job.group.as_raw()).spawn();
-    let mut child = spawned.with_context(|| format!("cannot run {}", args.command[0].display()))?;
-    loop {
-        tokio::select! {
-            biased;
-            status = child.wait() => return job.dismiss().await.and(status).map_err(Into::into),
-            () = lock.lost() => break,
-            () = signals.stop() => job.signal(Signal::SIGTERM),
-        }
+    let mut job =
+        Job::start(command).with_context(|| format!("cannot run {}", args.command[0].display()))?;
+    let ended = tokio::select! {
+        biased;
+        () = watchdog.guard(job.group(), || lock.time_left(), grace) => None,
+        () = lock.lost() => None,
+        status = job.run(signals, args.ttl, || lock.is_held()) => Some(status?),
+    };
+    if ended.is_none() {
+        job.end(grace).await?;
     }
-    job.signal(Signal::SIGTERM);
-    let _ = tokio::time::timeout(args.ttl.mul_f64(GRACE), child.wait()).await;
-    job.signal(Signal::SIGKILL);
-    child.wait().await?;
-    bail!(Partly("the lock could not be renewed in time, so the command was stopped".into()))
-}
-
-/// A process group for the command and all that it starts.
-///
-/// Its first member is a watchdog, which kills the group when our end of its pipe closes. So the command
-/// does not outlive the lock even if this process is killed.
-struct Job {
-    group: Pid,
-    watchdog: Child,
-    has_the_terminal: bool,
-}
-
-impl Job {
-    fn new() -> io::Result<Job> {
-        let mut shell = Command::new("/bin/sh");
-        shell.args(["-c", "trap '' HUP INT QUIT TERM TSTP; read _; kill -KILL 0"]);
-        let watchdog = shell
-            .stdin(Stdio::piped())
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            .process_group(0)
-            .spawn()?;
-        let group = Pid::from_raw(watchdog.id().expect("it has just started") as i32);
-        let is_in_front = io::stdin().is_terminal() && tcgetpgrp(io::stdin()) == Ok(getpgrp());
-        let has_the_terminal = is_in_front && tcsetpgrp(io::stdin(), group).is_ok();
-        Ok(Job { group, watchdog, has_the_terminal })
-    }
-
-    fn signal(&self, signal: Signal) {
-        let _ended_already = killpg(self.group, signal);
-    }
-
-    /// The command has ended by itself, so what it has left running is left alone.
-    async fn dismiss(mut self) -> io::Result<()> {
-        self.watchdog.kill().await
-    }
-}
-
-impl Drop for Job {
-    fn drop(&mut self) {
-        // Taking the terminal back from the background would otherwise suspend us.
-        if self.has_the_terminal && SigSet::from(Signal::SIGTTOU).thread_block().is_ok() {
-            let _ = tcsetpgrp(io::stdin(), getpgrp());
-        }
-    }
+    watchdog.dismiss().await?;
+    let lost = "the lock was lost, so the command was stopped: it could not be renewed in time, or its key was deleted";
+    ended.ok_or_else(|| Partly(lost.into()).into())
 }
