@@ -25,6 +25,8 @@ use clap::{Parser, Subcommand};
 #[cfg(not(feature = "system-allocator"))]
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+#[cfg(feature = "system-allocator")]
+use mimalloc as _;
 
 /// With no command, compares Chordial, libp2p-kad, a bare echo and, if it is installed, OpenDHT.
 #[derive(Parser)]

@@ -68,11 +68,6 @@ pub enum Error {
     NotFounded,
     #[error("the peer at {address} {reason}")]
     Refused { address: Multiaddr, reason: Refusal },
-    #[error(
-        "the ring's peers cannot dial this node at {}. Listen on an address that they can reach, announce one, or join as a client",
-        addresses.iter().join(", ")
-    )]
-    Undialable { addresses: Vec<Multiaddr> },
     #[error("cannot listen on {address}: {source}")]
     Listen { address: Multiaddr, source: io::Error },
     #[error("cannot set up the network: {0}")]
@@ -126,7 +121,7 @@ pub enum Error {
     #[error("{0} was not started for tests, so it takes no orders to fail")]
     NotUnderTest(Member),
     #[error(
-        "nodes answer, but none is ready to found a ring: none has been dialled at its own address. Check that the ticket has the addresses that they listen on or announce"
+        "nodes answer, but none is ready to found a ring: none has met another peer, or found itself in the ticket. Check that the ticket has the addresses that they listen on or announce"
     )]
     NoneWaiting,
     #[error("the ring has been founded already")]
@@ -197,8 +192,7 @@ impl Error {
             | ReplacingWithoutTicket
             | StillAlive(_)
             | NotUnderTest(_) => ErrorKind::InvalidInput,
-            Undialable { .. }
-            | Listen { .. }
+            Listen { .. }
             | Transport(_)
             | FolderInUse(_)
             | Folder { .. }

@@ -9,6 +9,7 @@ mod error;
 mod group;
 pub mod json;
 mod member;
+mod nat;
 mod node;
 pub mod ring;
 mod serialize;

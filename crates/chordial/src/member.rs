@@ -5,7 +5,11 @@ use std::{fmt, sync::Arc};
 use libp2p::{Multiaddr, PeerId, multiaddr::Protocol};
 use serde::{Serialize, Serializer};
 
-use crate::{Text, wire};
+use crate::{
+    Text,
+    nat::addresses::{is_circuit, is_no_relay, no_relay},
+    wire,
+};
 
 /// A peer of a ring. It displays as its name, and serializes as its id.
 #[derive(Clone, PartialEq, Eq)]
@@ -20,7 +24,7 @@ pub struct Contact {
     pub name: String,
     /// Its zone, if it has one.
     pub zone: Option<String>,
-    /// Where it can be dialled. A client has none.
+    /// Where it can be dialled. Those that end in `/p2p-circuit` lead through a relay. A client has none.
     pub addresses: Vec<Multiaddr>,
     pub(crate) peer: chordial_core::Peer,
     pub(crate) serial: Serial,
@@ -80,9 +84,23 @@ impl Contact {
         wire::Frame::Contact(Box::new(self.to_wire()))
     }
 
-    /// Whether it takes connections. A client does not.
-    pub(crate) fn is_dialable(&self) -> bool {
+    /// Whether it is a member, and not a client.
+    pub(crate) fn is_peer(&self) -> bool {
         !self.addresses.is_empty()
+    }
+
+    /// Whether some peers cannot dial it, because of a NAT or a firewall.
+    pub fn is_hidden(&self) -> bool {
+        self.addresses.iter().any(is_circuit)
+    }
+
+    /// The addresses that lead through no relay.
+    pub fn direct_addresses(&self) -> impl Iterator<Item = &Multiaddr> {
+        self.addresses.iter().filter(|address| !is_circuit(address))
+    }
+
+    pub(crate) fn usable_addresses(&self) -> usize {
+        self.addresses.iter().filter(|address| !is_no_relay(address)).count()
     }
 
     /// Whether it is fit to keep.
@@ -98,7 +116,9 @@ impl Contact {
     pub(crate) fn is_succeeded_by(&self, newer: &Contact) -> bool {
         let is_unnamed = |contact: &Contact| contact.name == default_name(contact.id);
         self.peer != newer.peer
-            && self.is_dialable()
+            && self.is_peer()
+// Behind two NATs, two hosts may well have one address.
+&& !self.is_hidden()
             && self.addresses.len() == newer.addresses.len()
             && self.addresses.iter().all(|address| newer.addresses.contains(address))
             && (self.name == newer.name || is_unnamed(self) && is_unnamed(newer))
@@ -108,12 +128,20 @@ impl Contact {
     /// It is then from another copy of the peer's data folder.
     pub(crate) fn eclipses(&self, actual: &Contact) -> bool {
         self.serial >= actual.serial
-            && self.addresses.iter().any(|address| !actual.addresses.contains(address))
+            && self
+                .addresses
+                .iter()
+                .any(|address| !is_no_relay(address) && !actual.addresses.contains(address))
     }
 
     /// A loopback address means something else on any other host.
     pub(crate) fn heard_over(mut self, loopback: bool) -> Contact {
+        let is_peer = self.is_peer();
+        let was_hidden = self.is_hidden();
         self.addresses.retain(|address| loopback || !is_loopback(address));
+        if is_peer && !self.is_peer() || was_hidden && !self.is_hidden() {
+            self.addresses.push(no_relay());
+        }
         self
     }
 }

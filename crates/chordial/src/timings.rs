@@ -46,8 +46,27 @@ pub const REDIAL_FIRST: Duration = ms(100);
 pub const REDIAL_SLOWEST: Duration = ms(2000);
 /// Between a member's looks at whether it has lost all its links.
 pub const ISOLATION_CHECK: Duration = ms(400);
-/// Until a newcomer asks again to be dialled back.
-pub const DIAL_BACK: Duration = ms(7000);
+
+// NAT.
+
+/// How long a peer waits to be dialled back, before it takes itself for hidden. It doubles each time.
+pub const DIAL_BACK: Duration = ms(1000);
+/// The round trips that it waits on top of that.
+pub const DIAL_BACK_TRIPS: u32 = 6;
+/// Between a hidden peer's pings of its relays, and its looks at what else is due.
+pub const REVIEW_REACH: Duration = ms(1000);
+/// Between its tries of other peers, while it is short of a relay.
+pub const SEEK_RELAY: Duration = ms(5000);
+/// How long a circuit through one relay may take, before the next is tried beside it.
+pub const NEXT_RELAY: Duration = ms(500);
+/// From the first try to replace a circuit with a direct link to the second. It doubles each time.
+pub const PUNCH_FIRST: Duration = ms(6000);
+/// The most that it doubles to.
+pub const PUNCH_SLOWEST: Duration = ms(600_000);
+/// A circuit that comes up this soon after a direct link has merely crossed it, and does not mean that it is dead.
+pub const FRESH_LINK: Duration = ms(3000);
+/// How long a relay that has said that it will exit is believed.
+pub const CLOSING: Duration = ms(10_000);
 
 // Links.
 

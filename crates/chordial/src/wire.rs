@@ -66,6 +66,8 @@ pub(crate) struct Greeting {
     pub contact: Contact,
     /// `None` without a data folder.
     pub lives: Option<Lives>,
+    /// The receiver's address as the sender sees it. `None` through a relay.
+    pub seen: Option<Multiaddr>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -73,9 +75,10 @@ pub(crate) enum Frame {
     Message(Message),
     /// How to reach a peer that the next message mentions, or the sender itself.
     Contact(Box<Contact>),
-    /// A joiner asks whether it can be dialled. The new link says yes.
-    DialMe,
-    Undialable,
+    /// "Try to dial me at these addresses."
+    DialMe(Vec<Multiaddr>),
+    /// "This one has worked."
+    Dialled(Multiaddr),
     /// The sender will put no further message on this link. The receiver is to say the same.
     Retire,
     /// The sender has seen the receiver's data folder at this stamp, which the folder lacks.
@@ -85,6 +88,33 @@ pub(crate) enum Frame {
     /// To be answered with [`Frame::Reached`] once all before it has been taken in.
     Mark,
     Reached,
+    /// For the receiver to pass on.
+    Relay(Box<Segment>),
+    /// What the sender was given to pass on.
+    Relayed(Box<Segment>),
+    /// On a circuit: "I am about to dial you from these addresses. Do the same."
+    Punch(Vec<Multiaddr>),
+    /// The sender is about to exit, so the circuits through it are to be retired.
+    Closing,
+}
+
+/// A part of a [circuit](crate::nat::circuits).
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Segment {
+    /// On its way to the relay its receiver, and from there its sender.
+    pub other: Peer,
+    pub circuit: u64,
+    /// From the relay: whether both of its links are on loopback.
+    pub is_local: bool,
+    pub content: Content,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Content {
+    /// The stream's bytes, with a number that counts from 0. None mean its end.
+    Bytes(u64, Bytes),
+    /// There is no way onward, or no such circuit.
+    Broken,
 }
 
 #[cfg(test)]
@@ -110,20 +140,34 @@ mod tests {
         };
         let contact_bytes = "03000109016101017a0108040102030406000506000708";
         let versions = Versions { oldest: 2, latest: 3 };
-        let greeting = Greeting { versions, contact: contact(), lives: Some(Lives::default()) };
-        assert_eq!(HEXLOWER.encode(&encode(&greeting)), format!("0203{contact_bytes}01000000"));
+        let greeting =
+            Greeting { versions, contact: contact(), lives: Some(Lives::default()), seen: None };
+        assert_eq!(HEXLOWER.encode(&encode(&greeting)), format!("0203{contact_bytes}0100000000"));
 
         let ping = [0, 0, 1, 2, 0, 3, 0, 0, 0];
+        let address = || contact().addresses.remove(0);
+        let segment = |content| {
+            Box::new(Segment {
+                other: Peer::new(6, Zone::NONE),
+                circuit: 1,
+                is_local: true,
+                content,
+            })
+        };
         let frames = [
             (Frame::Message(decode(&ping).unwrap()), "00000001020003000000"),
             (Frame::Contact(Box::new(contact())), &format!("01{contact_bytes}")),
-            (Frame::DialMe, "02"),
-            (Frame::Undialable, "03"),
+            (Frame::DialMe(vec![address()]), "0201080401020304060005"),
+            (Frame::Dialled(address()), "03080401020304060005"),
             (Frame::Retire, "04"),
             (Frame::TurnedAway(decode(&[1, 2, 3]).unwrap()), "05010203"),
             (Frame::Piece(2, "a".into()), "06020161"),
             (Frame::Mark, "07"),
             (Frame::Reached, "08"),
+            (Frame::Relay(segment(Content::Bytes(2, "a".into()))), "090600010100020161"),
+            (Frame::Relayed(segment(Content::Broken)), "0a0600010101"),
+            (Frame::Punch(Vec::new()), "0b00"),
+            (Frame::Closing, "0c"),
         ];
         for (frame, bytes) in frames {
             assert_eq!(HEXLOWER.encode(&encode(&frame)), bytes);

@@ -18,7 +18,6 @@ pub fn on_error(error: &Error) -> Option<String> {
         Error::NotFounded => FOUND.into(),
         Error::Refused { reason: Refusal::OtherRing | Refusal::WrongSecret, .. }
         | Error::Ticket(BadTicket::NotATicket | BadTicket::Damaged) => "`chordial ticket` prints a ring's ticket".into(),
-        Error::Undialable { .. } => "The flags are `--listen` and `--announce`".into(),
         Error::Outdated(peer) => format!("To have it replace its peer, start it with `--replace {peer}`"),
         Error::NoMembership => "Give that with `--join TICKET`. To found a new ring, run `chordial init --data DIR` first; with no folder, see `chordial ticket new`".into(),
         Error::ReplacingWithoutTicket => "Give it with `--join TICKET`".into(),

@@ -32,6 +32,8 @@ pub struct Report {
     pub routing: RoutingState,
     /// Its ranges.
     pub data: RangesReport,
+    /// The nodes that it has no direct link to, each with the peer that it reaches them through.
+    pub relayed: Vec<(Peer, Peer)>,
 }
 
 impl Report {

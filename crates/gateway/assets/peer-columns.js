@@ -20,7 +20,8 @@ import { inNameOrder, runs } from "./ring.js";
  */
 export function stateOf(peer, ring) {
   const side = ring.sides > 1 && peer.side !== null ? `, side ${sideName(peer.side)}` : "";
-  return `${peer.state}${side}${peer.sending ? ", sending" : ""}`;
+  const hidden = peer.hidden ? ", hidden" : "";
+  return `${peer.state}${hidden}${side}${peer.sending ? ", sending" : ""}`;
 }
 
 /**

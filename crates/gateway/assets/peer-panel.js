@@ -95,6 +95,8 @@ function facts(ring, peer, tables) {
     ["Predecessors", "predecessor", ...neighbours(tables.predecessors)],
     ["Successors", "successor", ...neighbours(tables.successors)],
   ];
+  const relayed = inspection?.relayed.map((link) => `${link.name} through ${link.through_name}`);
+  if (relayed?.length) lines.push(["Relayed links", "", relayed.join(", ")]);
   const items = lines.flatMap(([term, kind, ...text]) => [
     make("dt", kind, term),
     make("dd", kind, ...text),

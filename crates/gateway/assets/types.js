@@ -22,6 +22,7 @@
  * @property {number} bytes
  * @property {number} request_rate
  * @property {boolean} sending
+ * @property {boolean} hidden Some peers cannot dial it.
  * @property {Point[]} positions
  */
 
@@ -64,6 +65,7 @@
  * @property {string} peer
  * @property {string} name
  * @property {number} known_peers
+ * @property {{name: string, through_name: string}[]} relayed
  * @property {Tables[]} positions
  * @property {{range: [HexId, HexId], role: string, replicas: string[], keys: number}[]} ranges
  */

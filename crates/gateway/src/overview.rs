@@ -64,6 +64,7 @@ struct Peer {
     bytes: u64,
     request_rate: f64,
     sending: bool,
+    hidden: bool,
     positions: Vec<u32>,
 }
 
@@ -156,6 +157,7 @@ impl Overview {
                 bytes: status.bytes,
                 request_rate: status.request_rate,
                 sending: !status.transfers.is_empty(),
+                hidden: status.hidden,
                 positions: last_known
                     .as_ref()
                     .unwrap_or(&status.positions)

@@ -27,6 +27,7 @@ pub(crate) async fn ring(State(gateway): Shared) -> Result<Response, Problem> {
         json!({
             "settled": ring.is_settled(),
             "problems": ring.problems(),
+            "warnings": ring.warnings(),
             "peers": ring.peers(),
             "ranges": ring.arcs(),
             "hot": ring.hottest().into_iter().take(HOTTEST).collect::<Vec<_>>(),

@@ -12,8 +12,8 @@ use std::{
 };
 
 use chordial_core::wire::{Versions, decode, encode};
-use futures::{AsyncReadExt, AsyncWriteExt};
-use libp2p::{PeerId, Stream, core::upgrade::NegotiationError};
+use futures::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use libp2p::{PeerId, core::upgrade::NegotiationError};
 
 use crate::{Refusal, Ticket, wire::Greeting};
 
@@ -23,6 +23,11 @@ const WRONG_SECRET: u8 = 2;
 /// More than a packet holds. A way that loses full packets then gives no link at all, rather than
 /// one that fails at its first large message, again and again.
 const PADDING: usize = 1600;
+
+/// A stream of a connection, or a circuit.
+pub(crate) trait Stream: AsyncRead + AsyncWrite + Unpin {}
+
+impl<S: AsyncRead + AsyncWrite + Unpin> Stream for S {}
 
 /// Why there is no link.
 #[derive(Debug, thiserror::Error)]
@@ -35,7 +40,7 @@ pub(crate) enum NoLink {
 
 /// Like [`listen`], it returns the other's greeting, and the time of one round trip.
 pub(crate) async fn dial(
-    stream: &mut Stream,
+    stream: &mut impl Stream,
     ticket: &Ticket,
     own: &Greeting,
     remote: PeerId,
@@ -76,7 +81,7 @@ pub(crate) async fn dial(
 }
 
 pub(crate) async fn listen(
-    stream: &mut Stream,
+    stream: &mut impl Stream,
     ticket: &Ticket,
     own: &Greeting,
     remote: PeerId,
@@ -97,18 +102,19 @@ pub(crate) async fn listen(
         return Ok((read_greeting(stream, remote).await?, start.elapsed()));
     };
     stream.write_all(&[verdict]).await?;
+    stream.flush().await?;
     stream.close().await?;
     Err(refusal.into())
 }
 
-async fn read<const N: usize>(stream: &mut Stream) -> io::Result<[u8; N]> {
+async fn read<const N: usize>(stream: &mut impl Stream) -> io::Result<[u8; N]> {
     let mut bytes = [0; N];
     stream.read_exact(&mut bytes).await?;
     Ok(bytes)
 }
 
 async fn write_greeting(
-    stream: &mut Stream,
+    stream: &mut impl Stream,
     mut bytes: Vec<u8>,
     greeting: &Greeting,
 ) -> io::Result<()> {
@@ -119,7 +125,7 @@ async fn write_greeting(
     stream.flush().await
 }
 
-async fn read_greeting(stream: &mut Stream, remote: PeerId) -> Result<Greeting, NoLink> {
+async fn read_greeting(stream: &mut impl Stream, remote: PeerId) -> Result<Greeting, NoLink> {
     let mut bytes = vec![0; u16::from_le_bytes(read(stream).await?).into()];
     stream.read_exact(&mut bytes).await?;
     let greeting: Greeting = decode(&bytes).map_err(io::Error::other)?;

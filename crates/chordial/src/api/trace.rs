@@ -3,7 +3,8 @@
 use std::{fmt, time::Duration};
 
 use chordial_core::{
-    Leg, LookupResult, Op, Outcome, Peer, RequestId, SentBy, SpanContext, TableEntry, View, turns,
+    Answer, Leg, LookupResult, Op, Outcome, Peer, Query, RequestId, SentBy, SpanContext,
+    TableEntry, View, report::Detail, turns,
 };
 use futures::FutureExt;
 use itertools::Itertools;
@@ -85,6 +86,8 @@ pub struct Hop {
     pub time: Duration,
     /// The peers that were tried first and did not take the lookup.
     pub timeouts: Vec<Member>,
+    /// The relay that passed it on, unless the link was direct.
+    pub through: Option<Member>,
 }
 
 /// What chose a hop.
@@ -149,7 +152,17 @@ impl Location {
 impl Hop {
     fn new(key: Id, peer: Member, position: Id, by: By, time: Duration) -> Hop {
         let (name, left) = (peer.name.clone(), turns(position.distance(key)));
-        Hop { peer, name, from: None, position, by, left, time, timeouts: Vec::new() }
+        Hop {
+            peer,
+            name,
+            from: None,
+            position,
+            by,
+            left,
+            time,
+            timeouts: Vec::new(),
+            through: None,
+        }
     }
 }
 
@@ -248,9 +261,10 @@ impl Tracer<'_> {
 
         let asker = caller.with_timeout(timings::TRACE_REPLICAS);
         let location = Tracer(&asker).locate(key_id).await.ok();
-        Ok(Trace::cold(request, key_id, &found, location, self.notation(), &|peer| {
+        let trace = Trace::cold(request, key_id, &found, location, self.notation(), &|peer| {
             self.member(peer)
-        }))
+        });
+        Ok(self.with_relays(trace).await)
     }
 
     pub async fn trace_warm(&self, key_id: Id) -> Result<Trace> {
@@ -259,7 +273,7 @@ impl Tracer<'_> {
         let start = self.0.via().cloned().unwrap_or_else(|| self.0.driver().me());
         match Trace::warm(key_id, start, &view, &route, self.notation(), &|peer| self.member(peer))
         {
-            Some(trace) => Ok(trace),
+            Some(trace) => Ok(self.with_relays(trace).await),
             None => self.trace(key_id).await,
         }
     }
@@ -272,6 +286,23 @@ impl Tracer<'_> {
         self.0.followed(context).request(key_id, op).await?;
         // They come before the result does, unless the core had no room for them.
         Ok(Trace { steps: steps.now_or_never().and_then(Result::ok).unwrap_or_default(), ..trace })
+    }
+
+    /// A lookup knows nothing of relays, so the peers on its way are asked afterwards.
+    async fn with_relays(&self, mut trace: Trace) -> Trace {
+        let asker = self.0.with_timeout(timings::TRACE_REPLICAS);
+        let mut from = trace.start.clone();
+        for hop in &mut trace.hops {
+            if (from.is_hidden() || hop.peer.is_hidden())
+                && let Ok(Answer::Report(report)) =
+                    asker.ask(&from, Query::Report(Detail::Totals)).await
+            {
+                let link = report.relayed.iter().find(|&&(peer, _)| peer == hop.peer.peer);
+                hop.through = link.map(|&(_, relay)| self.member(relay));
+            }
+            from = hop.peer.clone();
+        }
+        trace
     }
 
     async fn locate(&self, id: Id) -> Result<(View, Vec<Leg>)> {
@@ -289,7 +320,8 @@ impl Trace {
                 "peer", "chosen by", "ring left", "time"
             )?;
         }
-        for (number, Hop { peer, position, by, left, time, timeouts, .. }) in (1..).zip(&self.hops)
+        for (number, Hop { peer, position, by, left, time, timeouts, through, .. }) in
+            (1..).zip(&self.hops)
         {
             let position = self.notation.id(*position);
             let by = match *by {
@@ -302,6 +334,9 @@ impl Trace {
                 f,
                 "\n  {number:>3}  {peer:width$}  {position:>8}  {by:16}  {left:>8.3}%  {ms:>6.2} ms"
             )?;
+            if let Some(relay) = through {
+                write!(f, "  (relayed by {relay})")?;
+            }
             if !timeouts.is_empty() {
                 write!(f, "  (detour: no answer from {})", timeouts.iter().join(", "))?;
             }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use chordial_core::{Config, Core, Ending, Positions, Query, StartError};
-use libp2p::{Multiaddr, PeerId, identity::Keypair, multiaddr::Protocol};
+use libp2p::{Multiaddr, identity::Keypair, multiaddr::Protocol};
 use tokio::task::JoinSet;
 
 use super::{Builder, open::Opened};
@@ -41,7 +41,7 @@ impl Builder {
     async fn launch_with(self, mut opened: Opened) -> Result<Node> {
         let keypair = opened.identity.keypair()?;
         let stored = opened.identity.listen.clone();
-        let (node, behaviour) = self.assemble(&mut opened, keypair.public().to_peer_id())?;
+        let (node, behaviour) = self.assemble(&mut opened, &keypair)?;
         let driver = node.caller().driver().clone();
         let mut swarm = OwnSwarm::new(keypair, behaviour)?;
         let mut bound = Vec::new();
@@ -80,14 +80,14 @@ impl Builder {
     /// This opens the data folder, if there is one, and blocks meanwhile.
     pub fn attach(self, keypair: &Keypair) -> Result<(Node, Behaviour)> {
         let mut opened = self.open(Some(keypair.public().to_peer_id()))?;
-        let (node, behaviour) = self.assemble(&mut opened, keypair.public().to_peer_id())?;
+        let (node, behaviour) = self.assemble(&mut opened, keypair)?;
         Ok((self.run(node, opened, JoinSet::new()), behaviour))
     }
 
-    fn assemble(&self, opened: &mut Opened, id: PeerId) -> Result<(Node, Behaviour)> {
+    fn assemble(&self, opened: &mut Opened, keypair: &Keypair) -> Result<(Node, Behaviour)> {
         let identity = opened.identity.clone();
 
-        let me = identity.contact(id);
+        let me = identity.contact(keypair.public().to_peer_id());
         let now = clock::now();
 
         let mut config =
@@ -128,7 +128,10 @@ impl Builder {
         let tracing = self.tracing.clone();
         let driver = Driver::new(Start { core, identity, me, contacts, role, tracing });
         driver.slow_down(self.slowness);
-        Ok((Node::new(Caller::new(driver.clone())), Behaviour::new(driver, self.announce.clone())))
+        Ok((
+            Node::new(Caller::new(driver.clone())),
+            Behaviour::new(driver, keypair, self.announce.clone())?,
+        ))
     }
 
     fn addresses(&self, ticket: &Ticket, stored: &[Multiaddr]) -> Vec<Multiaddr> {
@@ -180,7 +183,7 @@ impl Builder {
                 (None, None) if self.positions.is_empty() => (Positions::Chosen, 1.0),
                 (None, None) => (Positions::At(self.positions.clone()), 1.0),
             };
-            driver.reached(Status::Dialable).await?;
+            driver.reached(Status::Reachable).await?;
             driver.join(self.weight.unwrap_or(weight), positions);
             if self.founds_if_new {
                 ring::found_if_new(caller).await;

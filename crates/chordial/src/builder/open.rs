@@ -194,7 +194,7 @@ impl Builder {
 
 /// A new peer with the name, zone and ports of `old`, which finds the ring through its `contacts`.
 fn successor(old: Identity, contacts: &[Contact]) -> Identity {
-    let known = contacts.iter().flat_map(|contact| &contact.addresses).take(MAX_SEEDS);
+    let known = contacts.iter().flat_map(Contact::direct_addresses).take(MAX_SEEDS);
     let ticket = old.ticket.with_addresses(old.ticket.addresses().iter().chain(known).cloned());
     let mut new = Identity::new(ticket, old.zone);
     new.name = old.name;

@@ -7,29 +7,33 @@ use std::{
     task::{Context, Poll},
 };
 
-use itertools::Itertools;
 use libp2p::{
     Multiaddr, PeerId,
     core::{Endpoint, transport::PortUse},
+    identity::Keypair,
     multiaddr::Protocol,
+    noise,
     swarm::{
         ConnectionDenied, ConnectionId, DialError, FromSwarm, NetworkBehaviour, ToSwarm,
-        dial_opts::{DialOpts, PeerCondition},
+        dial_opts::DialOpts,
     },
 };
+use parking_lot::Mutex;
 
 use super::{
     connection::Handler,
     lock::{Driver, EndOnDrop},
 };
 use crate::{
-    Member,
+    Error, Member,
     member::is_loopback,
-    transport::{
-        links::Dial,
-        ports::{is_closed_loopback_port, is_quic},
-    },
+    nat::reachability::Own,
+    transport::{dial::Dial, ports::is_closed_loopback_port},
+    wire::Frame,
 };
+
+/// A dial, until one of the connections that are tried for it has taken it.
+type Race = Arc<Mutex<Option<Dial>>>;
 
 /// Chordial as a [`NetworkBehaviour`], for a swarm of your own. [`Builder::attach`] makes one.
 ///
@@ -41,30 +45,74 @@ use crate::{
 pub struct Behaviour {
     pub(super) driver: Arc<Driver>,
     _ends_the_node: EndOnDrop,
-    dials: HashMap<ConnectionId, Dial>,
-    listening: Vec<Multiaddr>,
-    /// Those at which other protocols of the swarm have seen us reached.
-    confirmed: Vec<Multiaddr>,
-    /// If there are any, they stand in for those that we listen on.
-    announced: Vec<Multiaddr>,
+    dials: HashMap<ConnectionId, Race>,
+    /// Those of them that the swarm has yet to be given.
+    unasked: Vec<DialOpts>,
+    own: Own,
+    /// For circuits.
+    noise: noise::Config,
 }
 
 impl Behaviour {
-    pub(crate) fn new(driver: Arc<Driver>, announced: Vec<Multiaddr>) -> Behaviour {
-        Behaviour {
+    pub(crate) fn new(
+        driver: Arc<Driver>,
+        keypair: &Keypair,
+        announced: Vec<Multiaddr>,
+    ) -> crate::Result<Behaviour> {
+        let behaviour = Behaviour {
             _ends_the_node: EndOnDrop(driver.clone()),
             driver,
             dials: HashMap::new(),
-            listening: Vec::new(),
-            confirmed: Vec::new(),
-            announced,
-        }
+            unasked: Vec::new(),
+            own: Own { announced, ..Own::default() },
+            noise: noise::Config::new(keypair)
+                .map_err(|error| Error::Transport(error.to_string()))?,
+        };
+        behaviour.publish_addresses();
+        Ok(behaviour)
     }
 
     fn publish_addresses(&self) {
-        let own = if self.announced.is_empty() { &self.listening } else { &self.announced };
-        let addresses = own.iter().chain(&self.confirmed).unique().cloned().collect();
-        self.driver.with(|state, now| state.set_addresses(now, addresses));
+        self.driver.with(|state, now| state.set_addresses(now, self.own.clone()));
+    }
+
+    fn start(&mut self, dial: Dial) {
+        let (driver, noise) = (self.driver.clone(), self.noise.clone());
+        match (dial.options(), dial) {
+            (_, Dial::Hidden(member)) => {
+                _ = tokio::spawn(driver.call_through_relays(noise, member));
+            }
+            (_, Dial::Answer(circuit)) => _ = tokio::spawn(driver.answer_circuit(noise, circuit)),
+            (options, dial) if options.is_empty() => {
+                driver.with(|state, now| state.on_dial_failed(now, dial, None));
+            }
+            (options, dial) => {
+                let race = Arc::new(Mutex::new(Some(dial)));
+                self.dials
+                    .extend(options.iter().map(|option| (option.connection_id(), race.clone())));
+                self.unasked = options;
+            }
+        }
+    }
+
+    fn on_dial_failed(&self, dial: Dial, error: &DialError) {
+        tracing::debug!(?dial, %error, "dial failed");
+        let ended = match &dial {
+            Dial::Member(member) if has_ended(member, error) => Some(member.peer),
+            _ => None,
+        };
+        self.driver.with(|state, now| {
+            match (error, &dial) {
+                // A swarm takes its own listen addresses out of a dial.
+                (DialError::LocalPeerId { .. } | DialError::NoAddresses, Dial::Seed(address)) => {
+                    state.on_dialled_self(address);
+                }
+                _ => state.on_dial_failed(now, dial, None),
+            }
+            if let Some(peer) = ended {
+                state.on_ended(now, peer);
+            }
+        });
     }
 }
 
@@ -72,9 +120,14 @@ impl Behaviour {
 /// refusal from across a network may be a firewall's.
 fn has_ended(member: &Member, error: &DialError) -> bool {
     match error {
+        _ if member.is_hidden() => false,
         DialError::WrongPeerId { .. } => member.addresses.iter().all(is_loopback),
         _ => member.addresses.iter().all(is_closed_loopback_port),
     }
+}
+
+fn without_id(address: &Multiaddr) -> Multiaddr {
+    address.iter().filter(|part| !matches!(part, Protocol::P2p(_))).collect()
 }
 
 /// Nobody can dial one without naming an interface of their own, which a `Multiaddr` cannot.
@@ -93,7 +146,7 @@ impl NetworkBehaviour for Behaviour {
         _: &Multiaddr,
         address: &Multiaddr,
     ) -> Result<Handler, ConnectionDenied> {
-        Ok(Handler::new(self.driver.clone(), remote, is_loopback(address), None))
+        Ok(Handler::new(self.driver.clone(), remote, without_id(address), None))
     }
 
     fn handle_established_outbound_connection(
@@ -104,54 +157,40 @@ impl NetworkBehaviour for Behaviour {
         _: Endpoint,
         _: PortUse,
     ) -> Result<Handler, ConnectionDenied> {
-        Ok(Handler::new(
-            self.driver.clone(),
-            remote,
-            is_loopback(address),
-            self.dials.remove(&connection),
-        ))
+        let address = without_id(address);
+        let dial = match self.dials.remove(&connection).map(|race| race.lock().take()) {
+            Some(None) => return Err(ConnectionDenied::new("another transport was quicker")),
+            Some(Some(Dial::Back(member, _))) => {
+                let frame = Frame::Dialled(address.clone());
+                self.driver.with(|state, _| state.links.send_direct(member.peer, &frame));
+                None
+            }
+            Some(Some(Dial::Punch { leads: false, .. })) | None => None,
+            Some(dial) => dial,
+        };
+        Ok(Handler::new(self.driver.clone(), remote, address, dial))
     }
 
     fn on_swarm_event(&mut self, event: FromSwarm) {
         match event {
             FromSwarm::DialFailure(failure) => {
-                if let Some(dial) = self.dials.remove(&failure.connection_id) {
-                    tracing::debug!(?dial, error = %failure.error, "dial failed");
-                    let ended = match &dial {
-                        Dial::Member(member) if has_ended(member, failure.error) => {
-                            Some(member.peer)
-                        }
-                        _ => None,
-                    };
-                    self.driver.with(|state, now| {
-                        match (failure.error, &dial) {
-                            // A swarm takes its own listen addresses out of a dial.
-                            (
-                                DialError::LocalPeerId { .. } | DialError::NoAddresses,
-                                Dial::Seed(address),
-                            ) => {
-                                state.on_dialled_self(address);
-                            }
-                            _ => state.on_dial_failed(now, dial, None),
-                        }
-                        if let Some(peer) = ended {
-                            state.on_ended(now, peer);
-                        }
-                    });
+                let last = self.dials.remove(&failure.connection_id).and_then(Arc::into_inner);
+                if let Some(dial) = last.and_then(Mutex::into_inner) {
+                    self.on_dial_failed(dial, failure.error);
                 }
                 return;
             }
             FromSwarm::NewListenAddr(new) if !is_link_local(new.addr) => {
-                self.listening.push(new.addr.clone());
+                self.own.listening.push(new.addr.clone());
             }
             FromSwarm::ExpiredListenAddr(old) => {
-                self.listening.retain(|address| address != old.addr);
+                self.own.listening.retain(|address| address != old.addr);
             }
-            FromSwarm::ExternalAddrConfirmed(new) if !self.confirmed.contains(new.addr) => {
-                self.confirmed.push(new.addr.clone());
+            FromSwarm::ExternalAddrConfirmed(new) if !self.own.confirmed.contains(new.addr) => {
+                self.own.confirmed.push(new.addr.clone());
             }
             FromSwarm::ExternalAddrExpired(old) => {
-                self.confirmed.retain(|address| address != old.addr);
+                self.own.confirmed.retain(|address| address != old.addr);
             }
             _ => return,
         }
@@ -163,23 +202,14 @@ impl NetworkBehaviour for Behaviour {
     }
 
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<ToSwarm<Infallible, Infallible>> {
-        let Some(dial) = self.driver.with(|state, _| state.links.poll_dial(cx.waker())) else {
-            return Poll::Pending;
-        };
-        // From TCP's listening port, two peers that dial each other at once would collide.
-        let opts = match &dial {
-            Dial::Member(member) | Dial::Back(member) => {
-                let opts = DialOpts::peer_id(member.id).condition(PeerCondition::Always);
-                let opts = opts.addresses(member.addresses.clone());
-                if member.addresses.iter().all(is_quic) { opts } else { opts.allocate_new_port() }
-                    .build()
+        loop {
+            if let Some(opts) = self.unasked.pop() {
+                return Poll::Ready(ToSwarm::Dial { opts });
             }
-            Dial::Seed(address) => {
-                let opts = DialOpts::unknown_peer_id().address(address.clone());
-                if is_quic(address) { opts } else { opts.allocate_new_port() }.build()
-            }
-        };
-        self.dials.insert(opts.connection_id(), dial);
-        Poll::Ready(ToSwarm::Dial { opts })
+            let Some(dial) = self.driver.with(|state, _| state.links.poll_dial(cx.waker())) else {
+                return Poll::Pending;
+            };
+            self.start(dial);
+        }
     }
 }

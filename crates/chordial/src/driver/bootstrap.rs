@@ -1,5 +1,5 @@
 //! How a node gets into its ring. It dials the addresses in its ticket for as long as it has no
-//! other way in, and a newcomer has a peer dial it back before it may take positions.
+//! other way in, and a newcomer finds out how others reach it before it takes positions.
 
 use std::time::Duration;
 
@@ -12,8 +12,7 @@ use crate::{
     Error, Member, Refusal, Result,
     member::is_loopback,
     timings,
-    transport::links::{Dial, Links},
-    wire::Frame,
+    transport::{dial::Dial, links::Links},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -21,8 +20,8 @@ pub(crate) enum Status {
     Starting,
     /// Some peer of the ring has admitted us.
     Connected,
-    /// And has dialled us back.
-    Dialable,
+    /// And we know how it can reach us.
+    Reachable,
     Joined,
     Ended,
 }
@@ -30,7 +29,7 @@ pub(crate) enum Status {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Role {
     Client,
-    /// A peer that must show that it can be dialled before it joins.
+    /// A peer that must find out whether it is hidden before it joins.
     Newcomer,
     Peer,
 }
@@ -49,8 +48,7 @@ pub(super) struct Bootstrap {
     refusal: Option<(Multiaddr, Refusal)>,
     next_dial: Time,
     period: Duration,
-    /// When we last asked a peer to dial us.
-    asked_for_dial: Option<Time>,
+
     told_of_wait: bool,
 }
 
@@ -67,7 +65,7 @@ impl Bootstrap {
             refusal: None,
             next_dial: Time::ZERO,
             period: timings::REDIAL_FIRST,
-            asked_for_dial: None,
+
             told_of_wait: false,
         }
     }
@@ -95,11 +93,10 @@ impl Bootstrap {
         if now < self.next_dial {
             return;
         }
-        let isolated = links.dialable().next().is_none();
+        let isolated = links.peers().next().is_none();
         self.reached.retain(|&(_, peer)| links.current(peer).is_some());
         if isolated || self.status < Status::Joined {
             self.dial_seeds(links, me, now);
-            self.ask_for_dial(links, me, now);
         } else {
             self.next_dial = now + timings::ISOLATION_CHECK;
         }
@@ -125,39 +122,24 @@ impl Bootstrap {
         is_loopback(seed) && !self.seeds.iter().all(is_loopback)
     }
 
-    pub fn ask_for_dial(&mut self, links: &Links, me: &Member, now: Time) {
-        let due = self.asked_for_dial.is_none_or(|asked| now - asked > timings::DIAL_BACK);
-        if due
-            && self.role == Role::Newcomer
-            && me.is_dialable()
-            && let Some(link) = links.dialable().find_map(|member| links.current(member.peer))
-        {
-            self.asked_for_dial = Some(now);
-            link.send(&Frame::DialMe);
-        }
-    }
-
     pub fn on_reached(&mut self, seed: Multiaddr, peer: Peer) {
         self.dialling.retain(|dialled| *dialled != seed);
         self.reached.push((seed, peer));
         self.reach(if self.role == Role::Client { Status::Joined } else { Status::Connected });
     }
 
-    /// A peer has dialled us. Says whether we were waiting for that.
-    pub fn on_dialled(&mut self) -> bool {
-        let waited = self.role == Role::Newcomer;
-        if waited {
+    pub fn on_reachable(&mut self) {
+        if self.role == Role::Newcomer {
             self.role = Role::Peer;
-            self.reach(Status::Dialable);
+            self.reach(Status::Reachable);
         }
-        waited
     }
 
     /// If the ticket was meant to lead to us, we are one of a fleet, and others can dial us there.
     pub fn on_dialled_self(&mut self, seed: &Multiaddr) {
         if !self.is_another_hosts_loopback(seed) {
             self.own += usize::from(self.seeds.contains(seed));
-            self.on_dialled();
+            self.on_reachable();
         }
         self.seeds.retain(|address| address != seed);
         self.dialling.retain(|address| address != seed);

@@ -162,11 +162,17 @@ impl Driver {
 
     /// The peers and clients that we have a link to.
     pub fn linked(&self) -> Vec<Member> {
-        self.read(|state| state.links.members().cloned().collect())
+        self.read(|state| {
+            state
+                .links
+                .members()
+                .map(|linked| state.directory.get(linked.peer).unwrap_or(linked).clone())
+                .collect()
+        })
     }
 
     pub fn is_linked_to_a_peer(&self) -> bool {
-        self.read(|state| state.links.dialable().next().is_some())
+        self.read(|state| state.links.peers().next().is_some())
     }
 
     /// With our own addresses and those of a few peers.

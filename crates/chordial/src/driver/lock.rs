@@ -102,7 +102,8 @@ impl Driver {
         let disk_has_work = state.core.has_batch() || state.has_ended();
         let is_earlier = deadline < *armed;
         *armed = deadline.min(*armed);
-        let wakers = state.links.take_wakers();
+        let mut wakers = state.links.take_wakers();
+        wakers.append(&mut state.circuits.wakers);
         #[cfg(feature = "disk")]
         let reads = std::mem::take(&mut state.reads);
         drop(locked);

@@ -6,17 +6,21 @@
 mod behaviour;
 mod bootstrap;
 mod calls;
+mod circuit;
 mod connection;
 #[cfg(feature = "disk")]
 mod disk;
 mod life;
+mod linked;
 mod lock;
 #[cfg(feature = "disk")]
 mod readers;
+mod relaying;
 mod state;
 mod swarm;
 #[cfg(test)]
 mod tests;
+mod traversal;
 mod updates;
 mod waiters;
 

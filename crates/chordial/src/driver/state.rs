@@ -1,6 +1,6 @@
 //! What is under a node's lock, and what each event of a link or an output of the core does to it.
 
-use std::sync::{Arc, atomic::Ordering};
+use std::sync::Arc;
 
 use chordial_core::{Core, Message, Output, Peer, Read, Stamp, Time, wire::encode};
 use itertools::Itertools;
@@ -8,17 +8,20 @@ use libp2p::Multiaddr;
 
 use super::{
     bootstrap::{Bootstrap, Role, Status},
+    traversal::Traversal,
     waiters::{Owned, Waiters},
 };
 use crate::{
     Error, Member, Refusal, Result, Ticket,
     access::identity::Identity,
-    member::{Contact, Serial},
+    member::{Contact, Serial, is_loopback},
+    nat::circuits::Circuits,
     spans::Span,
     timings,
     transport::{
+        dial::Dial,
         directory::Directory,
-        links::{Dial, Link, Links},
+        links::{Link, Links},
         shaping::Line,
     },
     wire::{Frame, IDENTITY_ROW},
@@ -35,6 +38,10 @@ pub(super) struct State {
     pub identity: Identity,
     pub directory: Directory,
     pub links: Links,
+    pub circuits: Circuits,
+    pub nat: Traversal,
+    /// Some circuit has run through us.
+    pub has_relayed: bool,
     pub line: Arc<Line>,
     pub waiters: Waiters,
     /// Why the node ended, until somebody asks.
@@ -67,6 +74,9 @@ impl State {
             identity,
             directory,
             links: Links::default(),
+            circuits: Circuits::default(),
+            nat: Traversal::default(),
+            has_relayed: false,
             line: Arc::default(),
             waiters: Waiters::default(),
             failure: None,
@@ -97,32 +107,45 @@ impl State {
             self.waiters.owned.send_modify(Owned::clear);
             self.waiters = Waiters::default();
             self.links.close_all();
+            self.circuits.break_off_through(|_| true);
             self.bootstrap.reach(Status::Ended);
         }
     }
 
     /// A ticket with our own addresses and those of a few peers that we are linked to.
     pub fn ticket(&self) -> Ticket {
-        let others = self.links.dialable().k_smallest_by_key(PEERS_IN_TICKET, |member| member.peer);
-        let current = others.map(|member| self.directory.get(member.peer).unwrap_or(member));
-        let addresses: Vec<_> =
-            [&self.me].into_iter().chain(current).flat_map(|m| m.addresses.clone()).collect();
+        let linked =
+            self.links.peers().map(|member| self.directory.get(member.peer).unwrap_or(member));
+        let others =
+            linked.k_smallest_by_key(PEERS_IN_TICKET, |member| (member.is_hidden(), member.peer));
+        let members =
+            [&self.me].into_iter().chain(others).sorted_by_key(|member| member.is_hidden());
+        // A command inside a container often cannot reach the container's outer address.
+        let own = self.nat.reach.own();
+        let is_announced_outside = own.announced.iter().any(|address| !is_loopback(address));
+        let inner =
+            own.listening.iter().filter(|address| is_announced_outside && is_loopback(address));
+        let addresses = members
+            .flat_map(|member| member.direct_addresses())
+            .chain(inner)
+            .unique()
+            .cloned()
+            .collect_vec();
         let ticket = &self.identity.ticket;
         if addresses.is_empty() { ticket.clone() } else { ticket.with_addresses(addresses) }
     }
 
-    pub fn set_addresses(&mut self, now: Time, addresses: Vec<Multiaddr>) {
-        if self.bootstrap.role != Role::Client && addresses != self.me.addresses {
+    pub fn set_contact_addresses(&mut self, now: Time, addresses: Vec<Multiaddr>) {
+        if addresses != self.me.addresses {
             let serial = Serial { changes: self.me.serial.changes + 1, ..self.me.serial };
             self.publish(now, Contact { addresses, serial, ..(*self.me).clone() });
-            self.bootstrap.ask_for_dial(&self.links, &self.me, now);
         }
     }
 
     fn publish(&mut self, now: Time, me: Contact) {
         self.directory.learn(me.clone(), now);
         self.me = Member(Arc::new(me));
-        for link in self.links.members().filter_map(|member| self.links.current(member.peer)) {
+        for link in self.links.each() {
             link.send(&self.me.introduction());
         }
     }
@@ -138,7 +161,7 @@ impl State {
         if peer == self.me.peer || !contact.is_plausible() {
             return;
         }
-        let row = contact.is_dialable().then(|| encode(&contact.to_wire()));
+        let row = contact.is_peer().then(|| encode(&contact.to_wire()));
         let is_news = self.directory.learn(contact, now);
         if is_news && row.is_some() {
             self.core.save_for_transport(peer.incarnation(), row);
@@ -162,25 +185,27 @@ impl State {
         // Our addresses may have changed while the handshake ran.
         link.send(&self.me.introduction());
         let handshake = link.handshake();
-        if self.links.add(link) {
+        if self.links.add(link.clone()) {
+            self.circuits.break_off_through(|relay| relay == peer);
             self.core.on_link_lost(now, peer);
         }
         self.core.on_link(now, peer, handshake);
         match dial {
             Some(Dial::Seed(address)) => {
                 self.bootstrap.on_reached(address, peer);
-                self.bootstrap.ask_for_dial(&self.links, &self.me, now);
                 self.core.on_contact(now, peer);
             }
             // The same identity is back without its data, which makes it another peer.
             Some(Dial::Member(dialled)) if dialled.peer != peer => {
                 self.on_dial_failed(now, Dial::Member(dialled), None);
             }
-            None if self.directory.member(peer).is_dialable() && self.bootstrap.on_dialled() => {
+            Some(Dial::Relay(relay)) => self.links.on_relay_dialled(relay.id),
+            None if link.member.is_peer() && self.bootstrap.role == Role::Newcomer => {
                 self.core.on_contact(now, peer);
             }
             _ => {}
         }
+        self.on_way_found(now, &link);
         if self.has_ended() {
             self.links.close_all();
         }
@@ -206,13 +231,15 @@ impl State {
         }
         self.on_link_lost(now, link.member.peer);
         // Nobody can dial a client, so there is nothing to wait for.
-        if !link.member.is_dialable() {
+        if !link.member.is_peer() {
             self.core.on_unreachable(now, link.member.peer);
         }
+        self.on_way_changed(now, link);
     }
 
     /// Where two peers have dialled each other at once, the other link takes over.
     fn on_link_lost(&mut self, now: Time, peer: Peer) {
+        self.circuits.break_off_through(|relay| relay == peer);
         self.core.on_link_lost(now, peer);
         if let Some(other) = self.links.current(peer) {
             self.core.on_link(now, peer, other.handshake());
@@ -223,15 +250,20 @@ impl State {
         match dial {
             Dial::Member(member) => {
                 self.core.on_unreachable(now, member.peer);
-                if self.links.dialable().any(|linked| member.is_succeeded_by(linked)) {
+                if self
+                    .links
+                    .peers()
+                    .any(|linked| member.is_succeeded_by(&self.directory.member(linked.peer)))
+                {
                     self.on_ended(now, member.peer);
                 }
             }
-            Dial::Back(member) => {
-                if let Some(link) = self.links.current(member.peer) {
-                    link.send(&Frame::Undialable);
-                }
-            }
+            Dial::Relay(relay) => self.links.on_relay_dialled(relay.id),
+            Dial::Hidden(_)
+            | Dial::Answer(_)
+            | Dial::Upgrade(_)
+            | Dial::Punch { .. }
+            | Dial::Back(..) => {}
             Dial::Seed(address) => {
                 if let Err(error) = self.bootstrap.on_failed(address, refusal) {
                     self.end(Err(error));
@@ -264,21 +296,19 @@ impl State {
                 self.core.on_message(now, from, message);
             }
             Frame::Contact(contact) => {
-                self.learn(now, Contact::from(*contact).heard_over(link.loopback));
+                self.learn(now, Contact::from(*contact).heard_over(link.way.loopback));
             }
-            Frame::DialMe if link.dialled_back.swap(true, Ordering::Relaxed) => {}
-            Frame::DialMe => self.links.dial(Dial::Back(self.directory.member(link.member.peer))),
-            Frame::Undialable if self.bootstrap.role == Role::Newcomer => {
-                self.end(Err(Error::Undialable { addresses: self.me.addresses.clone() }));
-            }
-            Frame::Undialable => {}
+            Frame::DialMe(addresses) => self.on_dial_me(now, link, addresses),
+            Frame::Dialled(address) => self.on_dialled_back(now, link, address),
+            Frame::Relay(segment) => self.on_relay(link, *segment),
+            Frame::Relayed(segment) => self.on_relayed(link, *segment),
+            Frame::Punch(holes) => self.on_punch(now, link, holes),
+            Frame::Closing => self.on_relay_closing(now, link),
             Frame::Retire => {
                 // The core has answered the frames before this one, and takes that to be sent.
                 self.flush(now);
-                let peer = link.member.peer;
-                if self.links.retire(link, true, now) && self.links.current(peer).is_none() {
-                    self.core.on_link_retired(now, peer);
-                }
+                self.retire(now, link, true);
+                self.on_way_changed(now, link);
             }
             Frame::Mark => link.send(&Frame::Reached),
             Frame::Reached => {
@@ -291,11 +321,20 @@ impl State {
         }
     }
 
+    /// Retires `link`, of which the `other_has` done so first or not.
+    pub fn retire(&mut self, now: Time, link: &Arc<Link>, other_has: bool) {
+        let peer = link.member.peer;
+        if self.links.retire(link, other_has, now) && self.links.current(peer).is_none() {
+            self.core.on_link_retired(now, peer);
+        }
+    }
+
     pub fn deadline(&self) -> Time {
         self.core
             .deadline()
             .min(self.links.deadline())
             .min(self.bootstrap.deadline())
+            .min(self.nat.deadline())
             .min(self.next_sweep)
     }
 
@@ -308,6 +347,7 @@ impl State {
             self.core.on_unreachable(now, peer);
         }
         self.bootstrap.on_timeout(&mut self.links, &self.me, now);
+        self.on_traversal_timeout(now);
         if now >= self.next_sweep {
             self.sweep(now);
         }
@@ -317,7 +357,7 @@ impl State {
     pub fn sweep(&mut self, now: Time) {
         self.next_sweep = now + timings::SWEEP;
         // Nothing else would notice a client that has vanished without closing its connection.
-        for client in self.links.members().filter(|member| !member.is_dialable()) {
+        for client in self.links.members().filter(|member| !member.is_peer()) {
             self.core.probe(now, client.peer);
         }
         let mut needed = self.core.known_peers();
@@ -327,6 +367,7 @@ impl State {
         }
         self.links.forget_introductions();
         self.links.retire_twins(self.me.peer, now);
+        self.sweep_viewpoints(now);
     }
 
     /// Carries out the core's outputs.
@@ -343,11 +384,14 @@ impl State {
                     Some(link) => self.core.on_link(now, peer, link.handshake()),
                     None => self.links.reach(&self.directory, peer, now),
                 },
-                Output::Close(peer) => self.links.close(peer),
+                Output::Close(peer) => {
+                    self.links.close(peer);
+                    self.circuits.break_off_through(|relay| relay == peer);
+                }
                 Output::Retire(peer) => self.links.retire_all(peer, now),
                 Output::RoutedRound(peer, helper) => {
                     let [peer, through] = [peer, helper].map(|peer| self.directory.member(peer));
-                    if peer.is_dialable() {
+                    if peer.is_peer() {
                         tracing::info!(%peer, %through, "reaching a peer through another, for want of a link");
                     }
                 }
@@ -389,13 +433,14 @@ impl State {
                 Output::Outdated => self.end(Err(Error::Outdated(self.me.clone()))),
             }
         }
+        self.warn_of_exit();
         if let Some(failure) = self.core.failure() {
             self.end(Err(Error::of_disk(failure.clone())));
         }
     }
 
     fn on_suspected(&self, peer: Peer) {
-        if let Some(member) = self.directory.get(peer).filter(|member| member.is_dialable()) {
+        if let Some(member) = self.directory.get(peer).filter(|member| member.is_peer()) {
             tracing::info!(peer = %member, "a peer does not answer");
         }
     }

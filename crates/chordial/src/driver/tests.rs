@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use chordial_core::{Condition, Id, Lane, Op, Query, Record, Stored, Write};
 
-use crate::{Node, testing::TestRing};
+use crate::{Node, testing::TestRing, wire::Content};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -67,4 +67,23 @@ async fn a_peer_is_not_blamed_while_our_own_link_to_it_gets_no_turn() {
         }
         assert!(state.links.current(to).is_some());
     });
+}
+
+#[tokio::test]
+async fn a_relay_passes_nothing_between_clients_or_to_a_node_that_it_has_not_admitted() {
+    let relay = Node::builder().start().await.unwrap();
+    let client = || Node::builder().client(relay.ticket()).start();
+    let (sender, other) = tokio::try_join!(client(), client()).unwrap();
+    let stranger = Node::builder().start().await.unwrap();
+    let driver = sender.caller().driver();
+    for receiver in [other, stranger] {
+        let id = driver
+            .with(|state, now| state.open_circuit(now, relay.member().id, receiver.member().peer))
+            .unwrap();
+        assert!(driver.with(|state, _| state.send_segment(id, Content::Bytes(0, "hello".into()))));
+        let answer =
+            std::future::poll_fn(|cx| driver.with(|state, _| state.circuits.poll_take(id, cx, 1)));
+        assert!(answer.await.is_err());
+    }
+    assert!(!relay.caller().driver().read(|state| state.has_relayed));
 }

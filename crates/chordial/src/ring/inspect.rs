@@ -6,7 +6,7 @@ use chordial_core::{Finger, Peer, Position, report::Report};
 use itertools::Itertools;
 use serde::Serialize;
 
-use super::snapshot::Ring;
+use super::{relays::Relayed, snapshot::Ring};
 use crate::{Epoch, Id, Member, Range, Text, member::Names, serialize};
 
 /// One peer's tables.
@@ -23,6 +23,10 @@ pub struct Inspection {
     pub positions: Vec<PositionTables>,
     /// The ranges that it has to do with.
     pub ranges: Vec<RangeRole>,
+    /// Whether some peers cannot dial it.
+    pub hidden: bool,
+    /// Its links that are not direct, those of clients too.
+    pub relayed: Vec<Relayed>,
 }
 
 /// The tables of one position.
@@ -162,6 +166,8 @@ impl Inspection {
             known_peers,
             positions: tables.collect(),
             ranges: roles.collect(),
+            hidden: peer.is_hidden(),
+            relayed: Relayed::all_in(report, |peer| Some(names(peer))),
         }
     }
 }

@@ -10,6 +10,7 @@ mod inspect;
 mod metrics;
 mod moves;
 mod operator;
+mod relays;
 mod snapshot;
 mod status;
 
@@ -18,6 +19,7 @@ pub use self::{
     inspect::{Entry, FingerEntry, HotKey, Inspection, PositionTables, RangeRole},
     metrics::Metrics,
     moves::Move,
+    relays::Relayed,
     snapshot::Ring,
     status::{Arc, PeerStatus, State, Transfer},
 };

@@ -42,7 +42,7 @@ impl Operator<'_> {
         }
         let mut unasked = driver.linked();
         unasked.push(driver.me());
-        unasked.retain(|member| member.is_dialable());
+        unasked.retain(|member| member.is_peer());
         let mut members: BTreeMap<Peer, Member> =
             unasked.iter().map(|member| (member.peer, member.clone())).collect();
         let mut asking = FuturesUnordered::new();

@@ -5,7 +5,7 @@ use std::fmt;
 use chordial_core::{Presence, report::Report};
 use serde::Serialize;
 
-use super::snapshot::Ring;
+use super::{relays::Relayed, snapshot::Ring};
 use crate::{Id, Member, Range, serialize};
 
 /// How a peer stands.
@@ -71,6 +71,10 @@ pub struct PeerStatus {
     /// Its positions.
     #[serde(serialize_with = "serialize::each")]
     pub positions: Vec<Id>,
+    /// Whether some peers cannot dial it.
+    pub hidden: bool,
+    /// Its links to other peers that are not direct.
+    pub relayed: Vec<Relayed>,
 }
 
 /// A range that is being copied.
@@ -151,6 +155,10 @@ impl Ring {
             transfer_rate: report.and_then(|report| report.data.transfer_rate),
             transfers: transfers.filter_map(transfer).collect(),
             positions: profile.map(|profile| profile.positions.clone()).unwrap_or_default(),
+            hidden: member.is_hidden(),
+            relayed: report
+                .map(|report| Relayed::all_in(report, |peer| self.members.get(&peer).cloned()))
+                .unwrap_or_default(),
         }
     }
 

@@ -20,6 +20,10 @@ impl Directory {
         self.contacts.get(&peer).map(|(member, _)| member)
     }
 
+    pub fn members(&self) -> impl Iterator<Item = &Member> {
+        self.contacts.values().map(|(member, _)| member)
+    }
+
     /// The member, or a stand-in if nobody has introduced it.
     pub fn member(&self, peer: Peer) -> Member {
         self.get(peer).cloned().unwrap_or_else(|| Member(Arc::new(Contact::stand_in(peer))))
@@ -31,8 +35,8 @@ impl Directory {
         match self.contacts.get_mut(&contact.peer) {
             // The same contact may have lost its loopback addresses on another way here.
             Some((known, heard))
-                if (known.serial, known.addresses.len())
-                    >= (contact.serial, contact.addresses.len()) =>
+                if (known.serial, known.usable_addresses())
+                    >= (contact.serial, contact.usable_addresses()) =>
             {
                 *heard = now;
                 false

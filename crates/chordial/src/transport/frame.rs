@@ -197,7 +197,7 @@ mod tests {
     fn frames_arrive_whole_however_the_bytes_do() {
         let mut bytes = Vec::new();
         for _ in 0..1000 {
-            Frame::DialMe.append_to(&mut bytes);
+            Frame::Mark.append_to(&mut bytes);
         }
         for step in [1, 3, 1024, 9999] {
             assert_eq!(reframe(&bytes, step).unwrap(), bytes);
@@ -207,12 +207,9 @@ mod tests {
     #[test]
     fn a_later_releases_new_frames_and_fields_are_skipped() {
         let later = Versions { latest: Versions::OURS.latest + 1, ..Versions::OURS };
-        let (new_frame, with_a_new_field) = ([2, 0, 0, 0, 99, 7], [4, 0, 0, 0, 2, 9, 1, 7]);
+        let (new_frame, with_a_new_field) = ([2, 0, 0, 0, 99, 7], [4, 0, 0, 0, 7, 9, 1, 7]);
         let bytes = [&new_frame[..], &with_a_new_field].concat();
-        assert!(matches!(
-            read_all(&mut Reader::new(later), &bytes, 3).unwrap()[..],
-            [Frame::DialMe]
-        ));
+        assert!(matches!(read_all(&mut Reader::new(later), &bytes, 3).unwrap()[..], [Frame::Mark]));
     }
 
     #[test]

@@ -15,22 +15,44 @@ use foldhash::HashMap;
 use futures::task::AtomicWaker;
 use libp2p::{Multiaddr, PeerId};
 use parking_lot::Mutex;
+use tokio::sync::oneshot;
 
-use super::{directory::Directory, outbox::Outbox};
-use crate::{Member, member::Serial, timings, wire::Frame};
+use super::{dial::Dial, directory::Directory, outbox::Outbox};
+use crate::{
+    Member,
+    member::Serial,
+    nat::addresses::{Relay, is_no_relay},
+    timings,
+    wire::Frame,
+};
+
+/// How a link has come about.
+#[derive(Clone, Copy)]
+pub(crate) struct Way {
+    /// Whether it was we who dialled.
+    pub dialled: bool,
+    /// Whether the other end is on this host.
+    pub loopback: bool,
+    /// The peer that passes its bytes on, unless it is direct.
+    pub relay: Option<Peer>,
+}
 
 /// The driver's end of one admitted connection.
 pub(crate) struct Link {
     pub member: Member,
     /// The lives of its data folder, if it has one.
     pub lives: Option<Lives>,
-    round_trip: Duration,
+    pub round_trip: Duration,
     /// Whether that folder is out of date, so that nothing on this link counts.
     turned_away: AtomicBool,
-    /// Whether the other end is on this host.
-    pub loopback: bool,
-    /// Whether we have dialled it back, which we do once.
-    pub dialled_back: AtomicBool,
+    pub way: Way,
+    /// Our address as the other end sees it, on a direct link.
+    pub seen: Option<Multiaddr>,
+    since: Time,
+    /// The other end may have us dial it only so often.
+    next_favour: Mutex<Time>,
+    /// It has said that it is about to exit.
+    closing_until: Mutex<Time>,
     pub(crate) outbox: Mutex<Outbox>,
     pub(crate) waker: AtomicWaker,
 }
@@ -39,15 +61,20 @@ impl Link {
     pub(crate) fn new(
         member: Member,
         lives: Option<Lives>,
-        loopback: bool,
+        way: Way,
+        seen: Option<Multiaddr>,
         round_trip: Duration,
+        now: Time,
     ) -> Arc<Link> {
         Arc::new(Link {
             member,
             lives,
             turned_away: AtomicBool::new(false),
-            loopback,
-            dialled_back: AtomicBool::new(false),
+            way,
+            seen,
+            since: now,
+            next_favour: Mutex::new(now),
+            closing_until: Mutex::new(Time::ZERO),
             round_trip,
             outbox: Mutex::new(Outbox::new(round_trip)),
             waker: AtomicWaker::new(),
@@ -60,7 +87,24 @@ impl Link {
     }
 
     pub fn handshake(&self) -> Handshake {
-        Handshake { round_trip: self.round_trip, is_client: !self.member.is_dialable() }
+        Handshake { round_trip: self.round_trip, is_client: !self.member.is_peer() }
+    }
+
+    pub fn may_have_us_dial(&self, now: Time) -> bool {
+        let mut next = self.next_favour.lock();
+        let may = *next <= now;
+        if may {
+            *next = now + timings::DIAL_BACK / 2;
+        }
+        may
+    }
+
+    pub fn takes_circuits(&self, now: Time) -> bool {
+        *self.closing_until.lock() <= now
+    }
+
+    pub fn take_no_circuits_until(&self, time: Time) {
+        *self.closing_until.lock() = time;
     }
 
     pub fn is_turned_away(&self) -> bool {
@@ -73,21 +117,14 @@ impl Link {
     }
 }
 
+/// Two circuits and two direct links can all come up at once.
+const MAX_TWINS: usize = 4;
+
 struct Linked {
     /// We send on the last. There are two when both peers dialled at once.
     links: Vec<Arc<Link>>,
     /// The serial that we have introduced of each peer.
     introduced: HashMap<Peer, Serial>,
-}
-
-/// A connection to make.
-#[derive(Clone, Debug)]
-pub(crate) enum Dial {
-    Member(Member),
-    /// To find out whether a joiner can be dialled.
-    Back(Member),
-    /// An address from the ticket.
-    Seed(Multiaddr),
 }
 
 #[derive(Default)]
@@ -98,19 +135,35 @@ pub(crate) struct Links {
     /// Peers that we have no address for, and until when they may yet dial us. Earliest first.
     awaited: VecDeque<(Time, Peer)>,
     dials: VecDeque<Dial>,
+    /// The relays that are being dialled, each with the circuits that wait for it.
+    relay_dials: HashMap<PeerId, Vec<oneshot::Sender<()>>>,
     behaviour: Option<Waker>,
     /// Tasks with something to do, to wake once the driver is unlocked.
     wakers: Vec<Waker>,
 }
 
 impl Links {
+    /// The link that we send on, for each node.
+    pub fn each(&self) -> impl Iterator<Item = &Arc<Link>> {
+        self.up.values().filter_map(|linked| linked.links.last())
+    }
+
+    /// Their twins too.
+    pub fn all(&self) -> impl Iterator<Item = &Arc<Link>> {
+        self.up.values().flat_map(|linked| &linked.links)
+    }
+
     pub fn members(&self) -> impl Iterator<Item = &Member> {
-        self.up.values().filter_map(|linked| Some(&linked.links.last()?.member))
+        self.each().map(|link| &link.member)
+    }
+
+    pub fn direct_to(&self, id: PeerId) -> Option<&Arc<Link>> {
+        self.each().find(|link| link.member.id == id && link.way.relay.is_none())
     }
 
     /// The members that are peers, and not clients.
-    pub fn dialable(&self) -> impl Iterator<Item = &Member> {
-        self.members().filter(|member| member.is_dialable())
+    pub fn peers(&self) -> impl Iterator<Item = &Member> {
+        self.members().filter(|member| member.is_peer())
     }
 
     pub fn has_identity(&self, id: PeerId) -> bool {
@@ -124,6 +177,40 @@ impl Links {
     pub fn dial(&mut self, dial: Dial) {
         self.dials.push_back(dial);
         self.wakers.extend(self.behaviour.take());
+    }
+
+    /// Unless there is a link to `relay`, returns what ends with the dial for one.
+    pub fn dial_relay(&mut self, relay: &Relay) -> Option<oneshot::Receiver<()>> {
+        if self.direct_to(relay.id).is_some() {
+            return None;
+        }
+        if !self.relay_dials.contains_key(&relay.id) {
+            self.dial(Dial::Relay(relay.clone()));
+        }
+        let (waiter, dialled) = oneshot::channel();
+        self.relay_dials.entry(relay.id).or_default().push(waiter);
+        Some(dialled)
+    }
+
+    pub fn on_relay_dialled(&mut self, relay: PeerId) {
+        self.relay_dials.remove(&relay);
+    }
+
+    /// Sends a frame of a circuit, and says whether there is a direct link for that.
+    pub fn send_direct(&mut self, to: Peer, frame: &Frame) -> bool {
+        let current = self.up.get(&to).and_then(|linked| linked.links.last());
+        let Some(link) = current.filter(|link| link.way.relay.is_none()) else { return false };
+        frame.append_to(&mut link.outbox.lock().ready);
+        self.wakers.extend(link.waker.take());
+        true
+    }
+
+    /// The links to `peer` through a relay, if there is a direct one that is new enough to be trusted.
+    pub fn needless_circuits(&self, peer: Peer, now: Time) -> Vec<Arc<Link>> {
+        let links = || self.up.get(&peer).into_iter().flat_map(|linked| &linked.links);
+        let has_direct =
+            links().any(|link| link.way.relay.is_none() && now - link.since < timings::FRESH_LINK);
+        links().filter(|link| has_direct && link.way.relay.is_some()).cloned().collect()
     }
 
     pub fn poll_dial(&mut self, waker: &Waker) -> Option<Dial> {
@@ -155,7 +242,8 @@ impl Links {
 
     /// Dials `peer`, or waits for it to dial us if it has no address.
     pub fn reach(&mut self, directory: &Directory, peer: Peer, now: Time) {
-        match directory.get(peer).filter(|member| member.is_dialable()) {
+        match directory.get(peer).filter(|member| !member.addresses.iter().all(is_no_relay)) {
+            Some(member) if member.is_hidden() => self.dial(Dial::Hidden(member.clone())),
             Some(member) => self.dial(Dial::Member(member.clone())),
             None => self.awaited.push_back((now + timings::WAIT_FOR_CALL, peer)),
         }
@@ -172,7 +260,7 @@ impl Links {
             stale.close();
             restarted = true;
         }
-        for surplus in links.drain(..links.len().saturating_sub(2)) {
+        for surplus in links.drain(..links.len().saturating_sub(MAX_TWINS)) {
             surplus.close();
         }
         links.push(link);
@@ -209,6 +297,7 @@ impl Links {
         for (link, _) in self.retired.drain(..) {
             link.close();
         }
+        self.relay_dials.clear();
     }
 
     /// Sends no further message on `link`, and says whether we were.
@@ -260,8 +349,7 @@ impl Links {
                 .unattended_since
                 .is_some_and(|since| now - since > timings::LONGEST_TURN)
         };
-        let current = self.up.values().filter_map(|linked| linked.links.last());
-        current.filter(is_neglected).map(|link| link.member.peer)
+        self.each().filter(is_neglected).map(|link| link.member.peer)
     }
 
     /// The next peer that we cannot dial, and that has not dialled us in time.

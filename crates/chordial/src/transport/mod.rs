@@ -5,6 +5,7 @@
 //! goes out in one write. A connection's own task feeds the core and sends its answers, so a
 //! request never waits for the swarm's task.
 
+pub(crate) mod dial;
 pub(crate) mod directory;
 pub(crate) mod frame;
 pub(crate) mod links;

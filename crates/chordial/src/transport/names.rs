@@ -17,14 +17,12 @@ use libp2p::{
     Multiaddr, PeerId, Transport, TransportError,
     core::{
         muxing::StreamMuxerBox,
-        transport::{Boxed, DialOpts, ListenerId, PortUse, TransportEvent},
+        transport::{Boxed, DialOpts, ListenerId, TransportEvent},
     },
     multiaddr::Protocol,
 };
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
-
-use super::ports::is_quic;
 
 /// A lookup keeps its thread until the system gives up, which may be long after its dial has.
 const MAX_LOOKUPS: usize = 128;
@@ -69,12 +67,8 @@ impl Transport for Resolving {
     fn dial(
         &mut self,
         address: Multiaddr,
-        mut options: DialOpts,
+        options: DialOpts,
     ) -> Result<Self::Dial, TransportError<io::Error>> {
-        // Also where a peer has TCP addresses too, for which its dial has asked for a new port.
-        if is_quic(&address) {
-            options.port_use = PortUse::Reuse;
-        }
         let (name, fits): (String, fn(&IpAddr) -> bool) = match address.iter().next() {
             Some(Protocol::Dns(name)) => (name.into(), |_| true),
             Some(Protocol::Dns4(name)) => (name.into(), IpAddr::is_ipv4),

@@ -53,16 +53,6 @@ async fn another_rings_ticket_and_a_wrong_secret_get_their_own_errors() {
 }
 
 #[tokio::test]
-async fn a_joiner_that_cannot_be_dialled_is_told_why() {
-    let node = Node::builder().start().await.unwrap();
-    let error =
-        Node::builder().join(node.ticket()).announce(unused_address()).start().await.unwrap_err();
-    assert!(
-        matches!(error, Error::Undialable { .. }) && error.to_string().contains("announce one")
-    );
-}
-
-#[tokio::test]
 async fn a_client_with_no_ring_to_talk_to_fails_and_says_where_it_looked() {
     let place = unused_address();
     let ticket = Ticket::new(Settings::default(), vec![place.clone()]).unwrap();

@@ -4,6 +4,7 @@ mod data;
 mod disk;
 mod fixture;
 mod groups;
+mod hidden;
 mod joining;
 mod links;
 mod overload;

@@ -8,7 +8,7 @@ use chordial::{
 use crate::output::{self, list};
 
 pub fn describe(inspection: &Inspection, notation: Notation) -> String {
-    let Inspection { peer, known_peers, positions, ranges, .. } = inspection;
+    let Inspection { peer, known_peers, positions, ranges, relayed, .. } = inspection;
     // A numbered peer's name says where it sits.
     let place = |entry: &Entry| match notation.number(entry.position) {
         Some(number) if entry.name == format!("N{number}") => entry.peer.to_string(),
@@ -20,6 +20,13 @@ pub fn describe(inspection: &Inspection, notation: Notation) -> String {
         peer.id,
         positions.len()
     )];
+    if peer.is_hidden() {
+        lines.push("hidden: some peers cannot dial it".into());
+    }
+    if !relayed.is_empty() {
+        let links = relayed.iter().map(|link| format!("{} through {}", link.peer, link.through));
+        lines.push(format!("relayed links: {}", list(links)));
+    }
     for tables in positions {
         lines.push(format!("\nposition {}", notation.id(tables.position)));
         lines.push(format!("  predecessors  {}", list(tables.predecessors.iter().map(judged))));

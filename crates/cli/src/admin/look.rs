@@ -102,12 +102,29 @@ fn print_ring(ring: &Ring, out: &Out) -> Result<()> {
             size(peer.transfers.iter().map(|transfer| transfer.total - transfer.sent).sum()),
         ]
     })?;
-    for line in
-        output::transfers(ring).into_iter().chain(ring.problems()).chain(advice::on_ring(ring))
+    for line in output::transfers(ring)
+        .into_iter()
+        .chain(relays(ring))
+        .chain(ring.problems())
+        .chain(advice::on_ring(ring))
     {
         out.note(&line);
     }
     Ok(())
+}
+
+/// A line for each peer that is hidden, or has links that are not direct.
+fn relays(ring: &Ring) -> impl Iterator<Item = String> {
+    ring.peers().into_iter().filter_map(|peer| {
+        let links =
+            list(peer.relayed.iter().map(|link| format!("{} through {}", link.peer, link.through)));
+        match (peer.hidden, links.is_empty()) {
+            (true, true) => Some(format!("{} is hidden, and its links are direct", peer.member)),
+            (true, false) => Some(format!("{} is hidden, and reaches {links}", peer.member)),
+            (false, false) => Some(format!("{} reaches {links}", peer.member)),
+            (false, true) => None,
+        }
+    })
 }
 
 async fn check(client: &impl Client, out: &Out) -> Result<()> {
@@ -129,6 +146,7 @@ async fn check(client: &impl Client, out: &Out) -> Result<()> {
         "copies": copies,
         "missing": missing,
         "problems": problems,
+        "warnings": ring.warnings(),
     });
     out.print(&report, || {
         if problems.is_empty() {
@@ -140,6 +158,9 @@ async fn check(client: &impl Client, out: &Out) -> Result<()> {
             problems.join("\n")
         }
     })?;
+    for warning in ring.warnings() {
+        out.note(&format!("warning: {warning}"));
+    }
     if let Some(advice) = advice::on_ring(&ring) {
         out.note(&advice);
     }

@@ -3,46 +3,9 @@
 use chordial::{Node, Settings, Ticket};
 use itertools::Itertools;
 
-use super::{load::Load, *};
+use super::{load::Load, namespace::Host, *};
 
 const HOSTS: usize = 5;
-
-/// A namespace lasts as long as the process that sits in it.
-struct Host(Running);
-
-impl Host {
-    fn new(number: usize) -> Host {
-        let host =
-            Host(Running(Command::new("unshare").args(["--net", "sleep", "600"]).spawn().unwrap()));
-        let namespace =
-            |process: &str| std::fs::read_link(format!("/proc/{process}/ns/net")).unwrap();
-        let pid = host.0.0.id().to_string();
-        wait_for("a namespace", || (namespace(&pid) != namespace("self")).then_some(()));
-        sh(&format!(
-            "ip link add host{number} type veth peer name eth0 netns {pid}; ip link set host{number} master switch up"
-        ));
-        host.sh(&format!(
-            "ip link set lo up; ip address add 10.77.0.{}/24 dev eth0; ip link set eth0 up",
-            number + 1
-        ));
-        host
-    }
-
-    fn enter(&self) -> Command {
-        let mut command = Command::new("nsenter");
-        command.args(["--net", "--target", &self.0.0.id().to_string()]);
-        command
-    }
-
-    fn sh(&self, script: &str) {
-        assert!(self.enter().args(["sh", "-ec", script]).status().unwrap().success(), "{script}");
-    }
-
-    /// Drops incoming packets that match `rule`, in place of any earlier rule.
-    fn drop_incoming(&self, rule: &str) {
-        self.sh(&format!("nft 'flush ruleset; add table ip t; add chain ip t c {{ type filter hook input priority 0; }}; add rule ip t c {rule} drop'"));
-    }
-}
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs root, iproute2 and nftables"]
@@ -50,10 +13,8 @@ async fn five_hosts_stay_right_through_a_partition_loss_and_a_rolling_restart() 
     if !is_in_own_namespace("--net", "five_hosts") {
         return;
     }
-    sh(
-        "ip link set lo up; ip link add switch type bridge; ip address add 10.77.0.100/24 dev switch; ip link set switch up",
-    );
-    let hosts = (0..HOSTS).map(Host::new).collect_vec();
+    Host::make_switch();
+    let hosts = (1..=HOSTS).map(Host::on_switch).collect_vec();
     let user = User::new();
     let addresses =
         (1..=HOSTS).map(|number| format!("/ip4/10.77.0.{number}/tcp/4000").parse().unwrap());
@@ -94,17 +55,27 @@ async fn five_hosts_stay_right_through_a_partition_loss_and_a_rolling_restart() 
         );
     }
 
-    // A host that can be dialled only on its own loopback is told so, even if its ticket leads
+    // A host that can be dialled only on its own loopback joins as hidden, even if its ticket leads
     // back to itself, as that of a peer on the same port of another host does.
-    let outsider = Host::new(HOSTS);
+    let outsider = Host::on_switch(HOSTS + 1);
     let own = "/ip4/127.0.0.1/tcp/4000".parse().unwrap();
     let addresses = [own, whole().await.peers()[0].member.addresses[0].clone()];
     user.write("second-hand", node.ticket().with_addresses(addresses).to_string());
     let mut command = outsider.enter();
-    command.args(["timeout", "60", PROGRAM, "node", "--memory", "--join=second-hand"]);
-    command.arg("--listen=/ip4/127.0.0.1/tcp/4000").current_dir(user.home.path());
-    let refusal = String::from_utf8(command.output().unwrap().stderr).unwrap();
-    assert!(refusal.contains("cannot dial this node"), "{refusal}");
+    command.args([
+        PROGRAM,
+        "node",
+        "--memory",
+        "--join=second-hand",
+        "--listen=/ip4/127.0.0.1/tcp/4000",
+    ]);
+    let mut outsider =
+        Running(command.current_dir(user.home.path()).stderr(Stdio::null()).spawn().unwrap());
+    node.wait_until(PATIENCE, |ring| ring.peers().iter().any(|peer| peer.hidden && peer.ready))
+        .await
+        .unwrap();
+    outsider.signal(Signal::TERM);
+    assert!(outsider.0.wait().unwrap().success());
 
     let on_each_host = whole().await.peers().into_iter().map(|peer| node.via(peer.member));
     let load =

@@ -15,6 +15,8 @@ mod lab;
 mod links;
 mod load;
 mod machine;
+mod namespace;
+mod nat;
 mod node;
 mod otlp;
 mod processes;

@@ -91,6 +91,7 @@ impl Core {
             disk_use: self.store.disk_use,
             routing,
             data: self.replication.report(&self.io, &self.store, detail),
+            relayed: self.relayed.iter().copied().chain(self.paths.gone_round()).collect(),
         }
     }
 

@@ -59,6 +59,11 @@ impl Core {
         self.settle();
     }
 
+    /// For reports: the links that the transport runs through a relay, each with that relay.
+    pub fn set_relayed(&mut self, relayed: Vec<(Peer, Peer)>) {
+        self.relayed = relayed;
+    }
+
     /// `peer` has retired its link to us. All that was sent on it arrives.
     pub fn on_link_retired(&mut self, now: Time, peer: Peer) {
         self.io.now = now;

@@ -151,6 +151,8 @@ pub struct Core {
     generation: u32,
     obeys_faults: bool,
     cut_off: BTreeSet<Peer>,
+    /// Only for reports.
+    relayed: Vec<(Peer, Peer)>,
     /// Chord's lists have changed, and replication is not yet due to hear of it.
     placements_changed: bool,
     placements: Alarm,
@@ -224,6 +226,7 @@ impl Core {
             generation,
             obeys_faults,
             cut_off: BTreeSet::new(),
+            relayed: Vec::new(),
             placements_changed: false,
             placements: Alarm::default(),
             checkpoint: Alarm::default(),

@@ -84,7 +84,10 @@ fn in_reply(reply: &Reply, visit: impl FnMut(Peer)) {
 
 fn in_answer(answer: &Answer, visit: impl FnMut(Peer)) {
     match answer {
-        Answer::Report(report) => report.peers().for_each(visit),
+        Answer::Report(report) => report
+            .peers()
+            .chain(report.relayed.iter().flat_map(|&ends| <[Peer; 2]>::from(ends)))
+            .for_each(visit),
         Answer::Ran(result) => match &**result {
             Ok(Outcome::Located { view, route }) => {
                 view.peers().chain(route.iter().map(|leg| leg.to)).for_each(visit);

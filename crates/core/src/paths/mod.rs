@@ -339,6 +339,16 @@ impl Paths {
         detour.is_some_and(|detour| detour.cause != Cause::Shortcut)
     }
 
+    /// The peers whose link has failed, each with the one that their detour starts at.
+    pub fn gone_round(&self) -> impl Iterator<Item = (Peer, Peer)> {
+        let has_failed = |path: &Path| {
+            path.detour.as_ref().is_some_and(|detour| detour.cause == Cause::LinkFailed)
+        };
+        self.select(has_failed)
+            .into_iter()
+            .filter_map(|peer| Some((peer, self.by_peer[&peer].detour.as_ref()?.route[1])))
+    }
+
     /// Whether we want a link to `peer` and do not have one yet.
     pub fn lacks_link(&self, peer: Peer) -> bool {
         !self.is_linked(peer) && self.has_room()

@@ -337,6 +337,7 @@ fn report() -> Report {
         disk_use: 9,
         routing,
         data,
+        relayed: Vec::new(),
     }
 }
 

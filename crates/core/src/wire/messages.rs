@@ -269,6 +269,7 @@ formats! {
         disk_use: u64,
         routing: RoutingState,
         data: RangesReport,
+        relayed: Vec<(Peer, Peer)>,
     }
     struct RoutingState {
         profile: Option<Arc<Profile>>,

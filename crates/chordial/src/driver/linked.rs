@@ -1,0 +1,112 @@
+//! A byte stream's life as a link: admission, then frames both ways.
+
+use std::{
+    io,
+    sync::Arc,
+    task::{Context, Poll},
+};
+
+use chordial_core::wire::Versions;
+use futures::{AsyncRead, AsyncWrite};
+use libp2p::{Multiaddr, PeerId};
+
+use super::lock::Driver;
+use crate::{
+    Contact, Member,
+    access::admission::{self, NoLink},
+    clock, timings,
+    transport::{
+        frame::{Reader, Writer},
+        links::{Link, Way},
+    },
+    wire::{Frame, Greeting},
+};
+
+/// Reads of the stream before other connections get their turn.
+const READS_PER_TURN: usize = 8;
+
+pub(super) struct Linked<S> {
+    pub link: Arc<Link>,
+    stream: S,
+    reader: Reader,
+    writer: Writer,
+    frames: Vec<Frame>,
+}
+
+impl<S: AsyncRead + AsyncWrite + Unpin> Linked<S> {
+    /// Admits `remote`, which we see at `address` unless it is behind a relay.
+    pub async fn admit(
+        driver: Arc<Driver>,
+        mut stream: S,
+        remote: PeerId,
+        address: Option<Multiaddr>,
+        way: Way,
+    ) -> Result<Linked<S>, NoLink> {
+        let own = driver.read(|state| Greeting {
+            versions: Versions::OURS,
+            contact: state.me.to_wire(),
+            lives: state.core.lives().cloned(),
+            seen: address,
+        });
+        let handshake = async {
+            if way.dialled {
+                admission::dial(&mut stream, &driver.ticket, &own, remote).await
+            } else {
+                admission::listen(&mut stream, &driver.ticket, &own, remote).await
+            }
+        };
+        let timed = tokio::time::timeout(timings::ADMISSION, handshake);
+        let (Greeting { versions, contact, lives, seen }, round_trip) =
+            timed.await.map_err(io::Error::from)??;
+        let member = Member(Arc::new(Contact::from(contact).heard_over(way.loopback)));
+        let link = Link::new(member, lives, way, seen, round_trip, clock::now());
+        Ok(Linked {
+            link,
+            stream,
+            reader: Reader::new(versions),
+            writer: Writer::default(),
+            frames: Vec::new(),
+        })
+    }
+
+    /// Moves frames both ways, and is ready with what has ended the link.
+    pub fn poll(&mut self, cx: &mut Context, driver: &Driver) -> Poll<io::Error> {
+        self.exchange(cx, driver).err().map_or(Poll::Pending, Poll::Ready)
+    }
+
+    fn exchange(&mut self, cx: &mut Context, driver: &Driver) -> io::Result<()> {
+        let result = self.read_some(cx);
+        if !self.frames.is_empty() {
+            // What the core answers is written just below, so it need not wake us.
+            self.link.waker.take();
+            driver.with(|state, now| {
+                for frame in self.frames.drain(..) {
+                    state.on_frame(now, &self.link, frame);
+                }
+            });
+            self.frames.shrink_to(4);
+        }
+        result?;
+        self.link.waker.register(cx.waker());
+        let outbox = &self.link.outbox;
+        let _ = self.writer.poll_write(&mut self.stream, cx, |next| {
+            std::mem::swap(next, &mut outbox.lock().ready);
+        })?;
+        let mut outbox = outbox.lock();
+        outbox.unattended_since = None;
+        if outbox.closed {
+            return Err(io::Error::other("closed on this side"));
+        }
+        Ok(())
+    }
+
+    fn read_some(&mut self, cx: &mut Context) -> io::Result<()> {
+        for _ in 0..READS_PER_TURN {
+            if self.reader.poll_read(&mut self.stream, cx, &mut self.frames)?.is_pending() {
+                return Ok(());
+            }
+        }
+        cx.waker().wake_by_ref();
+        Ok(())
+    }
+}
