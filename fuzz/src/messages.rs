@@ -3,16 +3,19 @@
 //! A message made up from nothing would seldom name a real view or nonce. So most are ones that
 //! the ring itself has sent, edited, and delivered again between any two peers.
 
-use chordial_core::GroupOp;
 use std::time::Duration;
 
 use arbitrary::{Arbitrary, Unstructured};
 use chordial_core::{
-    Condition, Id, List, Message, Op, Positions, Query, Record, Settings, Stored, Write,
-    report::Detail, wire,
+    Condition, Core, Grant, GroupOp, Id, List, Message, Op, Peer, Positions, Query, Record, Rights,
+    Setting, Settings, Stored, Write, Zone,
+    charter::{Amendments, Charter},
+    report::Detail,
+    wire,
 };
 use chordial_sim::{Crash, Host, HostSpec, Latency, Network, World};
 
+const GUEST: Peer = Peer::new(1000, Zone::NONE);
 const MAX_HOSTS: usize = 5;
 const MAX_STEPS: usize = 40;
 const MAX_SWEEP: usize = 128;
@@ -112,6 +115,25 @@ pub fn messages(input: &[u8]) -> usize {
     // Operators' tools work on whatever the peers then report.
     ring.world.survey(Detail::Full).faults().for_each(drop);
     ring.delivered
+}
+
+/// What only a member or an admin may change.
+fn footprint(core: &Core, with_votes: bool) -> impl PartialEq + std::fmt::Debug + use<> {
+    let report = core.report(if with_votes { Detail::Ranges } else { Detail::Totals });
+    let ranges: Vec<_> = report
+        .data
+        .ranges
+        .into_iter()
+        .map(|held| (held.view, held.has_voted, held.released))
+        .collect();
+    (
+        ranges,
+        report.stored,
+        report.presence,
+        report.routing.profile,
+        report.data.transfer_rate,
+        core.charter_digest(),
+    )
 }
 
 fn spec(positions: Positions) -> HostSpec {
@@ -216,14 +238,19 @@ impl Ring {
     }
 
     fn ask(&mut self, host: Host, to: Host, query: u8) {
-        let query = match query % 7 {
+        let query = match query % 8 {
             0 => Query::Report(Detail::Full),
-            1 => Query::Run(Id::MIN, Op::Get, TIMEOUT),
+            1 => Query::Run(Id::MIN.into(), Op::Get, TIMEOUT),
             2 => Query::Leave,
             3 => Query::Dismiss(vec![self.world.peer(host)]),
             4 => Query::Restart(vec![(chordial_core::Range::ALL, Default::default())]),
             5 => Query::Reposition(Some(2.0), 1),
-            _ => Query::LimitTransfers(Some(100)),
+            6 => Query::LimitTransfers(Some(100)),
+            _ => {
+                let amendments =
+                    Amendments::default().next(Setting::Replicas(usize::from(query / 8)));
+                Query::Amend(Charter { amendments, ..Charter::default() }.into())
+            }
         };
         let peer = self.world.peer(to);
         self.world.with(host, |core, now| core.query(now, peer, query, TIMEOUT));
@@ -243,11 +270,26 @@ impl Ring {
         }
     }
 
+    /// The same message from a client that may only read must change nothing that it could not have changed by waiting.
+    fn deliver_as_guest(&mut self, to: Host, message: Message) {
+        self.world.with(to, |core, now| {
+            core.on_timeout(now);
+            // A read may wake its range's owner, which then gets on with a change of view.
+            let is_a_read = ["Request", "FindSuccessor", "Query"]
+                .iter()
+                .any(|kind| message.to_string().starts_with(kind));
+            let before = footprint(core, !is_a_read);
+            core.on_guest_message(now, GUEST, &Grant::new(Rights::Read), message);
+            assert_eq!(footprint(core, !is_a_read), before, "a guest has changed something");
+        });
+    }
+
     fn deliver(&mut self, from: Host, to: Host, bytes: &[u8]) {
         // No link leads from a peer to itself.
         if let Ok(message) = wire::decode::<Message>(bytes)
             && from != to
         {
+            self.deliver_as_guest(to, message.clone());
             let from = self.world.peer(from);
             let delivered = self.world.with(to, |core, now| core.on_message(now, from, message));
             self.delivered += usize::from(delivered.is_some());

@@ -41,8 +41,7 @@ pub(crate) struct Card {
     pub addresses: Vec<chordial::libp2p::Multiaddr>,
     /// Where it serves HTTP.
     pub http: Option<SocketAddr>,
-    /// A ticket to its ring.
-    pub ticket: String,
+
     /// Whether it has taken its place.
     pub joined: bool,
     /// Whether it has since given that up.

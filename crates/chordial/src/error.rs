@@ -2,7 +2,7 @@
 
 use std::{io, path::PathBuf};
 
-use chordial_core::{Declined, DiskError, Failure, wire::Versions};
+use chordial_core::{Declined, Denial, DiskError, Failure, wire::Versions};
 use itertools::Itertools;
 use libp2p::Multiaddr;
 
@@ -68,6 +68,14 @@ pub enum Error {
     NotFounded,
     #[error("the peer at {address} {reason}")]
     Refused { address: Multiaddr, reason: Refusal },
+    #[error("not applied: {0}")]
+    Denied(Denial),
+    #[error("this peer has been evicted from its ring, and stays out")]
+    Evicted,
+    #[error("no ticket or token is called {0:?}")]
+    NoSuchTicket(String),
+    #[error("a ticket or a token is called {0:?} already; revoke it, or choose another name")]
+    TicketExists(String),
     #[error("cannot listen on {address}: {source}")]
     Listen { address: Multiaddr, source: io::Error },
     #[error("cannot set up the network: {0}")]
@@ -154,6 +162,31 @@ pub enum ErrorKind {
     InvalidInput,
     /// It failed for a reason that waiting does not mend, such as this node's disk or ports.
     Failed,
+    /// The ticket or the token does not allow it, or has been revoked.
+    Denied,
+}
+
+impl ErrorKind {
+    /// Its name in JSON and in other languages, such as `outcome_unknown`.
+    pub fn code(self) -> &'static str {
+        match self {
+            ErrorKind::ConditionNotMet => "condition_not_met",
+            ErrorKind::OutcomeUnknown => "outcome_unknown",
+            ErrorKind::Unavailable => "unavailable",
+            ErrorKind::Unsettled => "unsettled",
+            ErrorKind::TooLarge => "too_large",
+            ErrorKind::NoSuchPeer => "no_such_peer",
+            ErrorKind::InvalidInput => "invalid_input",
+            ErrorKind::Failed => "failed",
+            ErrorKind::Denied => "denied",
+        }
+    }
+}
+
+impl From<Denial> for Error {
+    fn from(denial: Denial) -> Error {
+        if denial == Denial::Evicted { Error::Evicted } else { Error::Denied(denial) }
+    }
 }
 
 impl Error {
@@ -176,6 +209,7 @@ impl Error {
             | SnapshotGone
             | NoneWaiting => ErrorKind::Unavailable,
             Unsettled(_) => ErrorKind::Unsettled,
+            Denied(_) => ErrorKind::Denied,
             KeyTooLarge { .. } | ValueTooLarge { .. } | TransactionTooLarge | GroupFull => {
                 ErrorKind::TooLarge
             }
@@ -188,6 +222,9 @@ impl Error {
             | WrongFolder { .. }
             | Outdated(_)
             | Left
+            | Evicted
+            | NoSuchTicket(_)
+            | TicketExists(_)
             | NoMembership
             | ReplacingWithoutTicket
             | StillAlive(_)
@@ -256,7 +293,7 @@ pub enum Refusal {
 #[non_exhaustive]
 pub enum BadTicket {
     /// It does not start as one.
-    #[error("not a ticket: one starts with \"chordial1\"")]
+    #[error("not a ticket: one starts with \"chordial1\" or \"chordial2\"")]
     NotATicket,
     /// Its checksum is wrong.
     #[error("the ticket is cut short or mistyped; copy all of it again")]
@@ -286,6 +323,7 @@ impl Error {
             }
             Failure::NoView => Error::RangeLost,
             Failure::Full => Error::Full,
+            Failure::Denied(denial) => denial.into(),
             Failure::NoHandler => Error::NoHandler,
             Failure::NoRing | Failure::TimedOut => Error::TimedOut,
             Failure::Unknown => Error::OutcomeUnknown,

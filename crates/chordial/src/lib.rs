@@ -6,11 +6,13 @@ mod builder;
 mod clock;
 mod driver;
 mod error;
+pub mod failures;
 mod group;
 pub mod json;
 mod member;
 mod nat;
 mod node;
+mod platform;
 pub mod ring;
 mod serialize;
 #[doc(hidden)]
@@ -27,9 +29,10 @@ mod wire;
 
 pub use bytes::Bytes;
 pub use chordial_core::{
-    BadId, BadSetting, BadVersion, Condition, DEFAULT_TRANSFER_RATE, DiskTrouble, Epoch, Fence, Id,
-    MAX_GROUP_BYTES, MAX_GROUP_KEYS, MAX_GROUP_NAME, MAX_KEY, MAX_TRANSACTION_BYTES,
-    MAX_TRANSACTION_STEPS, MAX_VALUE, Notation, Range, Routing, Settings, Version,
+    BadId, BadSetting, BadVersion, Condition, DEFAULT_TRANSFER_RATE, Denial, DiskTrouble, Epoch,
+    Fence, Grant, Id, MAX_GROUP_BYTES, MAX_GROUP_KEYS, MAX_GROUP_NAME, MAX_KEY,
+    MAX_TRANSACTION_BYTES, MAX_TRANSACTION_STEPS, MAX_VALUE, Notation, Range, Rights, Routing,
+    Setting, Settings, Version,
 };
 pub use libp2p;
 
@@ -37,6 +40,7 @@ pub use crate::{
     access::ticket::Ticket,
     api::{
         entry::Entry,
+        listing::KeyPage,
         routed::{Call, Calls, Ownership, OwnershipEvents},
         trace::{By, Hop, Location, Trace},
         watch::{Change, Watch},

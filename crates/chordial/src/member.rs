@@ -2,6 +2,7 @@
 
 use std::{fmt, sync::Arc};
 
+use chordial_core::charter::NodeId;
 use libp2p::{Multiaddr, PeerId, multiaddr::Protocol};
 use serde::{Serialize, Serializer};
 
@@ -64,6 +65,11 @@ impl Contact {
             peer,
             serial: Serial::default(),
         }
+    }
+
+    /// Whether nobody has introduced it.
+    pub(crate) fn is_stand_in(&self) -> bool {
+        self.id == Contact::stand_in(self.peer).id
     }
 
     pub(crate) fn to_wire(&self) -> wire::Contact {
@@ -144,6 +150,15 @@ impl Contact {
         }
         self
     }
+}
+
+pub(crate) fn node_id(id: PeerId) -> NodeId {
+    NodeId(blake3::hash(&id.to_bytes()).into())
+}
+
+/// The incarnation of a client.
+pub(crate) fn client_number(id: PeerId) -> u64 {
+    u64::from_le_bytes(*node_id(id).0.first_chunk().expect("a hash is longer"))
 }
 
 pub(crate) fn default_name(id: PeerId) -> String {

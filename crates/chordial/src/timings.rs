@@ -92,6 +92,19 @@ pub const LONGEST_TURN: Duration = ms(200);
 /// the core has no use for is kept for two, so a link never relies on one that was dropped.
 pub const SWEEP: Duration = ms(120_000);
 
+// Operating.
+
+/// Between looks at what may be worth a line in the log.
+pub const HEALTH: Duration = ms(1000);
+/// The time in which only so many lines of one kind are logged.
+pub const LOG_PERIOD: Duration = ms(10_000);
+/// How long a change to the charter waits for the slowest disk, once another has it.
+pub const AMENDMENT: Duration = ms(2000);
+/// How long a peer that is being evicted has to step out by itself.
+pub const EVICTION: Duration = ms(2000);
+/// How long a client takes a peer's word on a token, and between looks at whether one has been revoked.
+pub const TOKEN: Duration = ms(1000);
+
 // The data folder.
 
 /// Between looks at its size and its ticket file.

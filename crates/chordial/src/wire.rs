@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use chordial_core::{Lives, Message, Peer, Stamp, wire::Versions};
+use chordial_core::{Denial, Lives, Message, Peer, Stamp, wire::Versions};
 use libp2p::{Multiaddr, PeerId, StreamProtocol};
 use serde::{Deserialize, Serialize};
 
@@ -68,6 +68,20 @@ pub(crate) struct Greeting {
     pub lives: Option<Lives>,
     /// The receiver's address as the sender sees it. `None` through a relay.
     pub seen: Option<Multiaddr>,
+    /// The digest of its copy of the charter.
+    pub charter: u64,
+    /// Whether it is yet to join for the first time.
+    pub is_newcomer: bool,
+}
+
+impl Greeting {
+    /// A client's number follows from its id, so that it cannot speak in a member's name.
+    pub fn is_a_clients(&self) -> bool {
+        let Contact { id, addresses, peer, .. } = &self.contact;
+        addresses.is_empty()
+            && self.lives.is_none()
+            && peer.incarnation() == crate::member::client_number(*id)
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -96,6 +110,8 @@ pub(crate) enum Frame {
     Punch(Vec<Multiaddr>),
     /// The sender is about to exit, so the circuits through it are to be retired.
     Closing,
+    /// The sender no longer admits the receiver.
+    Denied(Denial),
 }
 
 /// A part of a [circuit](crate::nat::circuits).
@@ -140,11 +156,20 @@ mod tests {
         };
         let contact_bytes = "03000109016101017a0108040102030406000506000708";
         let versions = Versions { oldest: 2, latest: 3 };
-        let greeting =
-            Greeting { versions, contact: contact(), lives: Some(Lives::default()), seen: None };
-        assert_eq!(HEXLOWER.encode(&encode(&greeting)), format!("0203{contact_bytes}0100000000"));
+        let greeting = Greeting {
+            versions,
+            contact: contact(),
+            lives: Some(Lives::default()),
+            seen: None,
+            charter: 4,
+            is_newcomer: true,
+        };
+        assert_eq!(
+            HEXLOWER.encode(&encode(&greeting)),
+            format!("0203{contact_bytes}01000000000401")
+        );
 
-        let ping = [0, 0, 1, 2, 0, 3, 0, 0, 0];
+        let ping = [0, 0, 1, 2, 0, 0, 3, 0, 0, 0];
         let address = || contact().addresses.remove(0);
         let segment = |content| {
             Box::new(Segment {
@@ -155,7 +180,7 @@ mod tests {
             })
         };
         let frames = [
-            (Frame::Message(decode(&ping).unwrap()), "00000001020003000000"),
+            (Frame::Message(decode(&ping).unwrap()), "0000000102000003000000"),
             (Frame::Contact(Box::new(contact())), &format!("01{contact_bytes}")),
             (Frame::DialMe(vec![address()]), "0201080401020304060005"),
             (Frame::Dialled(address()), "03080401020304060005"),
@@ -168,6 +193,7 @@ mod tests {
             (Frame::Relayed(segment(Content::Broken)), "0a0600010101"),
             (Frame::Punch(Vec::new()), "0b00"),
             (Frame::Closing, "0c"),
+            (Frame::Denied(Denial::Revoked), "0d02"),
         ];
         for (frame, bytes) in frames {
             assert_eq!(HEXLOWER.encode(&encode(&frame)), bytes);

@@ -14,7 +14,8 @@ pub fn on_error(error: &Error) -> Option<String> {
             missing.iter().join(" ")
         ),
         Error::RangeLost => FORGET_MISSING.into(),
-        Error::TimedOut => "`chordial check` may say why".into(),
+        Error::NoSuchTicket(_) => "`chordial ticket list` names them".into(),
+Error::TimedOut => "`chordial check` may say why".into(),
         Error::NotFounded => FOUND.into(),
         Error::Refused { reason: Refusal::OtherRing | Refusal::WrongSecret, .. }
         | Error::Ticket(BadTicket::NotATicket | BadTicket::Damaged) => "`chordial ticket` prints a ring's ticket".into(),

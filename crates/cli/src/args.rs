@@ -64,6 +64,8 @@ pub enum RingCommand {
     Look(admin::Look),
     #[command(flatten)]
     Admin(admin::Command),
+    /// Remove a member and keep it out, and print the ring's new first ticket
+    Evict { peer: String },
     /// Found a ring: in a data folder, or among the nodes that wait with a ticket from `ticket new`
     Init(init::InitArgs),
     #[command(flatten)]
@@ -90,7 +92,8 @@ impl RingCommand {
             RingCommand::Trace(args) => trace::run(args, &global.connect().await?, out).await,
             RingCommand::Admin(command) => command.run(&*global.connect().await?, out).await,
             RingCommand::Init(args) => init::run(args, global, out).await,
-            RingCommand::Secrets(command) => command.run(global, out),
+            RingCommand::Secrets(command) => command.run(global, out).await,
+            RingCommand::Evict { peer } => admin::tickets::evict(&peer, global, out).await,
             RingCommand::Testnet(command) => command.run(global, out).await,
             RingCommand::Bench(args) => load::run(args, &*global.connect().await?, out).await,
         }

@@ -27,7 +27,7 @@ impl Global {
     }
 
     pub fn open_testnet(&self) -> Result<Testnet> {
-        Ok(Testnet::open(std::env::current_exe()?, &self.testnet_folder()?)?)
+        Ok(Testnet::open(crate::program()?, &self.testnet_folder()?)?)
     }
 
     pub fn source(&self) -> Result<Source> {
@@ -41,7 +41,7 @@ impl Global {
         // A running node holds a lock on this file.
         let node_runs =
             File::open(node.join("format")).is_ok_and(|file| file.try_lock_shared().is_err());
-        let testnet = match Testnet::open(std::env::current_exe()?, &self.testnet_folder()?) {
+        let testnet = match Testnet::open(crate::program()?, &self.testnet_folder()?) {
             Err(chordial_testnet::Error::NoTestnet(_)) => None,
             Err(_) if node_runs => None,
             opened => Some(opened?),

@@ -32,11 +32,9 @@ pub async fn run(out: &Out) -> Result<()> {
 
 async fn tour(out: &Out) -> Result<()> {
     let start = Instant::now();
-    let testnet = Testnet::temporary(
-        std::env::current_exe()?,
-        &Options { peers: PEERS, ..Options::default() },
-    )
-    .await?;
+    let testnet =
+        Testnet::temporary(crate::program()?, &Options { peers: PEERS, ..Options::default() })
+            .await?;
     out.print(&json!({ "step": "up", "peers": PEERS }), || {
         format!(
             "Started {PEERS} peers, each its own process, and they settled in {:.1?}.",
@@ -90,7 +88,7 @@ async fn trace_on_the_papers_ring(out: &Out) -> Result<()> {
     let settings = Settings { bits: Some(6), successors: 1, replicas: 1, ..Settings::textbook() };
     let ids = vec![1, 8, 14, 21, 32, 38, 42, 48, 51, 56];
     let options = Options { ids, settings, memory: true, ..Options::default() };
-    let testnet = Testnet::temporary(std::env::current_exe()?, &options).await?;
+    let testnet = Testnet::temporary(crate::program()?, &options).await?;
     let node = testnet.client().await?;
     let trace = node.via(node.find("N8").await?).trace_id(settings.notation().parse("54")?).await?;
     out.print(&json!({ "step": "trace", "trace": trace }), || {

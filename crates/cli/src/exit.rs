@@ -1,8 +1,8 @@
 //! Turns errors into messages and exit codes.
 
-use std::{io, process::ExitCode};
+use std::{io, sync::OnceLock};
 
-use chordial::{Error, ErrorKind};
+use chordial::{Error, ErrorKind, failures};
 use chordial_testnet::Error as Testnet;
 
 use crate::{advice, output};
@@ -33,15 +33,27 @@ pub struct Partly(pub String);
 #[error("the command has exited with {0}")]
 pub struct Exited(pub u8);
 
-pub fn report(result: anyhow::Result<()>) -> ExitCode {
+/// The id of the request that the command has failed with.
+static REQUEST: OnceLock<String> = OnceLock::new();
+
+pub fn note_request(error: &anyhow::Error) {
+    let kind = of_the_library(error).map(Error::kind);
+    if matches!(kind, Some(ErrorKind::Unavailable | ErrorKind::OutcomeUnknown | ErrorKind::Denied))
+        && let Some(request) = failures::last()
+    {
+        REQUEST.get_or_init(|| request);
+    }
+}
+
+pub fn report(result: anyhow::Result<()>) -> u8 {
     match (result, output::failure()) {
         // A bare I/O error after standard output has failed is that same failure.
         (Err(error), Some(_)) if !is_bare_io(&error) => explain(&error),
         (Err(error), None) => explain(&error),
-        (_, None | Some(io::ErrorKind::BrokenPipe)) => ExitCode::SUCCESS,
+        (_, None | Some(io::ErrorKind::BrokenPipe)) => 0,
         (_, Some(_)) => {
             output::note("only the output failed: any change that was asked for has been made");
-            ExitCode::from(UNPRINTED)
+            UNPRINTED
         }
     }
 }
@@ -51,14 +63,17 @@ fn is_bare_io(error: &anyhow::Error) -> bool {
     error.chain().count() == 1 && error.is::<io::Error>()
 }
 
-fn explain(error: &anyhow::Error) -> ExitCode {
+fn explain(error: &anyhow::Error) -> u8 {
     if let Some(Exited(code)) = error.downcast_ref() {
-        return ExitCode::from(*code);
+        return *code;
     }
     let code = code(error);
     let label = if code == NEGATIVE { "" } else { "error: " };
     output::note(&format!("{label}{}", message(error)));
-    ExitCode::from(code)
+    if let Some(request) = REQUEST.get() {
+        output::note(&format!("peers log it as request {request}"));
+    }
+    code
 }
 
 /// The error with its causes, and what to do about it.

@@ -120,7 +120,7 @@ async fn leader(node: &Node, name: &[u8], goes_on: bool, out: &Out) -> Result<()
     }
     let mut leaders = election.watch().await?;
     while output::failure().is_none() {
-        match leaders.next().await.ok_or(chordial::Error::Stopped)? {
+        match leaders.next().await.ok_or_else(|| node.why_ended())? {
             Some(leader) => out.print(&leader, || describe(&leader))?,
             None => out.print(&json!({ "value": null, "fence": null }), || "(nobody)")?,
         }

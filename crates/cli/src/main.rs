@@ -1,104 +1,10 @@
-//! The `chordial` command. It parses and prints; the work is done by the other crates.
-
-mod admin;
-mod advice;
-mod args;
-mod backup;
-mod client;
-mod connect;
-mod dashboard;
-mod demo;
-mod exit;
-mod files;
-mod global;
-mod groups;
-mod init;
-mod keys;
-mod lab;
-mod load;
-mod lock;
-mod logs;
-mod node;
-mod otlp;
-mod output;
-mod script;
-mod secrets;
-mod settings;
-mod signals;
-mod sim;
-mod stage;
-mod subject;
-mod svg;
-mod testnet;
-mod token;
-mod trace;
-mod up;
-mod values;
-mod watch;
+//! The `chordial` command.
 
 use std::process::ExitCode;
-
-use anyhow::Result;
-use clap::{CommandFactory, Parser};
-
-use crate::{
-    args::{Cli, Command},
-    global::Global,
-    output::Out,
-};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
-    let Cli { command, global } = Cli::parse();
-    let result = run(command, &global);
-    otlp::flush();
-    exit::report(result)
-}
-
-fn run(command: Command, global: &Global) -> Result<()> {
-    let out = &Out::printing(global.json);
-    match command {
-        Command::Sim(experiment) => {
-            logs::start("off");
-            sim::run(experiment, out)
-        }
-        Command::Completions { shell } => {
-            let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Cli::command(), "chordial", &mut script);
-            output::bytes(&script);
-            Ok(())
-        }
-        Command::Watchdog => {
-            lock::watchdog::run();
-            Ok(())
-        }
-        Command::Lab(args) => {
-            logs::start("off");
-            block_on(lab::run(*args, out))
-        }
-        Command::Node(args) => block_on(node::run(*args, global, out)),
-        Command::Ring(command) => {
-            logs::start("warn");
-            block_on(command.run(global, out))
-        }
-    }
-}
-
-fn block_on(command: impl Future<Output = Result<()>>) -> Result<()> {
-    // Every connection has a descriptor, and the usual soft limit is too low for a large ring.
-    let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile);
-    let _ = rustix::process::setrlimit(
-        rustix::process::Resource::Nofile,
-        rustix::process::Rlimit { current: limit.maximum, ..limit },
-    );
-    // The allocator's huge pages suit the simulator, but would make a small peer five times larger.
-    #[cfg(target_os = "linux")]
-    let _ = rustix::thread::disable_transparent_huge_pages(true);
-    let runtime = tokio::runtime::Runtime::new()?;
-    let result = runtime.block_on(command);
-    // Dropping it would wait for a read of standard input.
-    runtime.shutdown_background();
-    result
+    chordial_cli::main(std::env::args_os(), None).into()
 }

@@ -9,6 +9,7 @@ use clap::Subcommand;
 use serde_json::json;
 
 use crate::{
+    admin::tickets::TicketCommand,
     connect::Source,
     files,
     global::Global,
@@ -19,12 +20,15 @@ use crate::{
 
 #[derive(Subcommand)]
 pub enum SecretCommand {
-    /// Print the ticket that lets peers and clients into a ring
+    /// Print the ticket that lets peers and clients into a ring, or issue and revoke others
     #[command(args_conflicts_with_subcommands = true)]
     Ticket {
         /// That of the node that uses this folder, running or not
         #[arg(long, env = "CHORDIAL_DATA", value_name = "DIR")]
         data: Option<PathBuf>,
+        /// The ring's first ticket, which has all rights, even if that node has joined with a named one
+        #[arg(long, requires = "data")]
+        first: bool,
         #[command(subcommand)]
         new: Option<NewTicket>,
     },
@@ -46,10 +50,12 @@ pub enum NewTicket {
         #[command(flatten)]
         ring: RingSettings,
     },
+    #[command(flatten)]
+    Issued(TicketCommand),
 }
 
 impl SecretCommand {
-    pub fn run(self, global: &Global, out: &Out) -> Result<()> {
+    pub async fn run(self, global: &Global, out: &Out) -> Result<()> {
         let ticket = match self {
             SecretCommand::Token { data } => {
                 let token = find_token(data, global)?;
@@ -57,6 +63,16 @@ impl SecretCommand {
             }
             SecretCommand::Ticket { new: Some(NewTicket::New { addresses, ring }), .. } => {
                 Ticket::new(ring.over(Settings::default()), addresses)?
+            }
+            SecretCommand::Ticket { new: Some(NewTicket::Issued(command)), .. } => {
+                return command.run(global, out).await;
+            }
+            SecretCommand::Ticket { data: Some(folder), first: true, .. }
+                if files::exists(&folder.join("first-ticket"))? =>
+            {
+                files::read_small_file(&folder.join("first-ticket"))?
+                    .parse()
+                    .map_err(chordial::Error::from)?
             }
             SecretCommand::Ticket { data: Some(folder), .. } => files::ticket_in(&folder)?,
             SecretCommand::Ticket { .. } => match global.source()? {

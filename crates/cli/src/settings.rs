@@ -8,7 +8,7 @@ use crate::values::parsed;
 
 #[derive(Args, Clone, Default, Deserialize, PartialEq)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
-#[command(next_help_heading = "Ring settings (fixed by the founder)")]
+#[command(next_help_heading = "Ring settings (chosen by the founder)")]
 pub struct RingSettings {
     /// Copies of each key [default: 3]
     #[arg(long, value_name = "N")]

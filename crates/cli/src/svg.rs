@@ -45,6 +45,7 @@ fn arrow(from: Id, to: Id) -> String {
     )
 }
 
+/// The `trace` of `key` on the `ring`, as SVG.
 pub fn draw(ring: &Ring, trace: &Trace, key: &[u8]) -> String {
     let peers = ring.peers();
     let positions_of = |member: &Member| {

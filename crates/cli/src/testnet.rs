@@ -83,8 +83,7 @@ async fn up(options: Options, global: &Global) -> Result<Testnet> {
     global.otlp.as_deref().map(otlp::endpoint).transpose()?;
     let options = Options { otlp: global.otlp.clone(), ..options };
     let start = Instant::now();
-    let testnet =
-        Testnet::up(std::env::current_exe()?, &global.testnet_folder()?, &options).await?;
+    let testnet = Testnet::up(crate::program()?, &global.testnet_folder()?, &options).await?;
     let (peers, folder) = (options.peers, testnet.folder().display());
     output::note(&format!("{peers} peers settled in {:.1?}, in {folder}", start.elapsed()));
     Ok(testnet)

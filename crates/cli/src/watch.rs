@@ -32,11 +32,17 @@ pub async fn run(args: WatchArgs, node: &Node, out: &Out) -> Result<()> {
     let group = args.within.group.map(|name| node.group(name.as_bytes()));
     match (group, args.key) {
         (Some(group), None) => {
-            of_group(group.watch_prefix(args.prefix.unwrap_or_default().as_bytes()).await?, out)
-                .await
+            of_group(
+                group.watch_prefix(args.prefix.unwrap_or_default().as_bytes()).await?,
+                node,
+                out,
+            )
+            .await
         }
-        (Some(group), Some(key)) => of_key(group.watch_key(key.as_bytes()).await?, out).await,
-        (None, key) => of_key(node.watch(key.unwrap_or_default().as_bytes()).await?, out).await,
+        (Some(group), Some(key)) => of_key(group.watch_key(key.as_bytes()).await?, node, out).await,
+        (None, key) => {
+            of_key(node.watch(key.unwrap_or_default().as_bytes()).await?, node, out).await
+        }
     }
 }
 
@@ -48,12 +54,12 @@ fn note_touch(was_stale: bool, is_stale: bool) {
     }
 }
 
-async fn of_group(watch: GroupWatch, out: &Out) -> Result<()> {
+async fn of_group(watch: GroupWatch, node: &Node, out: &Out) -> Result<()> {
     let mut changes = watch.into_changes();
     let mut stdout = BufWriter::new(output::Stream);
     let (mut was_stale, mut was_part) = (false, false);
     loop {
-        let change = changes.next().await.ok_or(chordial::Error::Stopped)?;
+        let change = changes.next().await.ok_or_else(|| node.why_ended())?;
         note_touch(std::mem::replace(&mut was_stale, change.stale), change.stale);
         if out.json {
             json::changed_keys(&change).try_for_each(|line| writeln!(stdout, "{line}"))?;
@@ -75,10 +81,10 @@ async fn of_group(watch: GroupWatch, out: &Out) -> Result<()> {
     }
 }
 
-async fn of_key(mut changes: Watch, out: &Out) -> Result<()> {
+async fn of_key(mut changes: Watch, node: &Node, out: &Out) -> Result<()> {
     let mut last: Option<Change> = None;
     while output::failure().is_none() {
-        let change = changes.next().await.ok_or(chordial::Error::Stopped)?;
+        let change = changes.next().await.ok_or_else(|| node.why_ended())?;
         let was_stale = last.as_ref().is_some_and(|last| last.stale);
         note_touch(was_stale, change.stale);
         let is_repeat =

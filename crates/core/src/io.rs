@@ -26,6 +26,8 @@ pub enum Output {
     Suspected(Peer),
     /// No link to the first peer works, so it is reached through the second.
     RoutedRound(Peer, Peer),
+    /// For the log.
+    News(crate::News),
     /// A test wants this peer to be slow.
     Slow(crate::Slowness),
     /// Records are wanted from the disk.
@@ -154,6 +156,10 @@ impl Io {
 
     pub fn emit(&mut self, output: Output) {
         self.outputs.push_back(output);
+    }
+
+    pub fn tell(&mut self, news: crate::News) {
+        self.emit(Output::News(news));
     }
 
     pub fn mark(&self, mark: Mark) {

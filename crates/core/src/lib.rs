@@ -7,6 +7,7 @@
 //! There are two layers. *Chord* keeps the ring and finds the successor of an id. *Replication*
 //! holds the data, and takes Chord's word only as a hint. `docs/tour.md` has a reading order.
 
+pub mod charter;
 mod chord;
 mod client;
 mod control;
@@ -20,6 +21,7 @@ mod machine;
 mod marks;
 mod membership;
 mod message;
+mod news;
 mod notation;
 mod ops;
 mod paths;
@@ -41,6 +43,7 @@ mod window;
 pub mod wire;
 
 pub use crate::{
+    charter::{Denial, Grant, Name, Rights, Setting, Target},
     chord::{
         message::{Hop, LookupResult, TableEntry},
         position::{Finger, Lost, Neighbourhood, Position, Profile},
@@ -60,6 +63,7 @@ pub use crate::{
         Lane, Message,
         explain::{Cast, Topic},
     },
+    news::{Delay, News},
     notation::{BadId, MAX_BITS, Notation},
     ops::{
         Change, Condition, Declined, Delta, Deltas, Failure, GroupOp, GroupPage, Leg, List, Listed,

@@ -75,6 +75,8 @@ marks! {
     ExpiredOnDemand,
     /// A peer stepped down because its disk was sick.
     SteppedDown,
+    /// A member has sent its charter to another whose digest differs.
+    CharterSpread,
     /// A detour took the place of a link that did not work.
     RoutedRound,
     /// A message got no further on its detour, and went back.

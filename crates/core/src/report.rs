@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use crate::{Epoch, Finger, Id, Lost, Neighbourhood, Peer, Presence, Profile, Summary, View};
+use crate::{
+    Epoch, Finger, Id, Lost, Neighbourhood, Peer, Presence, Profile, Summary, View,
+    charter::Amendments,
+};
 
 /// How much a [`Report`] holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,6 +37,8 @@ pub struct Report {
     pub data: RangesReport,
     /// The nodes that it has no direct link to, each with the peer that it reaches them through.
     pub relayed: Vec<(Peer, Peer)>,
+    /// The changes to the settings that it has heard of.
+    pub amendments: Amendments,
 }
 
 impl Report {

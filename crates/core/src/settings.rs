@@ -10,8 +10,10 @@ pub const MAX_KEY: usize = 1024;
 pub const MAX_VALUE: usize = 4 << 20;
 /// The most positions that one peer may take.
 pub const MAX_POSITIONS: usize = 1024;
+pub(crate) const MAX_REPLICAS: usize = 7;
 
-/// The settings of a ring. Its founder fixes them, and they travel in the ticket.
+/// The settings of a ring. Its founder chooses them, and they travel in the ticket. Some can be
+/// [changed](crate::Setting) later.
 ///
 /// More may be added, so start from [`Settings::default`] or [`Settings::textbook`]:
 /// `Settings { replicas: 2, ..Settings::default() }`.
@@ -100,7 +102,7 @@ impl Settings {
         let within = |name, value, min, max| {
             (min..=max).contains(&value).then_some(()).ok_or(BadSetting { name, value, min, max })
         };
-        within("replicas", self.replicas, 1, 7)?;
+        within("replicas", self.replicas, 1, MAX_REPLICAS)?;
         within("positions", self.positions, 1, 256)?;
         within("bits", self.bits.unwrap_or(1) as usize, 1, MAX_BITS as usize)?;
         // An owner finds its voters in its successor list.

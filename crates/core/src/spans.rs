@@ -268,9 +268,9 @@ impl Spans {
                 }
             }
             Body::Control(control::Message::Query(id, query))
-                if let Query::Run(target, ..) = **query =>
+                if let Query::Run(target, ..) = &**query =>
             {
-                self.begin(io, Subject::Serving(from, *id), parent, Step::Proxy, target);
+                self.begin(io, Subject::Serving(from, *id), parent, Step::Proxy, target.id);
             }
             Body::Replication(About(_, Note::Entry { token, entry }))
                 if let Some(&Overwrite { id, .. }) = entry.item.writes().first() =>

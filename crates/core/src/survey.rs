@@ -6,7 +6,9 @@ use itertools::Itertools;
 use rangemap::RangeInclusiveMap;
 
 use crate::{
-    Epoch, Id, Peer, Position, Presence, Range, Routing, Sector, Settings, View, placement,
+    Epoch, Id, Peer, Position, Presence, Range, Routing, Sector, Settings, View,
+    charter::Amendments,
+    placement,
     report::{RangeReport, Report, Serving},
 };
 
@@ -18,6 +20,8 @@ const EVEN_ENOUGH: f64 = 1.07;
 pub struct Survey {
     /// The ring's settings.
     pub settings: Settings,
+    /// The changes that are part of those.
+    pub amendments: Amendments,
     /// The reports.
     pub reports: BTreeMap<Peer, Report>,
     /// The positions of the members, in order.
@@ -81,10 +85,15 @@ pub enum Remains {
 }
 
 impl Survey {
-    /// Puts `reports` together.
+    /// Puts `reports` together, of a ring that was founded with these `settings`.
     pub fn new(settings: Settings, reports: impl IntoIterator<Item = Report>) -> Survey {
         let reports: BTreeMap<_, _> =
             reports.into_iter().map(|report| (report.peer, report)).collect();
+        let mut amendments = Amendments::default();
+        for report in reports.values() {
+            amendments.merge(&report.amendments);
+        }
+        let settings = amendments.over(settings);
         let positions = reports.values().flat_map(|report| {
             let ids = report.routing.profile.iter().flat_map(|profile| &profile.positions);
             ids.map(|&id| Position { id, peer: report.peer })
@@ -105,7 +114,7 @@ impl Survey {
             .map(|(ids, &index)| oldest_first[index].view.over(ids.clone().into()))
             .collect();
         let viewless = latest.gaps(&Range::ALL.ids()).map(Range::from).collect();
-        Survey { settings, reports, ring, views, viewless }
+        Survey { settings, amendments, reports, ring, views, viewless }
     }
 
     /// The positions once round, starting at the successor of `id`.

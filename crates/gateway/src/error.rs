@@ -1,4 +1,4 @@
-//! Errors as statuses, with `{"error": "..."}` for a body.
+//! Errors as statuses, with `{"error": "...", "code": "..."}` for a body.
 
 use axum::{
     Json,
@@ -6,21 +6,57 @@ use axum::{
     http::{HeaderValue, StatusCode, header},
     response::{IntoResponse, Response},
 };
-use chordial::{Error, ErrorKind};
-use serde_json::json;
+use chordial::{Error, ErrorKind, Version, failures};
+use serde_json::{Value, json};
+
+use crate::conditions::etag;
 
 /// A request that has failed.
-pub struct Problem(StatusCode, String);
+pub struct Problem {
+    status: StatusCode,
+    code: &'static str,
+    message: String,
+    /// The version that the key has, where a condition was not met.
+    current: Option<Version>,
+    /// What the logs know it by.
+    request: Option<String>,
+}
 
 impl Problem {
     /// With this status.
     pub fn new(status: StatusCode, message: impl ToString) -> Problem {
-        Problem(status, message.to_string())
+        let code = match status {
+            StatusCode::UNAUTHORIZED => "unauthorized",
+            StatusCode::NOT_FOUND => "not_found",
+            StatusCode::PAYLOAD_TOO_LARGE | StatusCode::HTTP_VERSION_NOT_SUPPORTED => {
+                ErrorKind::TooLarge.code()
+            }
+            _ if status.is_client_error() => ErrorKind::InvalidInput.code(),
+            _ => ErrorKind::Unavailable.code(),
+        };
+        Problem { status, code, message: message.to_string(), current: None, request: None }
     }
 
     /// With the status 400.
     pub fn bad_request(message: impl ToString) -> Problem {
         Problem::new(StatusCode::BAD_REQUEST, message)
+    }
+
+    pub(crate) fn status(&self) -> StatusCode {
+        self.status
+    }
+
+    pub(crate) fn body(&self) -> Value {
+        let mut body = json!({ "error": self.message, "code": self.code });
+        for (name, value) in [
+            ("version", self.current.map(|version| version.to_string())),
+            ("request", self.request.clone()),
+        ] {
+            if let Some(value) = value {
+                body[name] = value.into();
+            }
+        }
+        body
     }
 }
 
@@ -32,10 +68,18 @@ impl From<Error> for Problem {
             ErrorKind::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             ErrorKind::NoSuchPeer => StatusCode::NOT_FOUND,
             ErrorKind::InvalidInput => StatusCode::BAD_REQUEST,
+            ErrorKind::Denied => StatusCode::FORBIDDEN,
             ErrorKind::OutcomeUnknown => StatusCode::GATEWAY_TIMEOUT,
             _ => StatusCode::SERVICE_UNAVAILABLE,
         };
-        Problem::new(status, error)
+        let current = if let Error::ConditionNotMet { current } = error { current } else { None };
+        Problem {
+            status,
+            code: error.kind().code(),
+            message: error.to_string(),
+            current,
+            request: failures::last(),
+        }
     }
 }
 
@@ -47,12 +91,9 @@ impl From<QueryRejection> for Problem {
 
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
-        let mut response = (self.0, Json(json!({ "error": self.1 }))).into_response();
-        if self.0 == StatusCode::UNAUTHORIZED {
-            response
-                .headers_mut()
-                .insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
-        }
-        response
+        let challenge = (self.status == StatusCode::UNAUTHORIZED)
+            .then_some([(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))]);
+        let request = self.request.clone().map(|id| [("chordial-request", id)]);
+        (self.status, challenge, self.current.map(etag), request, Json(self.body())).into_response()
     }
 }

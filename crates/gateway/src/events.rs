@@ -7,12 +7,12 @@ use axum::{
     http::header,
     response::{IntoResponse, Response},
 };
-use chordial::Error;
+use chordial::{Error, Node};
 use futures::{Stream, StreamExt, stream};
 use serde::Serialize;
 use tokio::{sync::OwnedSemaphorePermit, time::timeout};
 
-use crate::{Gateway, connections::Stopping, socket::Socket};
+use crate::{Gateway, connections::Stopping, keys::Scope, socket::Socket};
 
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
 
@@ -21,15 +21,18 @@ pub(crate) struct EventStream {
     _permit: OwnedSemaphorePermit,
     stopping: Stopping,
     keep_alive: Duration,
+    /// With the token whose end is the stream's too.
+    node: Node,
 }
 
 impl EventStream {
-    pub fn open(gateway: &Gateway) -> Result<EventStream, Error> {
+    pub fn open(gateway: &Gateway, scope: &Scope) -> Result<EventStream, Error> {
         let permit = gateway.watches.clone().try_acquire_owned().map_err(|_| Error::Busy)?;
         Ok(EventStream {
             _permit: permit,
             stopping: gateway.stopping.clone(),
             keep_alive: KEEP_ALIVE,
+            node: scope.node.clone(),
         })
     }
 
@@ -39,9 +42,11 @@ impl EventStream {
         EventStream { keep_alive: KEEP_ALIVE.min(ttl / 4), ..self }
     }
 
-    /// It ends with `events`, with its client or with the gateway.
+    /// It ends with `events`, with its client, with its token or with the gateway.
     pub fn respond(self, events: impl Stream<Item = Bytes> + Send + 'static) -> Response {
-        let events = events.take_until(self.stopping.clone().begun()).boxed();
+        let node = self.node.clone();
+        let revoked = async move { node.token_revoked().await };
+        let events = events.take_until(self.stopping.clone().begun()).take_until(revoked).boxed();
         let kept_alive = stream::unfold((events, self), async |(mut events, right)| {
             let event =
                 timeout(right.keep_alive, events.next()).await.unwrap_or(Some(":\n\n".into()))?;

@@ -1,4 +1,4 @@
-//! Keeps an API to those who have its token.
+//! Keeps an API to those who have a token.
 
 use axum::{
     Router,
@@ -7,12 +7,21 @@ use axum::{
     middleware::{self, Next},
     response::Response,
 };
+use chordial::{Error, Node, failures};
 
 use crate::{error::Problem, site};
 
-/// `api` for whoever has the `token`, beside the `open` routes and the dashboard's files.
-pub(crate) fn guarded(api: Router, token: blake3::Hash, open: Router) -> Router {
-    api.route_layer(middleware::from_fn_with_state(token, guard))
+#[derive(Clone)]
+pub(crate) struct Tokens {
+    /// That of the server's own token, which has all rights.
+    pub own: blake3::Hash,
+    /// The node whose ring's tokens are taken too. Its handle for the token goes with the request.
+    pub of_ring: Option<Node>,
+}
+
+/// `api` for whoever has one of the `tokens`, beside the `open` routes and the dashboard's files.
+pub(crate) fn guarded(api: Router, tokens: Tokens, open: Router) -> Router {
+    api.route_layer(middleware::from_fn_with_state(tokens, guard))
         .merge(site::routes())
         .merge(open)
         .fallback(async || {
@@ -24,24 +33,33 @@ pub(crate) fn guarded(api: Router, token: blake3::Hash, open: Router) -> Router 
 }
 
 async fn guard(
-    State(expected): State<blake3::Hash>,
-    request: Request,
+    State(tokens): State<Tokens>,
+    mut request: Request,
     next: Next,
 ) -> Result<Response, Problem> {
     let credentials = request
         .headers()
         .get(header::AUTHORIZATION)
         .and_then(|value| value.to_str().ok()?.split_once(' '));
-    // Hashes compare in constant time.
-    if !credentials.is_some_and(|(scheme, token)| {
-        scheme.eq_ignore_ascii_case("bearer") && blake3::hash(token.trim().as_bytes()) == expected
-    }) {
-        return Err(Problem::new(
+    let unauthorized = || {
+        Problem::new(
             StatusCode::UNAUTHORIZED,
-            "send `Authorization: Bearer TOKEN`; `chordial token` prints the token",
-        ));
+            "send `Authorization: Bearer TOKEN` with a token that has not been revoked; `chordial token` prints one",
+        )
+    };
+    let (_, token) = credentials
+        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
+        .ok_or_else(unauthorized)?;
+    // Hashes compare in constant time.
+    if blake3::hash(token.trim().as_bytes()) != tokens.own {
+        let token = token.trim().to_owned();
+        match tokens.of_ring.ok_or_else(unauthorized)?.with_token(&token).await {
+            Ok(node) => request.extensions_mut().insert(node),
+            Err(Error::Denied(_)) => return Err(unauthorized()),
+            Err(error) => return Err(error.into()),
+        };
     }
-    let mut response = next.run(request).await;
+    let mut response = failures::track(next.run(request)).await;
     // Whatever a stored value holds, no browser may run it or keep it.
     for (name, value) in [
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),

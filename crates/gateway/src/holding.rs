@@ -16,7 +16,8 @@ use serde_json::json;
 use crate::{
     error::Problem,
     events::{EventStream, event},
-    keys::{self, Key, NoOptions, Options, PutOptions, Scope},
+    keys::{self, Key, Scope},
+    options::Options,
     socket::Socket,
     state::Shared,
 };
@@ -25,25 +26,25 @@ const TTL: Duration = Duration::from_secs(10);
 /// A holder is told this often in its TTL that it still holds its lock, so that it can act on silence.
 const HEARTBEATS: u32 = 20;
 
-fn ttl_of(options: Options<PutOptions>, headers: &HeaderMap) -> Result<Duration, Problem> {
+fn ttl_of(options: Options, headers: &HeaderMap) -> Result<Duration, Problem> {
     if headers.contains_key(header::IF_MATCH) || headers.contains_key(header::IF_NONE_MATCH) {
         return Err(Problem::bad_request("an announcement or a lock takes no condition"));
     }
-    Ok(options?.ttl()?.unwrap_or(TTL))
+    Ok(options.only(&["key", "ttl"])?.duration("ttl")?.unwrap_or(TTL))
 }
 
 pub(crate) async fn announce(
     State(gateway): Shared,
     scope: Scope,
     Key(key): Key,
-    options: Options<PutOptions>,
+    options: Options,
     Extension(socket): Extension<Socket>,
     headers: HeaderMap,
     body: Body,
 ) -> Result<Response, Problem> {
     let ttl = ttl_of(options, &headers)?;
-    let stream = EventStream::open(&gateway)?.outliving_by(ttl, &socket);
-    let (value, share) = keys::upload_value(&gateway, body).await?;
+    let stream = EventStream::open(&gateway, &scope)?.outliving_by(ttl, &socket);
+    let (value, share) = keys::upload_value(&gateway, &headers, body).await?;
     let announcement = scope.into_group().announce(key, value).ttl(ttl).await?;
     let events = stream::unfold(
         (announcement, share, false),
@@ -64,16 +65,20 @@ pub(crate) async fn announce(
 
 pub(crate) async fn lock(
     State(gateway): Shared,
+    scope: Scope,
     Key(name): Key,
-    options: Options<PutOptions>,
+    options: Options,
     Extension(socket): Extension<Socket>,
     headers: HeaderMap,
     body: Body,
 ) -> Result<Response, Problem> {
     let ttl = ttl_of(options, &headers)?;
-    let stream = EventStream::open(&gateway)?.outliving_by(ttl, &socket);
-    let (value, share) = keys::upload_value(&gateway, body).await?;
-    let mut campaign = gateway.node.election(name).campaign(value).ttl(ttl).into_future();
+    let stream = EventStream::open(&gateway, &scope)?.outliving_by(ttl, &socket);
+    let (value, share) = keys::upload_value(&gateway, &headers, body).await?;
+    let election = scope.node.election(name);
+    // It is made in the background, too late for a status.
+    election.check_rights().await?;
+    let mut campaign = election.campaign(value).ttl(ttl).into_future();
     // What is wrong with the request itself shows at once, and deserves a status.
     let campaign = match (&mut campaign).now_or_never() {
         Some(result) => std::future::ready(Ok(result?)).boxed(),
@@ -99,12 +104,12 @@ async fn heartbeat(
 }
 
 pub(crate) async fn leader(
-    State(gateway): Shared,
+    scope: Scope,
     Key(name): Key,
-    options: Options<NoOptions>,
+    options: Options,
 ) -> Result<Response, Problem> {
-    options?;
-    let leader = gateway.node.election(name).leader().await?;
+    options.only(&["key"])?;
+    let leader = scope.node.election(name).leader().await?;
     Ok(Json(leader.ok_or_else(|| Problem::new(StatusCode::NOT_FOUND, "nobody holds this lock"))?)
         .into_response())
 }

@@ -1,23 +1,32 @@
 //! Reading and writing one key.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use axum::{
     Json,
     body::{Body, Bytes, HttpBody},
-    extract::{FromRequestParts, Query, State, rejection::QueryRejection},
+    extract::{FromRequestParts, State},
     http::{HeaderMap, StatusCode, header, request::Parts},
     response::{IntoResponse, Response},
 };
-use chordial::{Condition, Entry, Error, Group, MAX_VALUE, Node, Version, Watch, Write};
+use chordial::{Condition, Entry, Error, Group, MAX_VALUE, Node, Watch, Write};
 use futures::TryStreamExt;
 use percent_encoding::percent_decode_str;
-use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use tokio::time::timeout;
 
-use crate::{Gateway, budget::Share, error::Problem, state::Shared};
+use crate::{
+    Gateway,
+    budget::Share,
+    conditions::{Conditions, etag},
+    error::Problem,
+    options::Options,
+    state::Shared,
+};
 
 const UPLOAD_TIMEOUT: Duration = Duration::from_secs(60);
+/// How often a write with a list of ETags is tried, while the key changes between its read and its write.
+const TRIES: usize = 8;
 
 /// All of the path after `/v1/keys/`, `/v1/groups/GROUP/keys/` or the like, or else the option `key`, percent-decoded to bytes
 /// that need not be UTF-8. Clients take `.` and `..` out of a path, so such keys need the option.
@@ -29,12 +38,9 @@ impl<S: Sync> FromRequestParts<S> for Key {
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Key, Problem> {
         let before = if parts.uri.path().starts_with(GROUPS) { 5 } else { 3 };
         let in_path = parts.uri.path().splitn(before + 1, '/').nth(before).unwrap_or("");
-        let options = parts.uri.query().unwrap_or("").split('&');
-        match options.filter_map(|option| option.strip_prefix("key=")).next() {
+        match Options::of(parts)?.bytes("key") {
             None => Ok(Key(percent_decode_str(in_path).collect())),
-            Some(key) if in_path.is_empty() => {
-                Ok(Key(percent_decode_str(&key.replace('+', " ")).collect()))
-            }
+            Some(key) if in_path.is_empty() => Ok(Key(key)),
             Some(_) => Err(Problem::bad_request("give the key in the path or as `key`, not both")),
         }
     }
@@ -42,20 +48,20 @@ impl<S: Sync> FromRequestParts<S> for Key {
 
 const GROUPS: &str = "/v1/groups/";
 
-/// The node in the request's trace, and the group that its path names, if any.
+/// The node with the request's token, trace and timeout, and the group that its path names, if any.
 pub(crate) struct Scope {
     pub node: Node,
     pub group: Option<Group>,
 }
 
 impl FromRequestParts<Arc<Gateway>> for Scope {
-    type Rejection = Infallible;
+    type Rejection = Problem;
 
     async fn from_request_parts(
         parts: &mut Parts,
         gateway: &Arc<Gateway>,
-    ) -> Result<Scope, Infallible> {
-        let node = gateway.node_for(&parts.headers).into_owned();
+    ) -> Result<Scope, Problem> {
+        let node = gateway.node_for(parts)?;
         let name = parts.uri.path().strip_prefix(GROUPS).and_then(|rest| rest.split('/').next());
         Ok(Scope {
             group: name.map(|name| node.group(percent_decode_str(name).collect::<Vec<u8>>())),
@@ -87,52 +93,30 @@ impl Scope {
     }
 }
 
-/// Stands for the option that [`Key`] reads.
-pub(crate) type KeyOption = Option<serde::de::IgnoredAny>;
-
-pub(crate) type Options<T> = Result<Query<T>, QueryRejection>;
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct GetOptions {
-    #[serde(default)]
-    stale: bool,
-    #[serde(rename = "key")]
-    _key: KeyOption,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct PutOptions {
-    ttl: Option<String>,
-    #[serde(rename = "key")]
-    _key: KeyOption,
-}
-
-/// An option such as `?if-version=` must not be ignored, and the key deleted regardless.
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct NoOptions {
-    #[serde(rename = "key")]
-    _key: KeyOption,
-}
-
-pub(crate) fn etag(version: Version) -> [(header::HeaderName, String); 1] {
-    [(header::ETAG, format!("\"{version}\""))]
+pub(crate) fn no_value() -> Problem {
+    Problem::new(StatusCode::NOT_FOUND, "the key has no value")
 }
 
 pub(crate) async fn get(
     State(gateway): Shared,
     scope: Scope,
     Key(key): Key,
-    options: Options<GetOptions>,
+    options: Options,
+    headers: HeaderMap,
 ) -> Result<Response, Problem> {
-    let stale = options?.stale;
+    let stale = options.only(&["key", "stale"])?.get("stale")?.unwrap_or(false);
+    let conditions = Conditions::of(&headers);
     let mut share = gateway.budget.share();
     let entry = loop {
         let entry = scope.get(&key, stale).await?;
-        let entry =
-            entry.ok_or_else(|| Problem::new(StatusCode::NOT_FOUND, "the key has no value"))?;
+        let entry = entry.ok_or_else(no_value)?;
+        let current = Some(entry.version);
+        if !conditions.is_one_of(current) {
+            return Err(Error::ConditionNotMet { current }.into());
+        }
+        if !conditions.is_none_of(current) {
+            return Ok((StatusCode::NOT_MODIFIED, etag(entry.version)).into_response());
+        }
         // The value keeps its conflicts in memory with it.
         let size = entry.conflicts.iter().chain([&entry.value]).map(Bytes::len).sum();
         if share.admits(size) {
@@ -148,52 +132,66 @@ pub(crate) async fn get(
     Ok((etag(entry.version), conflicts, ttl, share.hold(entry.value)).into_response())
 }
 
-impl PutOptions {
-    pub fn ttl(&self) -> Result<Option<Duration>, Problem> {
-        let ttl = self.ttl.as_deref().map(humantime::parse_duration).transpose();
-        ttl.map_err(|error| Problem::bad_request(format!("ttl: {error}")))
-    }
-}
-
 pub(crate) async fn put(
     State(gateway): Shared,
-    Scope { node, group }: Scope,
+    scope: Scope,
     Key(key): Key,
-    options: Options<PutOptions>,
+    options: Options,
     headers: HeaderMap,
     body: Body,
 ) -> Result<Response, Problem> {
-    let ttl = options?.ttl()?;
-    let (value, _share) = upload_value(&gateway, body).await?;
-    let put = match &group {
-        None => node.put(key, value),
-        Some(group) => group.put(key, value),
+    let ttl = options.only(&["key", "ttl"])?.duration("ttl")?;
+    let (value, _share) = upload_value(&gateway, &headers, body).await?;
+    let put = || {
+        scope
+            .group
+            .as_ref()
+            .map_or_else(|| scope.node.put(&key, &value), |group| group.put(&key, &value))
+            .ttl(ttl)
     };
-    finish(put.ttl(ttl), &headers).await
+    finish(put, &scope, &key, &headers).await
 }
 
 pub(crate) async fn touch(
-    Scope { node, group }: Scope,
+    scope: Scope,
     Key(key): Key,
-    options: Options<PutOptions>,
+    options: Options,
     headers: HeaderMap,
     body: Body,
 ) -> Result<Response, Problem> {
-    let ttl = options?.ttl()?.filter(|_| body.size_hint().upper() == Some(0));
+    let ttl = options
+        .only(&["key", "ttl"])?
+        .duration("ttl")?
+        .filter(|_| body.size_hint().upper() == Some(0));
     let ttl =
         ttl.ok_or_else(|| Problem::bad_request("PATCH renews a key: give `ttl` and no body"))?;
-    let touch = match &group {
-        None => node.touch(key, ttl),
-        Some(group) => group.touch(key, ttl),
+    let touch = || {
+        scope
+            .group
+            .as_ref()
+            .map_or_else(|| scope.node.touch(&key, ttl), |group| group.touch(&key, ttl))
     };
-    finish(touch, &headers).await
+    finish(touch, &scope, &key, &headers).await
 }
 
 pub(crate) async fn upload_value(
     gateway: &Gateway,
+    headers: &HeaderMap,
     body: Body,
 ) -> Result<(Vec<u8>, Share), Problem> {
-    upload(gateway, body, MAX_VALUE, |size| Error::ValueTooLarge { size, limit: MAX_VALUE }).await
+    // The part would take the place of the whole.
+    if headers.contains_key(header::CONTENT_RANGE) {
+        return Err(Problem::bad_request(
+            "a value is written whole, so `Content-Range` is not taken",
+        ));
+    }
+    upload(gateway, body, MAX_VALUE, |size| Error::ValueTooLarge { size, limit: MAX_VALUE }.into())
+        .await
+}
+
+pub(crate) fn parse_json<T: DeserializeOwned>(text: &[u8]) -> Result<T, Problem> {
+    serde_json::from_slice(text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text))
+        .map_err(Problem::bad_request)
 }
 
 /// A body of at most `limit` bytes, and its share of the budget.
@@ -201,7 +199,7 @@ pub(crate) async fn upload(
     gateway: &Gateway,
     body: Body,
     limit: usize,
-    too_large: fn(usize) -> Error,
+    too_large: impl Fn(usize) -> Problem,
 ) -> Result<(Vec<u8>, Share), Problem> {
     let size = body.size_hint().upper().unwrap_or(u64::MAX).min(limit as u64) as usize;
     let mut share = gateway.budget.share();
@@ -218,7 +216,7 @@ pub(crate) async fn upload(
 async fn read_body(
     body: Body,
     limit: usize,
-    too_large: fn(usize) -> Error,
+    too_large: impl Fn(usize) -> Problem,
 ) -> Result<Vec<u8>, Problem> {
     let mut chunks = body.into_data_stream();
     let mut value = Vec::new();
@@ -234,47 +232,47 @@ async fn read_body(
         }
     }
     if size > limit {
-        return Err(too_large(size).into());
+        return Err(too_large(size));
     }
     Ok(value)
 }
 
 pub(crate) async fn delete(
-    Scope { node, group }: Scope,
+    scope: Scope,
     Key(key): Key,
-    options: Options<NoOptions>,
+    options: Options,
     headers: HeaderMap,
 ) -> Result<Response, Problem> {
-    options?;
-    finish(group.as_ref().map_or_else(|| node.delete(&key), |group| group.delete(&key)), &headers)
-        .await
+    options.only(&["key"])?;
+    let delete =
+        || scope.group.as_ref().map_or_else(|| scope.node.delete(&key), |group| group.delete(&key));
+    finish(delete, &scope, &key, &headers).await
 }
 
-async fn finish(write: Write<'_>, headers: &HeaderMap) -> Result<Response, Problem> {
-    let written = write.condition(condition(headers)?).await?;
-    Ok((etag(written.version), Json(written)).into_response())
-}
-
-/// A condition that we cannot honour is refused, since ignoring it could lose a write.
-fn condition(headers: &HeaderMap) -> Result<Condition, Problem> {
-    let values = |name| {
-        headers
-            .get_all(name)
-            .iter()
-            .map(|value| value.to_str().unwrap_or("").trim())
-            .collect::<Vec<_>>()
-    };
-    match (&values(header::IF_MATCH)[..], &values(header::IF_NONE_MATCH)[..]) {
-        ([], []) => Ok(Condition::Always),
-        ([], ["*"]) => Ok(Condition::Absent),
-        (["*"], []) => Ok(Condition::Present),
-        ([tag], []) if !tag.contains(',') => {
-            tag.trim_matches('"').parse().map(Condition::Version).map_err(|error| {
-                Problem::new(StatusCode::PRECONDITION_FAILED, format!("If-Match: {error}"))
-            })
+/// Conditions that an owner cannot check are checked here, and the write then rests on the version that was read.
+async fn finish<'a>(
+    write: impl Fn() -> Write<'a>,
+    scope: &Scope,
+    key: &[u8],
+    headers: &HeaderMap,
+) -> Result<Response, Problem> {
+    let conditions = Conditions::of(headers);
+    for _ in 0..TRIES {
+        let condition = match conditions.as_one() {
+            Some(condition) => condition,
+            None => {
+                let current = scope.get(key, false).await?.map(|entry| entry.version);
+                if !conditions.is_one_of(current) || !conditions.is_none_of(current) {
+                    return Err(Error::ConditionNotMet { current }.into());
+                }
+                current.map_or(Condition::Absent, Condition::Version)
+            }
+        };
+        match write().condition(condition).await {
+            Ok(written) => return Ok((etag(written.version), Json(written)).into_response()),
+            Err(Error::ConditionNotMet { current: Some(_) }) if conditions.as_one().is_none() => {}
+            Err(error) => return Err(error.into()),
         }
-        _ => Err(Problem::bad_request(
-            "give `If-Match` with one ETag or `*`, or else `If-None-Match: *`",
-        )),
     }
+    Err(Error::TimedOut.into())
 }

@@ -1,9 +1,11 @@
 //! The HTTP API, the metrics and the dashboard of a Chordial node.
 //!
-//! Every request but those for health and for the dashboard's own files needs the token, in a
+//! Every request but those for health and for the dashboard's own files needs a token, in a
 //! header. There are no cookies and no CORS headers, so no other web page can use the API.
 
+mod batch;
 mod budget;
+mod conditions;
 mod connections;
 mod error;
 mod events;
@@ -13,6 +15,7 @@ mod holding;
 mod keys;
 mod listing;
 mod metrics;
+mod options;
 pub mod overview;
 mod ring;
 mod site;
@@ -34,7 +37,11 @@ use chordial::Node;
 use tokio::{net::TcpListener, sync::Semaphore};
 
 use self::{
-    budget::Budget, connections::Stopping, guard::guarded, metrics::Metrics, state::Shared,
+    budget::Budget,
+    connections::Stopping,
+    guard::{Tokens, guarded},
+    metrics::Metrics,
+    state::Shared,
 };
 pub use self::{error::Problem, state::Gateway};
 
@@ -43,7 +50,7 @@ const BUDGET: usize = 256 << 20;
 const MAX_WATCHES: usize = 1024;
 
 impl Gateway {
-    /// A gateway to `node` for whoever has `token`.
+    /// A gateway to `node` for whoever has `token`, or a token that its ring has [issued](Node::issue_token).
     pub fn new(node: Node, token: &str) -> Gateway {
         let watches = Arc::new(Semaphore::new(MAX_WATCHES));
         Gateway {
@@ -66,10 +73,12 @@ impl Gateway {
     /// returns once the requests that it has are answered, or after 15 seconds.
     pub async fn serve_until(self, listener: TcpListener, stop: impl Future<Output = ()>) {
         let stopping = self.stopping.clone();
-        let (token, gateway) = (self.token, Arc::new(self));
+        let tokens = Tokens { own: self.token, of_ring: Some(self.node.clone()) };
+        let gateway = Arc::new(self);
         let key = get(keys::get).put(keys::put).patch(keys::touch).delete(keys::delete);
         let mut api = Router::new()
             .route("/v1/keys", get(listing::list))
+            .route("/v1/batch", post(batch::batch))
             .route("/v1/groups", get(groups::names))
             .route("/v1/groups/{group}/keys", get(groups::list))
             .route("/v1/groups/{group}/watch", get(groups::watch))
@@ -96,14 +105,15 @@ impl Gateway {
         }
         let api = api.route_layer(middleware::from_fn_with_state(gateway.clone(), measure));
         let open = Router::new().route("/healthz", get(health)).route("/readyz", get(ready));
-        let router = guarded(api.with_state(gateway.clone()), token, open.with_state(gateway));
+        let router = guarded(api.with_state(gateway.clone()), tokens, open.with_state(gateway));
         connections::serve(listener, router, stopping, stop).await;
     }
 }
 
 /// Serves the dashboard over an `api` that is not a node's, for whoever has `token`.
 pub async fn serve_dashboard(listener: TcpListener, token: &str, api: Router) {
-    let router = guarded(api, blake3::hash(token.as_bytes()), Router::new());
+    let router =
+        guarded(api, Tokens { own: blake3::hash(token.as_bytes()), of_ring: None }, Router::new());
     connections::serve(listener, router, Stopping::default(), std::future::pending()).await;
 }
 

@@ -4,18 +4,20 @@ use std::io;
 
 use axum::{
     body::Body,
-    extract::{RawQuery, State},
+    extract::State,
     http::{StatusCode, Version, header},
     response::{IntoResponse, Response},
 };
-use chordial::{Error, json};
+use chordial::{Entry, Error, Id, Notation, json};
 use futures::{Stream, StreamExt, TryStreamExt, stream};
-use percent_encoding::percent_decode_str;
+
 use tokio::sync::oneshot;
 
 use crate::{
     budget::{Share, until_sent},
     error::Problem,
+    keys::Scope,
+    options::Options,
     state::Shared,
 };
 
@@ -27,19 +29,36 @@ const MAX_WHOLE: usize = 64 << 20;
 
 pub(crate) async fn list(
     State(gateway): Shared,
+    Scope { node, .. }: Scope,
     version: Version,
-    RawQuery(query): RawQuery,
+    options: Options,
 ) -> Result<Response, Problem> {
-    let query = query.unwrap_or_else(|| "prefix=".into()).replace('+', " ");
-    let prefix = query.strip_prefix("prefix=").filter(|prefix| !prefix.contains('&'));
-    let prefix: Vec<u8> = percent_decode_str(
-        prefix.ok_or_else(|| Problem::bad_request("the only option is `prefix`"))?,
-    )
-    .collect();
+    let prefix = options.only(&["prefix", "values", "limit", "cursor"])?.prefix();
+    let values = options.get("values")?.unwrap_or(false);
+    let line = move |entry: Entry| {
+        format!("{}\n", if values { json::keyed(&entry).into() } else { json::key(&entry.key) })
+    };
     let mut share = gateway.budget.share();
     share.ask_for(PAGES).await?;
-    let lines = gateway.node.keys(prefix).map_ok(|key| format!("{}\n", json::key(&key)));
-    respond(lines, version, share).await
+    let (limit, cursor) = (options.get::<usize>("limit")?, options.get::<String>("cursor")?);
+    if limit.is_none() && cursor.is_none() {
+        let lines = if values {
+            node.entries(prefix).map_ok(line).left_stream()
+        } else {
+            node.keys(prefix).map_ok(|key| format!("{}\n", json::key(&key))).right_stream()
+        };
+        return respond(lines, version, share).await;
+    }
+    let parse = |cursor: String| {
+        Notation::default().parse(&cursor).ok().filter(|id| id.to_string() == cursor)
+    };
+    let from = cursor.map_or(Some(Id::MIN), parse).ok_or_else(|| {
+        Problem::bad_request("cursor: give the `Chordial-Cursor` of the last page")
+    })?;
+    let page = node.page(prefix, from, limit.unwrap_or(usize::MAX), values).await?;
+    let cursor = page.next.map(|next| [("chordial-cursor", next.to_string())]);
+    Ok((cursor, respond(stream::iter(page.entries).map(line).map(Ok), version, share).await?)
+        .into_response())
 }
 
 /// The `lines` of a listing that has this `share`.
@@ -95,7 +114,7 @@ async fn chunked(
         match chunk {
             Ok(keys) => stream::iter([Ok(keys.into())]).left_stream(),
             Err(error) => {
-                let reason = serde_json::json!({ "error": error.to_string() }).to_string();
+                let reason = Problem::from(error).body().to_string();
                 // hyper throws away what it has not sent yet when a body fails.
                 let (sending, sent) = oneshot::channel::<()>();
                 let failure = stream::once(sent).map(|_| Err(io::Error::other("broken off")));

@@ -60,8 +60,9 @@ impl Metrics {
     }
 }
 
+/// With whether its disk is sick.
 #[derive(Debug)]
-struct OfNode(chordial::ring::Metrics);
+struct OfNode(chordial::ring::Metrics, bool);
 
 impl Collector for OfNode {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
@@ -69,6 +70,27 @@ impl Collector for OfNode {
         for (name, help, value) in [
             ("requests", "Requests that this peer has served.", node.requests),
             ("transferred_bytes", "Bytes that it has copied to other peers.", node.transferred),
+            (
+                "failed_requests",
+                "Its own requests that have failed.",
+                node.counters.failed_requests,
+            ),
+            (
+                "slow_requests",
+                "Its own requests that took over a second.",
+                node.counters.slow_requests,
+            ),
+            ("busy_requests", "Requests for which it had no room.", node.busy_requests),
+            (
+                "denied_requests",
+                "Requests that their tickets did not allow.",
+                node.counters.denied_requests,
+            ),
+            (
+                "refused_credentials",
+                "Tickets and tokens that were wrong or revoked.",
+                node.counters.refused_credentials,
+            ),
         ] {
             encoder
                 .encode_descriptor(name, help, None, MetricType::Counter)?
@@ -91,6 +113,18 @@ impl Collector for OfNode {
                 node.blocked_ranges as u64,
             ),
             ("links", "Peers and clients that it is linked to.", node.links as u64),
+            ("relayed_links", "Those of its links that are not direct.", node.relayed_links as u64),
+            (
+                "silent_peers",
+                "Peers that it needs and that do not answer.",
+                node.silent_peers as u64,
+            ),
+            ("full", "1 while it refuses puts for want of room.", node.is_full.into()),
+            (
+                "disk_sick",
+                "1 while its disk hangs or is far slower than the others.",
+                self.1.into(),
+            ),
         ] {
             encoder
                 .encode_descriptor(name, help, None, MetricType::Gauge)?
@@ -118,7 +152,7 @@ pub(crate) fn page(http: &Metrics, node: &chordial::Node) -> impl IntoResponse +
         "Time to answer HTTP requests",
         http.latency.clone(),
     );
-    registry.register_collector(Box::new(OfNode(node.metrics())));
+    registry.register_collector(Box::new(OfNode(node.metrics(), node.disk_trouble().is_some())));
     let mut text = String::new();
     prometheus_text::encode(&mut text, &registry).expect("writing to a string");
     ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text)

@@ -2,26 +2,32 @@
 
 use axum::{
     Json,
-    extract::{Path, State},
+    extract::{Path, State, rejection::PathRejection},
     http::header,
     response::{IntoResponse, Response},
 };
 use chordial::{Error, Trace};
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::json;
 
 use crate::{
     error::Problem,
-    keys::{Key, KeyOption, Options},
+    keys::{Key, Scope},
+    options::Options,
     overview::{Overview, first_keys},
     state::{Gateway, Shared},
 };
 
 const HOTTEST: usize = 10;
 
-pub(crate) async fn ring(State(gateway): Shared) -> Result<Response, Problem> {
-    let ring = gateway.node.ring().await?;
+pub(crate) async fn ring(
+    State(gateway): Shared,
+    Scope { node, .. }: Scope,
+    options: Options,
+) -> Result<Response, Problem> {
+    options.only(&[])?;
+    let ring = node.ring().await?;
     within_budget(
         &gateway,
         json!({
@@ -36,29 +42,30 @@ pub(crate) async fn ring(State(gateway): Shared) -> Result<Response, Problem> {
     )
 }
 
-pub(crate) async fn overview(State(gateway): Shared) -> Result<Response, Problem> {
-    within_budget(&gateway, Overview::of(&gateway.node.ring().await?))
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct Prefix {
-    #[serde(default)]
-    prefix: String,
+pub(crate) async fn overview(
+    State(gateway): Shared,
+    Scope { node, .. }: Scope,
+) -> Result<Response, Problem> {
+    within_budget(&gateway, Overview::of(&node.ring().await?))
 }
 
 pub(crate) async fn keys(
     State(gateway): Shared,
-    options: Options<Prefix>,
+    Scope { node, .. }: Scope,
+    options: Options,
 ) -> Result<Response, Problem> {
-    within_budget(&gateway, first_keys(gateway.node.keys(options?.0.prefix)).await?)
+    within_budget(&gateway, first_keys(node.keys(options.only(&["prefix"])?.prefix())).await?)
 }
 
 pub(crate) async fn inspect(
     State(gateway): Shared,
-    Path(peer): Path<String>,
+    Scope { node, .. }: Scope,
+    peer: Result<Path<String>, PathRejection>,
+    options: Options,
 ) -> Result<Response, Problem> {
-    within_budget(&gateway, gateway.node.inspect(&gateway.node.find(&peer).await?).await?)
+    options.only(&[])?;
+    let Path(peer) = peer.map_err(Problem::bad_request)?;
+    within_budget(&gateway, node.inspect(&node.find(&peer).await?).await?)
 }
 
 /// For an answer that grows with the ring.
@@ -71,34 +78,22 @@ fn within_budget(gateway: &Gateway, answer: impl Serialize) -> Result<Response, 
     Ok(([(header::CONTENT_TYPE, "application/json")], share.hold(json.into())).into_response())
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct TraceOptions {
-    via: Option<String>,
-    #[serde(default)]
-    warm: bool,
-    id: Option<String>,
-    #[serde(rename = "key")]
-    _key: KeyOption,
-}
-
 pub(crate) async fn trace(
-    State(gateway): Shared,
+    Scope { mut node, .. }: Scope,
     Key(key): Key,
-    options: Options<TraceOptions>,
+    options: Options,
 ) -> Result<Json<Trace>, Problem> {
-    let options = options?;
-    let node = match &options.via {
-        Some(peer) => gateway.node.via(gateway.node.find(peer).await?),
-        None => gateway.node.clone(),
-    };
-    Ok(Json(match &options.id {
-        Some(id) if key.is_empty() && !options.warm => {
+    let warm = options.only(&["key", "via", "warm", "id"])?.get("warm")?.unwrap_or(false);
+    if let Some(peer) = options.get::<String>("via")? {
+        node = node.via(node.find(&peer).await?);
+    }
+    Ok(Json(match &options.get::<String>("id")? {
+        Some(id) if key.is_empty() && !warm => {
             let id = node.settings().notation().parse(id).map_err(Problem::bad_request)?;
             node.trace_id(id).await?
         }
         Some(_) => return Err(Problem::bad_request("`id` goes with neither a key nor `warm`")),
-        None if options.warm => node.trace_warm(key).await?,
+        None if warm => node.trace_warm(key).await?,
         None => node.trace(key).await?,
     }))
 }

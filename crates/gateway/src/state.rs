@@ -1,12 +1,14 @@
 //! What all requests to a gateway share.
 
-use std::{borrow::Cow, sync::Arc};
+use std::sync::Arc;
 
-use axum::{extract::State, http::HeaderMap};
+use axum::{extract::State, http::request::Parts};
 use chordial::Node;
 use tokio::sync::Semaphore;
 
-use crate::{budget::Budget, connections::Stopping, metrics::Metrics};
+use crate::{
+    budget::Budget, connections::Stopping, error::Problem, metrics::Metrics, options::Options,
+};
 
 /// Serves one node over HTTP.
 pub struct Gateway {
@@ -22,11 +24,17 @@ pub struct Gateway {
 pub(crate) type Shared = State<Arc<Gateway>>;
 
 impl Gateway {
-    /// The node, in the trace of the request with these `headers` if that has one.
-    pub(crate) fn node_for(&self, headers: &HeaderMap) -> Cow<'_, Node> {
-        match headers.get("traceparent").and_then(|value| value.to_str().ok()) {
-            Some(traceparent) => Cow::Owned(self.node.with_traceparent(traceparent)),
-            None => Cow::Borrowed(&self.node),
+    /// The node that acts for this request.
+    pub(crate) fn node_for(&self, request: &Parts) -> Result<Node, Problem> {
+        let mut node = request.extensions.get::<Node>().unwrap_or(&self.node).clone();
+        if let Some(traceparent) =
+            request.headers.get("traceparent").and_then(|value| value.to_str().ok())
+        {
+            node = node.with_traceparent(traceparent);
         }
+        Ok(Options::of(request)?
+            .timeout()?
+            .map(|timeout| node.with_timeout(timeout))
+            .unwrap_or(node))
     }
 }

@@ -16,6 +16,7 @@ use crate::{
     error::Problem,
     events::{self, EventStream},
     keys::{Key, Scope},
+    options::Options,
     state::Shared,
 };
 
@@ -27,8 +28,10 @@ pub(crate) async fn watch(
     State(gateway): Shared,
     scope: Scope,
     Key(key): Key,
+    options: Options,
 ) -> Result<Response, Problem> {
-    let stream = EventStream::open(&gateway)?;
+    options.only(&["key"])?;
+    let stream = EventStream::open(&gateway, &scope)?;
     let changes = scope.watch(&key).await?;
     let (unread, mut events) = mpsc::channel(MAX_UNREAD);
     tokio::spawn(async move {

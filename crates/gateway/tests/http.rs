@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use chordial::{MAX_VALUE, testing::TestRing};
+use chordial::{Grant, MAX_VALUE, Rights, testing::TestRing};
 use chordial_gateway::Gateway;
 use ureq::{Agent, Body, http};
 
@@ -97,7 +97,7 @@ fn conditions_and_limits_have_their_statuses() {
     assert_eq!(served.status("PUT", "/v1/keys/k", &[("if-none-match", "*")]), 412);
     assert_eq!(served.status("PUT", "/v1/keys/k?ttl=1h", &[("if-match", etag)]), 200);
     assert_eq!(served.status("DELETE", "/v1/keys/k", &[("if-match", etag)]), 412);
-    assert_eq!(served.status("PUT", "/v1/keys/k", &[("if-none-match", etag)]), 400);
+    assert_eq!(served.status("PUT", "/v1/keys/k", &[("if-none-match", etag)]), 200);
     assert_eq!(served.status("PUT", "/v1/keys/k?ttl=soon", &[]), 400);
     assert_eq!(served.status("DELETE", "/v1/keys/k?if-version=0-1-1-1", &[]), 400);
     assert_eq!(served.status("PUT", "/v1/keys/k?tll=1h", &[]), 400);
@@ -131,7 +131,11 @@ fn everything_in_the_openapi_document_is_served_and_needs_the_token_if_it_says_s
             "{path}"
         );
         assert!(!stranger.headers().contains_key("access-control-allow-origin"));
-        let body: &[u8] = if method == "POST" { b"{}" } else { b"" };
+        let body: &[u8] = match method {
+            "GET" => b"",
+            _ if path == "/v1/batch" => b"[]",
+            _ => b"{}",
+        };
         assert_eq!(served.send(method, &path, &[], body).status(), 200, "{path}");
     }
 }
@@ -203,7 +207,7 @@ fn a_listing_that_fails_midway_says_why_and_is_broken_off() {
     let mut text = Vec::new();
     assert!(listing.read_to_end(&mut text).is_err());
     let last = text.rsplit(|&byte| byte == b'\n').next().unwrap();
-    assert!(text.starts_with(b"{\"key\":") && last.starts_with(b"{\"error\":"));
+    assert!(text.starts_with(b"{\"key\":") && last.windows(8).any(|part| part == b"\"error\":"));
 }
 
 #[test]
@@ -310,4 +314,161 @@ fn an_announcement_and_a_lock_last_while_their_response_is_open() {
     assert!(second.nth(1).unwrap().contains(r#""held":true"#));
     assert!(served.text("/v1/locks/l").contains("second"));
     assert_eq!(served.status("POST", "/v1/locks/l?ttl=1ms", &[]), 400);
+}
+
+impl Served {
+    fn json(&self, method: &str, path: &str, body: &str) -> serde_json::Value {
+        serde_json::from_reader(
+            self.send(method, path, &[], body.as_bytes()).into_body().into_reader(),
+        )
+        .unwrap()
+    }
+
+    /// The header for a new token of the ring, which another peer has issued.
+    fn bearer(&self, name: &str, grant: Grant) -> String {
+        format!(
+            "Bearer {}",
+            self.runtime.block_on(self.ring.node(1).issue_token(name, grant)).unwrap()
+        )
+    }
+}
+
+#[test]
+fn each_right_allows_its_requests_and_the_others_get_403() {
+    let served = Served::start();
+    let requests = [
+        (
+            Rights::Observe,
+            "GET",
+            &["/metrics", "/v1/ring", "/v1/overview", "/v1/peers/p1", "/v1/trace/x"][..],
+        ),
+        (
+            Rights::Read,
+            "GET",
+            &[
+                "/v1/keys/k",
+                "/v1/keys?prefix=k",
+                "/v1/overview/keys?prefix=k",
+                "/v1/watch/k",
+                "/v1/groups?prefix=k",
+            ],
+        ),
+        (
+            Rights::Read,
+            "GET",
+            &["/v1/groups/k/keys", "/v1/groups/k/keys/k", "/v1/groups/k/watch", "/v1/locks/k"],
+        ),
+        (Rights::Write, "PUT", &["/v1/keys/k", "/v1/groups/k/keys/k"]),
+        (Rights::Write, "PATCH", &["/v1/keys/k?ttl=1h"]),
+        (Rights::Write, "DELETE", &["/v1/keys/k", "/v1/groups/k/keys/k"]),
+        (Rights::Write, "POST", &["/v1/groups/k/commit", "/v1/groups/k/announce/k", "/v1/locks/k"]),
+    ];
+    let prefixed = ["k", "other"].map(|prefix| Grant::new(Rights::Write).within(prefix));
+    for (number, grant) in Rights::ALL.map(Grant::new).into_iter().chain(prefixed).enumerate() {
+        let bearer = served.bearer(&number.to_string(), grant.clone());
+        for (needed, method, paths) in requests {
+            for path in paths {
+                let body: &[u8] = if method == "POST" { b"{}" } else { b"" };
+                let status = served
+                    .send(method, path, &[("authorization", &bearer)], body)
+                    .status()
+                    .as_u16();
+                let is_allowed = grant.rights >= needed
+                    && (needed == Rights::Observe || grant.prefix != "other");
+                assert!(
+                    if is_allowed { [200, 404].contains(&status) } else { status == 403 },
+                    "{method} {path} with {grant:?}: {status}"
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn a_revoked_token_loses_its_watch() {
+    let served = Served::start();
+    let bearer = served.bearer("app", Grant::new(Rights::Read));
+    let watch = served.send("GET", "/v1/watch/k", &[("authorization", &bearer)], b"");
+    served.runtime.block_on(served.ring.node(2).revoke("app")).unwrap();
+    assert!(std::io::read_to_string(watch.into_body().into_reader()).unwrap().starts_with("data:"));
+    assert_eq!(served.status("GET", "/v1/keys/k", &[("authorization", &bearer)]), 401);
+}
+
+#[test]
+fn a_batch_has_one_result_for_each_operation_as_if_they_were_made_in_turn() {
+    let served = Served::start();
+    let batch = r#"[
+        {"op": "put", "key": "k", "value": "1"}, {"op": "put", "key": "k", "value": "2", "if_absent": true},
+        {"op": "get", "key": "k"}, {"op": "get", "group": "g", "key": "k"}, {"op": "touch", "key": "k", "ttl": 60},
+        {"op": "delete", "key": "k"}, {"op": "get", "key": "k"}
+    ]"#;
+    let results = served.json("POST", "/v1/batch", batch);
+    let statuses: Vec<_> =
+        results.as_array().unwrap().iter().map(|result| result["status"].clone()).collect();
+    assert_eq!(statuses, [200, 412, 200, 404, 200, 200, 404]);
+    assert_eq!(
+        (&results[1]["code"], &results[2]["value"]),
+        (&"condition_not_met".into(), &"1".into())
+    );
+    assert_eq!(results[1]["version"], results[0]["version"]);
+
+    // One bad operation, and none is made.
+    let bad = r#"[{"op": "put", "key": "k", "value": "1"}, {"op": "put", "key": "k"}]"#;
+    assert_eq!(served.json("POST", "/v1/batch", bad)["code"], "invalid_input");
+    assert_eq!(served.json("GET", "/v1/keys/k", "")["code"], "not_found");
+}
+
+#[test]
+fn a_listing_has_values_and_pages() {
+    let served = Served::start();
+    served
+        .runtime
+        .block_on(served.ring.node(0).put_many((0..25).map(|key| (format!("k{key}"), "v"))));
+    assert_eq!(served.text("/v1/keys?values=true").matches(r#""value":"v""#).count(), 25);
+    let (mut cursor, mut pages) = (Some(String::new()), Vec::new());
+    while let Some(after) = cursor {
+        let mut page = served.send("GET", &format!("/v1/keys?prefix=k&limit=10{after}"), &[], b"");
+        cursor = page
+            .headers()
+            .get("chordial-cursor")
+            .map(|next| format!("&cursor={}", next.to_str().unwrap()));
+        pages.push(page.body_mut().read_to_string().unwrap());
+    }
+    assert_eq!(pages.iter().map(|page| page.lines().count()).collect::<Vec<_>>(), [10, 10, 5]);
+    assert_eq!(pages.concat().lines().collect::<std::collections::BTreeSet<_>>().len(), 25);
+    assert_eq!(served.status("GET", "/v1/keys?cursor=1", &[]), 400);
+}
+
+#[test]
+fn etags_come_in_lists_and_what_cannot_be_honoured_is_refused() {
+    let served = Served::start();
+    let put = |headers: &[(&str, &str)]| {
+        let answer = served.send("PUT", "/v1/keys/k", headers, b"v");
+        (answer.status().as_u16(), answer.headers()["etag"].to_str().unwrap().to_owned())
+    };
+    let ((_, old), (_, new)) = (put(&[]), put(&[]));
+    let both = format!("{old}, {new}");
+    assert_eq!(put(&[("if-match", &old)]), (412, new.clone()));
+    assert_eq!(put(&[("if-none-match", &both)]), (412, new.clone()));
+    assert_eq!(served.status("GET", "/v1/keys/k", &[("if-none-match", &format!("W/{new}"))]), 304);
+    assert_eq!(served.status("GET", "/v1/keys/k", &[("if-none-match", &old)]), 200);
+    assert_eq!(put(&[("if-match", &both)]).0, 200);
+    assert_eq!(served.status("PUT", "/v1/keys/k", &[("content-range", "bytes 0-0/9")]), 400);
+    assert_eq!(served.status("GET", "/v1/ring?verbose", &[]), 400);
+
+    served.runtime.block_on(served.ring.split(&[0])).unwrap();
+    let failed = served.json("PUT", "/v1/keys/k?timeout=50ms", "w");
+    assert!(failed["request"].is_string() && failed["code"].is_string(), "{failed}");
+}
+
+#[test]
+fn the_alert_rules_name_only_metrics_that_exist() {
+    let metrics = Served::with_peers(1).text("/metrics");
+    let words = include_str!("../../../deploy/alerts.yml")
+        .split(|c: char| !c.is_alphanumeric() && c != '_');
+    let names: Vec<&str> = words.filter(|word| word.starts_with("chordial_")).collect();
+    assert!(
+        !names.is_empty() && names.iter().all(|name| metrics.contains(&format!("\n{name} "))),
+        "{metrics}"
+    );
 }

@@ -16,7 +16,6 @@ use tokio::{
 use crate::{
     Error, Options, PeerSpec, Result,
     peer::{Card, Mark, Peer, Saved},
-    write_private,
 };
 
 use super::{MANIFEST, Manifest, Testnet};
@@ -120,7 +119,7 @@ impl Testnet {
     async fn spawn(&self, peers: &[Peer], ticket: &Ticket, flags: &[&str]) -> Result<Vec<Child>> {
         // In a file, because any user can read a process's arguments.
         let ticket_file = self.folder.join("ticket");
-        write_private(&ticket_file, &ticket.to_string())?;
+        self.set_ticket(ticket)?;
         let addresses = try_join_all(peers.iter().map(Peer::http_address)).await?;
         let spawn = |(peer, http): (&Peer, _)| {
             let mut command = Command::new(&self.program);

@@ -163,6 +163,11 @@ impl Testnet {
         Ok(fs::read_to_string(self.folder.join("token"))?.trim().to_owned())
     }
 
+    /// Keeps the first ticket that the ring has now, as after a rotation.
+    pub fn set_ticket(&self, ticket: &Ticket) -> Result<()> {
+        Ok(crate::secret::write_private(&self.folder.join("ticket"), &ticket.to_string())?)
+    }
+
     /// A ticket with the addresses of some peers, running ones first.
     pub fn ticket(&self) -> Result<Ticket> {
         let joined = |peer: &Peer| peer.card().filter(|card| card.joined);
@@ -175,10 +180,10 @@ impl Testnet {
         if cards.is_empty() {
             cards = self.peers().filter_map(|peer| peer.card()).take(PEERS_IN_TICKET).collect();
         }
-        let ticket: Ticket = cards
-            .first()
-            .ok_or(Error::NoneRunning)?
-            .ticket
+        if cards.is_empty() {
+            return Err(Error::NoneRunning);
+        }
+        let ticket: Ticket = std::fs::read_to_string(self.folder.join("ticket"))?
             .parse()
             .map_err(chordial::Error::from)?;
         Ok(ticket.with_addresses(cards.into_iter().flat_map(|card| card.addresses)))

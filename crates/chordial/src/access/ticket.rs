@@ -2,22 +2,28 @@
 
 use std::{fmt, str::FromStr};
 
-use chordial_core::wire::{Extension, decode, decode_extended, encode, encode_into};
+use chordial_core::{
+    charter::Secret,
+    wire::{Extension, decode, decode_extended, encode, encode_into},
+};
 use data_encoding::BASE32_NOPAD_NOCASE;
-use libp2p::{Multiaddr, PeerId};
+use libp2p::{Multiaddr, PeerId, identity::ed25519};
 
 use crate::{BadTicket, Routing, Settings, wire};
 
-/// The digit changes only for a ticket that earlier releases must not use.
-const PREFIX: &str = "chordial1";
+/// The digit is 2 for a named ticket, which earlier releases must not use.
+const PREFIXES: [&str; 2] = ["chordial1", "chordial2"];
 const CHECKSUM_BYTES: usize = 4;
 const MAX_TEXT: usize = 16 << 10;
 /// The extension that holds [`Settings::bits`].
 const BITS: u32 = 1;
+/// The extension that says that the secret is the private half of a key pair.
+const NAMED: u32 = 2;
 
 /// A ring's id, secret and settings, and the addresses of some of its peers.
 ///
-/// Whoever has the ticket can read, write and join, so keep it as you would a password.
+/// A ring's first ticket has all rights, and a [named](crate::Node::issue_ticket) one those that it was given. Keep
+/// either as you would a password.
 /// `Display` and `FromStr` give and take its text form; `Debug` leaves the secret out.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Ticket {
@@ -50,7 +56,7 @@ impl Ticket {
         })
     }
 
-    /// The ring's settings.
+    /// The settings that the ring was founded with.
     pub fn settings(&self) -> Settings {
         self.settings
     }
@@ -65,9 +71,9 @@ impl Ticket {
         Ticket { addresses: addresses.into_iter().collect(), ..self.clone() }
     }
 
-    /// Whether both tickets open one ring.
+    /// Whether both tickets are for one ring.
     pub fn is_same_ring(&self, other: &Ticket) -> bool {
-        (self.ring, self.secret, self.settings) == (other.ring, other.secret, other.settings)
+        (self.ring, self.settings) == (other.ring, other.settings)
     }
 
     /// Names the ring to `to` without naming it to anyone else.
@@ -75,12 +81,41 @@ impl Ticket {
         keyed("chordial 1 ring tag", &self.ring, from, to)
     }
 
-    /// Shows `to` that `from` has the ticket. It is of no use between any other two peers, and the
+    /// Shows `to` that `from` knows `secret`. It is of no use between any other two peers, and the
     /// transport has authenticated both.
-    pub(crate) fn proof(&self, from: PeerId, to: PeerId) -> blake3::Hash {
+    pub(crate) fn proof(&self, secret: Secret, from: PeerId, to: PeerId) -> blake3::Hash {
         // Extensions are left out, so that a ticket which has gained one still opens its ring.
-        let wire::Ticket { ring, secret, settings, .. } = self.to_wire().0;
+        let wire::Ticket { ring, settings, .. } = self.to_wire().0;
         keyed("chordial 1 admission", &encode(&(ring, secret, settings)), from, to)
+    }
+
+    pub(crate) fn is_named(&self) -> bool {
+        self.extensions.iter().any(|extension| extension.tag == NAMED)
+    }
+
+    pub(crate) fn keypair(&self) -> Option<ed25519::Keypair> {
+        self.is_named().then(|| {
+            ed25519::SecretKey::try_from_bytes(self.secret).expect("any 32 bytes are one").into()
+        })
+    }
+
+    /// What the ring's members know of it.
+    pub(crate) fn shared_secret(&self) -> Secret {
+        Secret(self.keypair().map_or(self.secret, |keypair| keypair.public().to_bytes()))
+    }
+
+    /// The ring's first ticket, once its secret is this.
+    pub(crate) fn first(&self, Secret(secret): Secret) -> Ticket {
+        let extensions =
+            self.extensions.iter().filter(|extension| extension.tag != NAMED).cloned().collect();
+        Ticket { secret, extensions, ..self.clone() }
+    }
+
+    /// A new named ticket, which the ring is yet to hear of.
+    pub(crate) fn new_named(&self) -> Ticket {
+        let mut ticket = self.first(Secret(rand::random()));
+        ticket.extensions.push(Extension { tag: NAMED, bytes: Vec::new() });
+        ticket
     }
 
     pub(super) fn to_wire(&self) -> (wire::Ticket, &[Extension]) {
@@ -141,7 +176,8 @@ impl fmt::Display for Ticket {
             encode_into(extension, &mut bytes);
         }
         bytes.extend(checksum(&bytes));
-        write!(f, "{PREFIX}{}", BASE32_NOPAD_NOCASE.encode(&bytes).to_ascii_lowercase())
+        let prefix = PREFIXES[usize::from(self.is_named())];
+        write!(f, "{prefix}{}", BASE32_NOPAD_NOCASE.encode(&bytes).to_ascii_lowercase())
     }
 }
 
@@ -158,9 +194,9 @@ impl FromStr for Ticket {
     fn from_str(text: &str) -> Result<Ticket, BadTicket> {
         let is_noise = |c: char| c.is_whitespace() || matches!(c, '\u{feff}' | '"' | '\'');
         let text: String = text.chars().filter(|&c| !is_noise(c)).take(MAX_TEXT).collect();
-        let Some(digits) = text.strip_prefix(PREFIX) else {
+        let Some(digits) = PREFIXES.iter().find_map(|prefix| text.strip_prefix(prefix)) else {
             let is_later = |rest: &str| {
-                rest.starts_with(|digit| matches!(digit, '2'..='9')) && rest.len() > 64
+                rest.starts_with(|digit| matches!(digit, '3'..='9')) && rest.len() > 64
             };
             let is_later = text.strip_prefix("chordial").is_some_and(is_later);
             return Err(if is_later { BadTicket::Later } else { BadTicket::NotATicket });
@@ -201,7 +237,7 @@ mod tests {
     fn a_ticket_cut_anywhere_is_refused() {
         let text = ticket().to_string();
         assert!(
-            (PREFIX.len()..text.len())
+            (PREFIXES[0].len()..text.len())
                 .all(|end| text[..end].parse::<Ticket>() == Err(BadTicket::Damaged))
         );
         assert_eq!("hello".parse::<Ticket>(), Err(BadTicket::NotATicket));
@@ -214,9 +250,13 @@ mod tests {
         let text = Ticket { extensions, ..plain.clone() }.to_string();
         let later: Ticket = text.parse().unwrap();
         let (from, to) = (PeerId::random(), PeerId::random());
-        assert!(later.is_same_ring(&plain) && later.proof(from, to) == plain.proof(from, to));
+        assert!(
+            later.is_same_ring(&plain)
+                && later.proof(later.shared_secret(), from, to)
+                    == plain.proof(plain.shared_secret(), from, to)
+        );
         assert_eq!(later.to_string(), text);
-        assert_eq!(text.replacen('1', "2", 1).parse::<Ticket>(), Err(BadTicket::Later));
+        assert_eq!(text.replacen('1', "3", 1).parse::<Ticket>(), Err(BadTicket::Later));
     }
 
     /// Tickets that people hold must keep working, and so must admission between releases.
@@ -236,7 +276,7 @@ mod tests {
             "ea418878ea4e24fbc27461604c09c43f5e602ad3d716a852ef855e6ebc533b4e"
         );
         assert_eq!(
-            ticket.proof(id(1), id(2)).to_string(),
+            ticket.proof(ticket.shared_secret(), id(1), id(2)).to_string(),
             "b5a01586bae82ce515a9ea6401a4307048c1ba5245e499ae101b1428ae91381e"
         );
     }

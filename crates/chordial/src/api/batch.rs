@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use chordial_core::{Id, Op, Outcome};
+use chordial_core::{Op, Outcome, Target};
 
 use super::caller::{Caller, Submitted};
 use crate::{Error, Result};
@@ -14,7 +14,7 @@ const CHUNK_BYTES: usize = 1 << 20;
 /// One result for each of `ops`, in order.
 pub(crate) async fn run<T>(
     caller: &Caller,
-    ops: Vec<Result<(Id, Op)>>,
+    ops: Vec<Result<(Target, Op)>>,
     convert: fn(Outcome) -> Result<T>,
 ) -> Vec<Result<T>> {
     let mut results = Vec::with_capacity(ops.len());
@@ -44,7 +44,7 @@ pub(crate) async fn run<T>(
 /// Hands the first of `ops` to the core under one lock.
 async fn submit_chunk(
     caller: &Caller,
-    ops: &mut VecDeque<Result<(Id, Op)>>,
+    ops: &mut VecDeque<Result<(Target, Op)>>,
     submitted: &mut Vec<Result<Submitted>>,
 ) {
     let mut count = 0;

@@ -1,15 +1,24 @@
 //! The way of every call into the core, and of its result back.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
 
-use chordial_core::{Answer, Failure, Id, Op, Outcome, Query, SpanContext, Timeout};
+use bytes::Bytes;
+use chordial_core::{
+    Answer, Failure, Id, Name, Op, Outcome, Query, RequestId, SpanContext, Target, Timeout,
+};
 use tokio::sync::{OwnedSemaphorePermit, oneshot, watch};
 
-use super::window::Window;
+use super::{
+    tokens::{Bearer, Tokens},
+    window::Window,
+};
 use crate::{
-    Error, Member, Result,
+    Denial, Error, Member, Result,
     driver::{Driver, Ended, Submission},
-    timings,
+    failures, timings,
 };
 
 /// What a handle makes its calls with. The node stops when the last one that keeps it is dropped.
@@ -17,12 +26,17 @@ use crate::{
 pub(crate) struct Caller {
     driver: Arc<Driver>,
     window: Arc<Window>,
+    pub(super) tokens: Arc<Tokens>,
     /// Set when the node is about to stop. Each announcement and lock holds a receiver until it is released.
     pub closing: watch::Sender<bool>,
     _keeps: Option<Arc<StopOnDrop>>,
     timeout: Timeout,
     via: Option<Member>,
     trace: Trace,
+    /// The token whose rights its calls are held to.
+    pub bearer: Option<Arc<Bearer>>,
+    /// The group that all its requests are for, where peers need to be told.
+    group: Option<Bytes>,
 }
 
 /// The trace that a handle's requests are part of.
@@ -43,6 +57,7 @@ impl Drop for StopOnDrop {
 
 /// A request that the core has taken.
 pub(super) struct Submitted {
+    id: RequestId,
     has_effect: bool,
     ended: oneshot::Receiver<Ended>,
 }
@@ -53,10 +68,13 @@ impl Caller {
             _keeps: Some(Arc::new(StopOnDrop(driver.clone()))),
             driver,
             window: Arc::new(Window::new()),
+            tokens: Arc::default(),
             closing: watch::Sender::new(false),
             timeout: Timeout::Elastic(timings::CALL),
             via: None,
             trace: Trace::AsDecided(None),
+            bearer: None,
+            group: None,
         }
     }
 
@@ -81,6 +99,34 @@ impl Caller {
         Caller { trace: Trace::Followed(context), ..self.clone() }
     }
 
+    /// Whether its requests may be held to a prefix, and so must say what their ids stand for.
+    fn needs_names(&self) -> bool {
+        self.bearer.is_some() || self.driver.is_guest()
+    }
+
+    pub fn in_group(self, name: &[u8]) -> Caller {
+        Caller { group: self.needs_names().then(|| Bytes::copy_from_slice(name)), ..self }
+    }
+
+    /// Where a request for `id` goes. That is the id of `key`, unless all our requests are for one group.
+    pub fn target(&self, id: Id, key: &[u8]) -> Target {
+        let name = self.needs_names().then(|| {
+            self.group.clone().map_or_else(|| Name::Key(Bytes::copy_from_slice(key)), Name::Group)
+        });
+        Target { id, name: name.map(Box::new) }
+    }
+
+    /// Names our group in `target`, and holds `op` to our token.
+    pub(super) fn allow(&self, mut target: Target, op: &mut Op) -> Result<Target> {
+        if let Some(group) = self.group.as_ref().filter(|_| target.name.is_none()) {
+            target.name = Some(Box::new(Name::Group(group.clone())));
+        }
+        if let Some(bearer) = &self.bearer {
+            bearer.grant.allow(target.id, target.name.as_deref(), op)?;
+        }
+        Ok(target)
+    }
+
     fn begin_trace(&self) -> Option<SpanContext> {
         match &self.trace {
             Trace::AsDecided(traceparent) => {
@@ -103,7 +149,8 @@ impl Caller {
         self.via.as_ref()
     }
 
-    pub async fn request(&self, target: Id, op: Op) -> Result<Outcome> {
+    pub async fn request(&self, target: impl Into<Target>, op: Op) -> Result<Outcome> {
+        let target = target.into();
         let permit = self.admit(1, op.size()).await?;
         if let Some(via) = &self.via {
             return Box::pin(self.request_via(via, target, op)).await;
@@ -112,43 +159,50 @@ impl Caller {
         self.conclude(submitted).await
     }
 
-    async fn request_via(&self, peer: &Member, target: Id, op: Op) -> Result<Outcome> {
+    async fn request_via(&self, peer: &Member, target: Target, mut op: Op) -> Result<Outcome> {
+        let target = self.allow(target, &mut op)?;
         let has_effect = op.has_effect();
         match self.ask_in(self.begin_trace(), peer, Query::Run(target, op, self.timeout())).await {
             Ok(Answer::Ran(ended)) => ended.map_err(|failure| self.explain(failure)),
             Ok(_) => Err(Error::Busy),
+            Err(error @ Error::Denied(Denial::Lacks(_) | Denial::OutsidePrefix)) => Err(error),
             Err(_) if has_effect => Err(Error::OutcomeUnknown),
             Err(error) => Err(error),
         }
     }
 
     /// Waits until there is room for `requests` that send `bytes` in all.
-    pub(super) fn admit(
+    pub(super) async fn admit(
         &self,
         requests: usize,
         bytes: usize,
-    ) -> impl Future<Output = Result<OwnedSemaphorePermit>> {
-        self.window.admit(requests, bytes, self.timeout)
+    ) -> Result<OwnedSemaphorePermit> {
+        let admitted = self.window.admit(requests, bytes, self.timeout).await;
+        admitted.inspect_err(|_| _ = self.driver.refused_as_busy.fetch_add(1, Ordering::Relaxed))
     }
 
     pub(super) fn submit(
         &self,
         to: &mut Submission,
-        target: Id,
-        op: Op,
+        target: Target,
+        mut op: Op,
         permit: OwnedSemaphorePermit,
     ) -> Result<Submitted> {
         let has_effect = op.has_effect();
-        let ended = to.request(self.begin_trace(), target, op, self.timeout, permit)?;
-        Ok(Submitted { has_effect, ended })
+        let target = self.allow(target, &mut op)?;
+        let (id, ended) = to.request(self.begin_trace(), target, op, self.timeout, permit)?;
+        Ok(Submitted { id, has_effect, ended })
     }
 
     pub(super) async fn conclude(&self, request: Submitted) -> Result<Outcome> {
         match request.ended.await {
-            Ok(ended) => ended.map_err(|failure| self.explain(failure)),
+            Ok(ended) => ended.map_err(|failure| {
+                failures::note(request.id);
+                self.explain(failure)
+            }),
             // The node has ended first.
             Err(_) if request.has_effect => Err(Error::OutcomeUnknown),
-            Err(_) => Err(Error::Stopped),
+            Err(_) => Err(self.driver.why_ended()),
         }
     }
 
@@ -167,11 +221,17 @@ impl Caller {
         &self,
         trace: Option<SpanContext>,
         member: &Member,
-        query: Query,
+        mut query: Query,
     ) -> Result<Answer> {
+        if let Some(bearer) = &self.bearer {
+            bearer.grant.allow_query(&mut query)?;
+        }
         let timeout = self.timeout().saturating_add(timings::QUERY_GRACE);
         let answer = self.driver.query(trace, member.peer, query, timeout)?.await;
-        answer.map_err(|_| Error::Stopped)?.ok_or_else(|| Error::Unreachable(member.clone()))
+        match answer.map_err(|_| self.driver.why_ended())? {
+            Some(Answer::Denied(denial)) => Err(denial.into()),
+            answer => answer.ok_or_else(|| Error::Unreachable(member.clone())),
+        }
     }
 }
 

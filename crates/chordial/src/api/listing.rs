@@ -5,10 +5,12 @@ use chordial_core::{Id, List, Listed, Op, Outcome, Range, Stored};
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 
 use super::caller::{Caller, mismatched};
-use crate::{Result, driver::Driver};
+use crate::{Entry, Error, Result, driver::Driver};
 
 /// How many parts of the ring are read side by side.
 const PARTS: u128 = 16;
+/// A [`KeyPage`] ends once it has this much.
+const KEY_PAGE_BYTES: usize = 2 << 20;
 
 pub(crate) fn records(
     caller: &Caller,
@@ -25,6 +27,38 @@ pub(crate) fn records(
         })
     });
     stream::select_all(parts.map(StreamExt::boxed)).try_flatten()
+}
+
+/// Some keys that are in no group, in the order of their ids.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct KeyPage {
+    /// It may have fewer than were asked for and still not be the last, if they are large.
+    pub entries: Vec<Entry>,
+    /// Where the next page starts, unless this is the last.
+    pub next: Option<Id>,
+}
+
+pub(crate) async fn key_page(
+    caller: &Caller,
+    prefix: Bytes,
+    wanted: Listed,
+    from: Id,
+    limit: usize,
+) -> Result<KeyPage> {
+    if limit == 0 {
+        return Err(Error::Usage("a page's limit must be above zero"));
+    }
+    let list = List { last: Id::MAX, prefix, wanted };
+    let (mut entries, mut next, mut bytes) = (Vec::new(), Some(from), 0);
+    while let Some(first) = next.filter(|_| entries.len() < limit && bytes < KEY_PAGE_BYTES) {
+        let (records, after) = page(caller, first, &list).await?;
+        let (taken, left) = records.split_at(records.len().min(limit - entries.len()));
+        next = left.first().map(|stored| stored.record.id()).or(after);
+        bytes += taken.iter().map(|stored| stored.record.size()).sum::<usize>();
+        entries.extend(taken.iter().map(Entry::of));
+    }
+    Ok(KeyPage { entries, next })
 }
 
 async fn page(caller: &Caller, first: Id, list: &List) -> Result<(Vec<Stored>, Option<Id>)> {

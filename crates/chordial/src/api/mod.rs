@@ -8,6 +8,7 @@ pub(crate) mod listing;
 pub(crate) mod routed;
 pub(crate) mod scope;
 mod session;
+pub(crate) mod tokens;
 pub(crate) mod trace;
 pub(crate) mod watch;
 mod window;

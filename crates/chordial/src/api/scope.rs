@@ -44,7 +44,8 @@ impl Scope {
     }
 
     pub(crate) async fn get(&self, caller: &Caller, key: &[u8], op: Op) -> Result<Option<Entry>> {
-        let entry = entry::from_outcome(caller.request(self.id(key)?, op).await?)?;
+        let entry =
+            entry::from_outcome(caller.request(caller.target(self.id(key)?, key), op).await?)?;
         // A group's keys differ in 64 bits of their ids, so two might just share one.
         Ok(entry.filter(|entry| entry.key == key))
     }

@@ -29,7 +29,7 @@ impl Session for Caller {
     }
 
     async fn watch(&self, target: Id) -> Result<Notices> {
-        Notices::start(self.clone(), target).await
+        Notices::start(self.clone(), target.into()).await
     }
 
     fn unwanted(outcome: Outcome) -> Error {

@@ -4,7 +4,7 @@ use std::{fmt, time::Duration};
 
 use chordial_core::{
     Answer, Leg, LookupResult, Op, Outcome, Peer, Query, RequestId, SentBy, SpanContext,
-    TableEntry, View, report::Detail, turns,
+    TableEntry, Target, View, report::Detail, turns,
 };
 use futures::FutureExt;
 use itertools::Itertools;
@@ -278,12 +278,12 @@ impl Tracer<'_> {
         }
     }
 
-    /// Traces the lookup of `key_id`, and then times each peer's part in `op`.
-    pub async fn follow(&self, key_id: Id, op: Op) -> Result<Trace> {
-        let trace = self.trace(key_id).await?;
+    /// Traces the lookup of `target`, and then times each peer's part in `op`.
+    pub async fn follow(&self, target: Target, op: Op) -> Result<Trace> {
+        let trace = self.trace(target.id).await?;
         let context = SpanContext { trace: rand::random(), parent: 0, is_followed: true };
         let steps = self.0.driver().follow(context.trace);
-        self.0.followed(context).request(key_id, op).await?;
+        self.0.followed(context).request(target, op).await?;
         // They come before the result does, unless the core had no room for them.
         Ok(Trace { steps: steps.now_or_never().and_then(Result::ok).unwrap_or_default(), ..trace })
     }

@@ -5,12 +5,12 @@ use std::{
     task::{Context, Poll},
 };
 
-use chordial_core::{Id, RequestId, Update, recipes::Notice};
+use chordial_core::{Op, RequestId, Target, Update, recipes::Notice};
 use futures::{Stream, future::poll_fn};
 
 use super::caller::Caller;
 use crate::{
-    Entry, Error, Result,
+    Entry, Result,
     driver::{Next, UpdateReader},
 };
 
@@ -42,14 +42,15 @@ pub(crate) struct Notices {
 }
 
 impl Notices {
-    pub async fn start(caller: Caller, target: Id) -> Result<Notices> {
-        let (id, updates) = caller.driver().watch(target)?;
+    pub async fn start(caller: Caller, target: Target) -> Result<Notices> {
+        // It takes the rights of a get.
+        let (id, updates) = caller.driver().watch(caller.allow(target, &mut Op::Get)?)?;
         // Made first, so that a call which is dropped meanwhile ends its watch.
         let notices = Notices { caller, id, updates };
         match poll_fn(|cx| notices.updates.poll_peek(cx)).await {
             Next::Update(_) | Next::Stale(_) => Ok(notices),
             Next::Failed(failure) => Err(notices.caller.explain(failure)),
-            Next::Ended => Err(Error::Stopped),
+            Next::Ended => Err(notices.caller.driver().why_ended()),
         }
     }
 }
@@ -67,7 +68,7 @@ impl Stream for Notices {
 }
 
 impl Watch {
-    pub(crate) async fn start(caller: Caller, target: Id) -> Result<Watch> {
+    pub(crate) async fn start(caller: Caller, target: Target) -> Result<Watch> {
         Ok(Watch { notices: Notices::start(caller, target).await?, last: None })
     }
 

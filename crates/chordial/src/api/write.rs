@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use chordial_core::{GroupOp, Id, Op, Outcome, Record, Stored, Transaction};
+use chordial_core::{GroupOp, Id, Op, Outcome, Record, Stored, Target, Transaction};
 use futures::future::BoxFuture;
 use serde::Serialize;
 
@@ -46,7 +46,7 @@ pub struct Write<'a> {
 pub(crate) struct Step {
     pub scope: Scope,
     pub id: Id,
-    /// Only in a group, where a transaction may have to name it.
+    /// Left out where only its record needs it.
     pub key: Bytes,
     pub action: Action,
     pub ttl: Option<Duration>,
@@ -65,7 +65,12 @@ pub(crate) enum Action {
 
 impl Step {
     pub fn new(scope: &Scope, key: &[u8], action: Action) -> Result<Step> {
-        let named = if *scope == Scope::Plain { Bytes::new() } else { Bytes::copy_from_slice(key) };
+        let named =
+            if *scope == Scope::Plain && matches!(action, Action::Put(_) | Action::Update(_)) {
+                Bytes::new()
+            } else {
+                Bytes::copy_from_slice(key)
+            };
         Ok(Step {
             id: scope.id(key)?,
             scope: scope.clone(),
@@ -174,8 +179,11 @@ impl<'a> Write<'a> {
         Write { step: self.step.map(|step| Step { condition, ..step }), ..self }
     }
 
-    pub(crate) fn into_op(self) -> Result<(Id, Op)> {
-        self.step?.into_op()
+    pub(crate) fn into_op(self) -> Result<(Target, Op)> {
+        let mut step = self.step?;
+        let key = std::mem::take(&mut step.key);
+        let (id, op) = step.into_op()?;
+        Ok((self.caller.target(id, &key), op))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use chordial_core::{Config, Core, Ending, Positions, Query, StartError};
+use chordial_core::{Config, Core, Ending, Positions, Query, StartError, charter::Charter};
 use libp2p::{Multiaddr, identity::Keypair, multiaddr::Protocol};
 use tokio::task::JoinSet;
 
@@ -12,6 +12,7 @@ use crate::{
     api::caller::Caller,
     clock,
     driver::{Driver, OwnSwarm, Role, Start, Status},
+    member::client_number,
     ring::{self, Operator},
     timings,
     transport::ports::default_addresses,
@@ -85,9 +86,11 @@ impl Builder {
     }
 
     fn assemble(&self, opened: &mut Opened, keypair: &Keypair) -> Result<(Node, Behaviour)> {
-        let identity = opened.identity.clone();
-
-        let me = identity.contact(keypair.public().to_peer_id());
+        let (mut identity, id) = (opened.identity.clone(), keypair.public().to_peer_id());
+        if self.client {
+            identity.incarnation = client_number(id);
+        }
+        let me = identity.contact(id);
         let now = clock::now();
 
         let mut config =
@@ -106,6 +109,9 @@ impl Builder {
             StartError::Ended(Ending::Outdated) => Error::Outdated(Member(Arc::new(me.clone()))),
         })?;
         core.set_capacity(self.capacity);
+        if !self.client && !identity.ticket.is_named() {
+            core.amend(now, &Charter::of_secret(identity.ticket.shared_secret()));
+        }
         if opened.founds {
             tracing::info!("founding a new ring");
             let weight = self.weight.unwrap_or(1.0);

@@ -102,6 +102,7 @@ impl Behaviour {
             _ => None,
         };
         self.driver.with(|state, now| {
+            state.log_failed_dial(now, &dial, error);
             match (error, &dial) {
                 // A swarm takes its own listen addresses out of a dial.
                 (DialError::LocalPeerId { .. } | DialError::NoAddresses, Dial::Seed(address)) => {

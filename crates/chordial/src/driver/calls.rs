@@ -1,11 +1,12 @@
 //! What handles ask of a running node.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use chordial_core::{
     Answer, Call, Failure, Id, LookupResult, Op, Peer, Query, Range, Record, RequestId,
-    SpanContext, Time, Timeout,
+    SpanContext, Target, Time, Timeout,
+    charter::Charter,
     report::{Detail, Report},
 };
 use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot, watch};
@@ -18,6 +19,7 @@ use super::{
 };
 use crate::{
     Error, Member, Result, Settings, Ticket,
+    ring::Counters,
     spans::{Span, Tracing},
 };
 
@@ -32,21 +34,22 @@ impl Submission<'_> {
     pub fn request(
         &mut self,
         trace: Option<SpanContext>,
-        target: Id,
+        target: Target,
         op: Op,
         timeout: Timeout,
         permit: OwnedSemaphorePermit,
-    ) -> Result<oneshot::Receiver<Ended>> {
+    ) -> Result<(RequestId, oneshot::Receiver<Ended>)> {
         let state = &mut *self.state;
         // A steady load would otherwise keep it waiting, until it exits in the middle of a write.
         if state.has_ended() || state.core.is_closing() {
-            return Err(Error::Stopped);
+            return Err(state.why_ended());
         }
         let (caller, ended) = oneshot::channel();
+        let key = target.id;
         let id = state.core.request_in(trace, self.now, target, op, timeout);
-        tracing::debug_span!("request", %id).in_scope(|| tracing::debug!(key = ?target, "started"));
+        tracing::debug_span!("request", %id).in_scope(|| tracing::debug!(?key, "started"));
         state.waiters.add(id, Waiter::Request(caller, permit));
-        Ok(ended)
+        Ok((id, ended))
     }
 }
 
@@ -94,7 +97,7 @@ impl Driver {
         self.tracing.as_deref()
     }
 
-    pub fn watch(&self, target: Id) -> Result<(RequestId, UpdateReader)> {
+    pub fn watch(&self, target: Target) -> Result<(RequestId, UpdateReader)> {
         self.while_running(|state, now| {
             let (writer, reader) = updates::channel();
             let id = state.core.watch(now, target);
@@ -122,7 +125,7 @@ impl Driver {
     fn while_running<T>(&self, input: impl FnOnce(&mut State, Time) -> T) -> Result<T> {
         self.with(
             |state, now| {
-                if state.has_ended() { Err(Error::Stopped) } else { Ok(input(state, now)) }
+                if state.has_ended() { Err(state.why_ended()) } else { Ok(input(state, now)) }
             },
         )
     }
@@ -181,7 +184,39 @@ impl Driver {
     }
 
     pub fn settings(&self) -> Settings {
+        self.read(|state| state.core.settings())
+    }
+
+    /// Those that the ring was founded with.
+    pub fn founders_settings(&self) -> Settings {
         self.ticket.settings()
+    }
+
+    /// Whether peers may hold this node's requests to a prefix.
+    pub fn is_guest(&self) -> bool {
+        self.ticket.is_named()
+    }
+
+    pub fn first_ticket(&self) -> Option<Ticket> {
+        self.read(|state| state.as_first(&state.ticket()))
+    }
+
+    pub fn charter(&self) -> Arc<Charter> {
+        self.read(|state| state.core.charter().clone())
+    }
+
+    pub fn why_ended(&self) -> Error {
+        self.read(State::why_ended)
+    }
+
+    pub fn counters(&self) -> (Counters, usize, bool) {
+        self.read(|state| (state.log.counters, state.log.silent_peers(), state.core.is_full()))
+    }
+
+    pub fn on_refused_token(&self) {
+        self.with(|state, now| {
+            state.log_refusal(now, "an HTTP client", "its token is unknown or revoked");
+        });
     }
 
     /// The error for a ring that does not answer.

@@ -87,9 +87,9 @@ impl Handler {
 
         if let Phase::Linked(linked) = std::mem::replace(&mut self.phase, Phase::Ended) {
             self.driver.with(|state, now| state.on_link_down(now, &linked.link));
-        } else if let Some(dial) = self.dial.take() {
-            let refusal = if let NoLink::Refused(refusal) = cause { Some(refusal) } else { None };
-            self.driver.with(|state, now| state.on_dial_failed(now, dial, refusal));
+        } else if self.dial.is_some() || matches!(cause, NoLink::Unwelcome(_)) {
+            self.driver
+                .with(|state, now| state.on_no_link(now, self.dial.take(), &self.address, cause));
         }
     }
 }

@@ -42,7 +42,7 @@ impl Driver {
                 if let Some(used) = folder.measure_if_changed() {
                     self.with(|state, _| state.core.set_disk_use(used));
                 }
-                folder.save_ticket(self.ticket());
+                folder.save_tickets(self.ticket(), self.first_ticket());
                 folder.reclaim_space(self.read(|state| state.core.stored()))?;
             }
         }

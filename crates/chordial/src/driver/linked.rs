@@ -6,20 +6,18 @@ use std::{
     task::{Context, Poll},
 };
 
-use chordial_core::wire::Versions;
 use futures::{AsyncRead, AsyncWrite};
 use libp2p::{Multiaddr, PeerId};
 
 use super::lock::Driver;
 use crate::{
-    Contact, Member,
     access::admission::{self, NoLink},
     clock, timings,
     transport::{
         frame::{Reader, Writer},
         links::{Link, Way},
     },
-    wire::{Frame, Greeting},
+    wire::Frame,
 };
 
 /// Reads of the stream before other connections get their turn.
@@ -42,24 +40,19 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Linked<S> {
         address: Option<Multiaddr>,
         way: Way,
     ) -> Result<Linked<S>, NoLink> {
-        let own = driver.read(|state| Greeting {
-            versions: Versions::OURS,
-            contact: state.me.to_wire(),
-            lives: state.core.lives().cloned(),
-            seen: address,
-        });
+        let own = driver.read(|state| state.credentials(address));
         let handshake = async {
             if way.dialled {
-                admission::dial(&mut stream, &driver.ticket, &own, remote).await
+                admission::dial(&mut stream, &own, remote).await
             } else {
-                admission::listen(&mut stream, &driver.ticket, &own, remote).await
+                admission::listen(&mut stream, &own, remote).await
             }
         };
-        let timed = tokio::time::timeout(timings::ADMISSION, handshake);
-        let (Greeting { versions, contact, lives, seen }, round_trip) =
-            timed.await.map_err(io::Error::from)??;
-        let member = Member(Arc::new(Contact::from(contact).heard_over(way.loopback)));
-        let link = Link::new(member, lives, way, seen, round_trip, clock::now());
+        let admitted = tokio::time::timeout(timings::ADMISSION, handshake)
+            .await
+            .map_err(io::Error::from)??;
+        let versions = admitted.greeting.versions;
+        let link = Link::new(admitted, way, clock::now());
         Ok(Linked {
             link,
             stream,

@@ -1,6 +1,12 @@
 //! The lock around a node's state, and the task that keeps its time.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
 
 use chordial_core::{Core, Slowness, Time};
 use parking_lot::{Condvar, Mutex};
@@ -37,6 +43,8 @@ pub(crate) struct Driver {
     pub(super) readers: super::readers::Readers,
     /// What a test can make slow.
     pub(super) line: Arc<Line>,
+    /// The requests for which the node has had no room.
+    pub refused_as_busy: AtomicU64,
     locked: Mutex<Locked>,
     earlier_deadline: Notify,
     disk_has_work: Condvar,
@@ -70,6 +78,7 @@ impl Driver {
             #[cfg(feature = "disk")]
             readers: Default::default(),
             line: state.line.clone(),
+            refused_as_busy: AtomicU64::new(0),
             locked: Mutex::new(Locked { state, armed: Time::ZERO }),
             earlier_deadline: Notify::new(),
             disk_has_work: Condvar::new(),
@@ -147,6 +156,7 @@ impl Driver {
         self.with_locked(|Locked { state, armed }, now| {
             (!state.has_ended()).then(|| {
                 state.on_timeout(now);
+                state.look_at_health(now, self.refused_as_busy.load(Ordering::Relaxed));
                 *armed = state.deadline();
                 *armed - now
             })

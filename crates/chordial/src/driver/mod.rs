@@ -3,6 +3,7 @@
 //! Handles, connections and the disk thread each take the lock and drive the core themselves, so a
 //! message crosses no channel on its way. Nothing outside this module sees what is under the lock.
 
+mod access;
 mod behaviour;
 mod bootstrap;
 mod calls;
@@ -10,9 +11,11 @@ mod circuit;
 mod connection;
 #[cfg(feature = "disk")]
 mod disk;
+mod health;
 mod life;
 mod linked;
 mod lock;
+mod logbook;
 #[cfg(feature = "disk")]
 mod readers;
 mod relaying;

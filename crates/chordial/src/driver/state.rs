@@ -2,19 +2,20 @@
 
 use std::sync::Arc;
 
-use chordial_core::{Core, Message, Output, Peer, Read, Stamp, Time, wire::encode};
-use itertools::Itertools;
+use chordial_core::{Core, Denial, Message, News, Output, Peer, Read, Stamp, Time, wire::encode};
+
 use libp2p::Multiaddr;
 
 use super::{
     bootstrap::{Bootstrap, Role, Status},
+    logbook::Logbook,
     traversal::Traversal,
     waiters::{Owned, Waiters},
 };
 use crate::{
-    Error, Member, Refusal, Result, Ticket,
+    Error, Member, Refusal, Result,
     access::identity::Identity,
-    member::{Contact, Serial, is_loopback},
+    member::{Contact, Serial},
     nat::circuits::Circuits,
     spans::Span,
     timings,
@@ -27,8 +28,6 @@ use crate::{
     wire::{Frame, IDENTITY_ROW},
 };
 
-/// How many other peers' addresses a ticket carries.
-const PEERS_IN_TICKET: usize = 3;
 const REPLACED: &str =
     "another peer has replaced this one; to join again, start with a new data folder";
 
@@ -46,6 +45,9 @@ pub(super) struct State {
     pub waiters: Waiters,
     /// Why the node ended, until somebody asks.
     pub failure: Option<Error>,
+    /// If the ring has shut us out, why.
+    pub denial: Option<Denial>,
+    pub log: Logbook,
     /// We were told to stop, so being the last peer does not keep us.
     pub stopping: bool,
     pub bootstrap: Bootstrap,
@@ -80,6 +82,8 @@ impl State {
             line: Arc::default(),
             waiters: Waiters::default(),
             failure: None,
+            denial: None,
+            log: Logbook::default(),
             stopping: false,
             reads: Vec::new(),
             next_sweep: now + timings::SWEEP,
@@ -110,29 +114,6 @@ impl State {
             self.circuits.break_off_through(|_| true);
             self.bootstrap.reach(Status::Ended);
         }
-    }
-
-    /// A ticket with our own addresses and those of a few peers that we are linked to.
-    pub fn ticket(&self) -> Ticket {
-        let linked =
-            self.links.peers().map(|member| self.directory.get(member.peer).unwrap_or(member));
-        let others =
-            linked.k_smallest_by_key(PEERS_IN_TICKET, |member| (member.is_hidden(), member.peer));
-        let members =
-            [&self.me].into_iter().chain(others).sorted_by_key(|member| member.is_hidden());
-        // A command inside a container often cannot reach the container's outer address.
-        let own = self.nat.reach.own();
-        let is_announced_outside = own.announced.iter().any(|address| !is_loopback(address));
-        let inner =
-            own.listening.iter().filter(|address| is_announced_outside && is_loopback(address));
-        let addresses = members
-            .flat_map(|member| member.direct_addresses())
-            .chain(inner)
-            .unique()
-            .cloned()
-            .collect_vec();
-        let ticket = &self.identity.ticket;
-        if addresses.is_empty() { ticket.clone() } else { ticket.with_addresses(addresses) }
     }
 
     pub fn set_contact_addresses(&mut self, now: Time, addresses: Vec<Multiaddr>) {
@@ -170,8 +151,13 @@ impl State {
 
     pub fn on_link_up(&mut self, now: Time, link: Arc<Link>, dial: Option<Dial>) {
         let peer = link.member.peer;
-        if let Err(stamp) = self.core.vet(peer, link.lives.as_ref()) {
-            self.turn_away(now, &link, stamp);
+        let is_welcome = self.judge(now, &link)
+            && self
+                .core
+                .vet(peer, link.lives.as_ref())
+                .map_err(|stamp| self.turn_away(now, &link, stamp))
+                .is_ok();
+        if !is_welcome {
             if let Some(dial) = dial {
                 self.on_dial_failed(now, dial, None);
             }
@@ -190,6 +176,12 @@ impl State {
             self.core.on_link_lost(now, peer);
         }
         self.core.on_link(now, peer, handshake);
+        if link.member.is_peer() {
+            self.on_member_linked(now, &link);
+            if link.is_newcomer && self.is_joined() && self.log.allows("other peers", now) {
+                tracing::info!(who = self.describe(&link), "a new peer is joining");
+            }
+        }
         match dial {
             Some(Dial::Seed(address)) => {
                 self.bootstrap.on_reached(address, peer);
@@ -213,7 +205,7 @@ impl State {
 
     fn turn_away(&mut self, now: Time, link: &Arc<Link>, stamp: Stamp) {
         tracing::warn!(peer = %link.member, "turned away an older or a second copy of a peer's data folder");
-        if self.links.turn_away(link, stamp, now) {
+        if self.links.turn_away(link, &Frame::TurnedAway(stamp), now) {
             self.on_link_lost(now, link.member.peer);
         }
     }
@@ -238,7 +230,7 @@ impl State {
     }
 
     /// Where two peers have dialled each other at once, the other link takes over.
-    fn on_link_lost(&mut self, now: Time, peer: Peer) {
+    pub fn on_link_lost(&mut self, now: Time, peer: Peer) {
         self.circuits.break_off_through(|relay| relay == peer);
         self.core.on_link_lost(now, peer);
         if let Some(other) = self.links.current(peer) {
@@ -280,6 +272,15 @@ impl State {
     pub fn on_frame(&mut self, now: Time, link: &Arc<Link>, frame: Frame) {
         match frame {
             _ if self.has_ended() => {}
+            Frame::Message(message)
+                if !link.is_turned_away()
+                    && let Some(grant) = link.guest.lock().as_ref() =>
+            {
+                log_request(&message, &link.member);
+                self.core.on_guest_message(now, link.member.peer, grant, message);
+            }
+            // A guest has no say in who is where, or who may stay.
+            Frame::Contact(_) | Frame::TurnedAway(_) if link.guest.lock().is_some() => {}
             // The verdict of a folder that is itself out of date counts for nothing.
             Frame::TurnedAway(_) if link.is_turned_away() => link.close(),
             Frame::TurnedAway(stamp) => {
@@ -303,6 +304,8 @@ impl State {
             Frame::Relay(segment) => self.on_relay(link, *segment),
             Frame::Relayed(segment) => self.on_relayed(link, *segment),
             Frame::Punch(holes) => self.on_punch(now, link, holes),
+            Frame::Denied(denial) if link.member.is_peer() => self.shut_out(denial),
+            Frame::Denied(_) => {}
             Frame::Closing => self.on_relay_closing(now, link),
             Frame::Retire => {
                 // The core has answered the frames before this one, and takes that to be sent.
@@ -335,6 +338,7 @@ impl State {
             .min(self.links.deadline())
             .min(self.bootstrap.deadline())
             .min(self.nat.deadline())
+            .min(self.log.health.next_look)
             .min(self.next_sweep)
     }
 
@@ -365,6 +369,7 @@ impl State {
         for unused in self.directory.sweep(&needed, now) {
             self.core.save_for_transport(unused.incarnation(), None);
         }
+        self.log.sweep(&needed);
         self.links.forget_introductions();
         self.links.retire_twins(self.me.peer, now);
         self.sweep_viewpoints(now);
@@ -375,6 +380,7 @@ impl State {
         while let Some(output) = self.core.poll_output() {
             match output {
                 Output::Send(to, message) => {
+                    self.log_if_refusal(now, to, &message);
                     if let Some(refused) = self.links.send(&self.directory, to, message, now) {
                         self.core.on_congested(now, to, refused);
                     }
@@ -416,7 +422,14 @@ impl State {
                         self.core.answer_call(now, &call, Err(failure));
                     }
                 }
-                Output::Suspected(peer) => self.on_suspected(peer),
+                Output::Suspected(_) => {}
+                Output::News(news) => {
+                    let is_amended = matches!(news, News::Amended { .. });
+                    self.log_news(now, news);
+                    if is_amended {
+                        self.judge_all(now);
+                    }
+                }
                 Output::Joined => self.bootstrap.reach(Status::Joined),
                 Output::LastPeer if self.stopping => self.end(Ok(())),
                 Output::LastPeer => {
@@ -436,12 +449,6 @@ impl State {
         self.warn_of_exit();
         if let Some(failure) = self.core.failure() {
             self.end(Err(Error::of_disk(failure.clone())));
-        }
-    }
-
-    fn on_suspected(&self, peer: Peer) {
-        if let Some(member) = self.directory.get(peer).filter(|member| member.is_peer()) {
-            tracing::info!(peer = %member, "a peer does not answer");
         }
     }
 }

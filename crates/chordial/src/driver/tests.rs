@@ -2,9 +2,13 @@
 
 use std::time::Duration;
 
-use chordial_core::{Condition, Id, Lane, Op, Query, Record, Stored, Write};
+use chordial_core::{Condition, Id, Lane, Op, Query, Record, Stored, Write, wire::decode};
 
-use crate::{Node, testing::TestRing, wire::Content};
+use crate::{
+    Denial, Grant, Node, Rights,
+    testing::TestRing,
+    wire::{self, Content, Frame},
+};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -86,4 +90,49 @@ async fn a_relay_passes_nothing_between_clients_or_to_a_node_that_it_has_not_adm
         assert!(answer.await.is_err());
     }
     assert!(!relay.caller().driver().read(|state| state.has_relayed));
+}
+
+#[tokio::test]
+async fn raw_frames_from_a_client_that_may_only_read_change_nothing() {
+    let ring = TestRing::start(3).await.unwrap();
+    ring.node(0).put("k", "v").await.unwrap();
+    let ticket = ring.node(0).issue_ticket("reader", Grant::new(Rights::Read)).await.unwrap();
+    let client = Node::builder().client(ticket).start().await.unwrap();
+    let (victim, other) = (ring.node(0), ring.node(1).member());
+    client.inspect(&victim.member()).await.unwrap();
+    let state = async || {
+        let epochs = victim
+            .inspect(&victim.member())
+            .await
+            .unwrap()
+            .ranges
+            .into_iter()
+            .map(|held| (held.epoch, held.keys));
+        (
+            epochs.collect::<Vec<_>>(),
+            victim.caller().driver().charter(),
+            victim.find("p1").await.unwrap(),
+        )
+    };
+    let before = state().await;
+
+    // One of every message that there is.
+    let samples = include_str!("../../../core/src/wire/golden.hex").lines();
+    let messages = samples
+        .filter_map(|hex| decode(&data_encoding::HEXLOWER.decode(hex.as_bytes()).ok()?).ok());
+    let moved = wire::Contact { addresses: Vec::new(), changes: 1000, ..other.to_wire() };
+    let others = [
+        Frame::Contact(Box::new(moved)),
+        Frame::Denied(Denial::Evicted),
+        Frame::TurnedAway(decode(&[99, 2, 3]).unwrap()),
+    ];
+    client.caller().driver().with(|state, _| {
+        let link = state.links.current(victim.member().peer).unwrap();
+        for frame in messages.map(Frame::Message).chain(others) {
+            link.send(&frame);
+        }
+    });
+    client.inspect(&victim.member()).await.unwrap();
+    assert!(victim.metrics().counters.denied_requests > 50);
+    assert!(before == state().await && victim.ring().await.unwrap().is_settled());
 }

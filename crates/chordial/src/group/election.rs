@@ -5,10 +5,7 @@ use chordial_core::{Fence, recipes::lock_group};
 use futures::{Stream, StreamExt, stream};
 
 use super::{Campaign, Group};
-use crate::{
-    Entry, Error, Result,
-    api::{caller::Caller, scope::Scope},
-};
+use crate::{Condition, Entry, Error, Result, api::caller::Caller};
 
 /// Who leads an [`Election`].
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -39,9 +36,7 @@ pub struct Election {
 
 impl Election {
     pub(crate) fn new(caller: Caller, name: &[u8]) -> Election {
-        Election {
-            queue: lock_group(name).map(|group| Group { caller, scope: Scope::Group(group) }),
-        }
+        Election { queue: lock_group(name).map(|group| Group::new(caller, group.name())) }
     }
 
     pub(super) fn queue(&self) -> Result<&Group> {
@@ -53,6 +48,16 @@ impl Election {
     /// Waits for the lead, under a `value` that tells others who has it. Add options to it, then await it.
     pub fn campaign(&self, value: impl AsRef<[u8]>) -> Campaign {
         Campaign::new(self.clone(), value.as_ref())
+    }
+
+    /// Fails if this handle's ticket or token may not campaign. It changes nothing, and waits for nobody.
+    pub async fn check_rights(&self) -> Result<()> {
+        let queue = self.queue()?;
+        // No contender has the empty key, so the transaction is never made.
+        match queue.commit([queue.check("", Condition::Present)]).await {
+            Err(denied @ Error::Denied(_)) => Err(denied),
+            _ => Ok(()),
+        }
     }
 
     /// The leader, if anyone campaigns. One that has crashed is named until its TTL is over.

@@ -62,7 +62,7 @@ pub struct Group {
 
 impl Group {
     pub(crate) fn new(caller: Caller, name: &[u8]) -> Group {
-        Group { caller, scope: Scope::of(Some(name)) }
+        Group { caller: caller.in_group(name), scope: Scope::of(Some(name)) }
     }
 
     fn write(&self, key: &[u8], action: Action) -> Write<'_> {
@@ -115,7 +115,7 @@ impl Group {
 
     /// As [`Node::watch`](crate::Node::watch), for one key.
     pub async fn watch_key(&self, key: impl AsRef<[u8]>) -> Result<Watch> {
-        Watch::start(self.caller.clone(), self.scope.id(key.as_ref())?).await
+        Watch::start(self.caller.clone(), self.scope.id(key.as_ref())?.into()).await
     }
 
     /// The group's current owner and replicas.

@@ -3,12 +3,16 @@
 //! Bytes that are UTF-8 appear as a string. Others appear in base64, under the same name with
 //! `_base64` added.
 
+mod batch;
 mod input;
 
 use serde::{Serialize, Serializer};
 use serde_json::{Map, Value};
 
-pub use self::input::{Commit, bytes_of, ttl_of};
+pub use self::{
+    batch::{Done, Operation},
+    input::{Commit, bytes_of, ttl_of},
+};
 use crate::{Change, Entry, GroupChange, Leader};
 
 /// Adds `bytes` to `object` as `name` or as `name_base64`.

@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use chordial_core::{Listed, Op};
+use chordial_core::{Listed, Op, Target};
 use futures::{Stream, TryStreamExt};
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::Node;
 use crate::{
-    Calls, Campaign, Election, Entry, Group, Id, Location, OwnershipEvents, Range, Result, Trace,
-    Watch, Write, Written,
+    Calls, Campaign, Election, Entry, Group, Id, KeyPage, Location, OwnershipEvents, Range, Result,
+    Trace, Watch, Write, Written,
     api::{
         batch, entry,
         limits::id_of,
@@ -22,6 +22,10 @@ use crate::{
 };
 
 impl Node {
+    fn target(&self, key: &[u8]) -> Result<Target> {
+        Ok(self.caller.target(id_of(key)?, key))
+    }
+
     /// The key's latest value, or `None` if it has none. It is never stale: when the ring cannot
     /// be sure, this fails.
     pub async fn get(&self, key: impl AsRef<[u8]>) -> Result<Option<Entry>> {
@@ -86,7 +90,7 @@ impl Node {
         &self,
         keys: impl IntoIterator<Item = impl AsRef<[u8]>>,
     ) -> Vec<Result<Option<Entry>>> {
-        let ops = keys.into_iter().map(|key| Ok((id_of(key.as_ref())?, Op::Get))).collect();
+        let ops = keys.into_iter().map(|key| Ok((self.target(key.as_ref())?, Op::Get))).collect();
         batch::run(&self.caller, ops, entry::from_outcome).await
     }
 
@@ -137,6 +141,26 @@ impl Node {
     ) -> impl Stream<Item = Result<Bytes>> + Send + Unpin + use<P> {
         let prefix = Bytes::copy_from_slice(prefix.as_ref());
         listing::records(&self.caller, prefix, Listed::Keys).map_ok(|stored| Entry::of(&stored).key)
+    }
+
+    /// One page of such a listing, for those who hand its cursor on: at most `limit` keys, whose ids are `from` or
+    /// higher. Start from [`Id::MIN`]. The values are left empty unless they are wanted.
+    pub async fn page(
+        &self,
+        prefix: impl AsRef<[u8]>,
+        from: Id,
+        limit: usize,
+        values: bool,
+    ) -> Result<KeyPage> {
+        let wanted = if values { Listed::Entries } else { Listed::Keys };
+        listing::key_page(
+            &self.caller,
+            Bytes::copy_from_slice(prefix.as_ref()),
+            wanted,
+            from,
+            limit,
+        )
+        .await
     }
 
     /// The group with this name, of 1 to 255 bytes. It exists for as long as it has keys.
@@ -190,7 +214,7 @@ impl Node {
     /// # Ok(()) }
     /// ```
     pub async fn watch(&self, key: impl AsRef<[u8]>) -> Result<Watch> {
-        Watch::start(self.caller.clone(), id_of(key.as_ref())?).await
+        Watch::start(self.caller.clone(), self.target(key.as_ref())?).await
     }
 
     /// Sends `payload` to the peer that owns `key`, and returns what its application answers.
@@ -233,7 +257,7 @@ impl Node {
 
     /// Traces the key's lookup, and then follows a real get of it to the end: see [`Trace::steps`].
     pub async fn trace_get(&self, key: impl AsRef<[u8]>) -> Result<Trace> {
-        Tracer(&self.caller).follow(id_of(key.as_ref())?, Op::Get).await
+        Tracer(&self.caller).follow(self.target(key.as_ref())?, Op::Get).await
     }
 
     /// The same for a real put, through the owner to each replica's disk.

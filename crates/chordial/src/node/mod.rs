@@ -1,6 +1,7 @@
 //! The handle that applications hold, a thin face over the parts that do the work.
-//! This file has a node's life, [`keys`] its data, and [`operate`] its ring.
+//! This file has a node's life, [`keys`] its data, [`operate`] its ring, and [`charter`] that ring's tickets and settings.
 
+mod charter;
 mod keys;
 mod operate;
 
@@ -55,7 +56,7 @@ impl Node {
         Node::new(self.caller.with_traceparent(traceparent))
     }
 
-    /// The settings of its ring.
+    /// The settings of its ring. A client knows only those in its ticket; [`Node::ring`] has the current ones.
     pub fn settings(&self) -> Settings {
         self.caller.driver().settings()
     }
@@ -65,7 +66,8 @@ impl Node {
         self.caller.driver().me()
     }
 
-    /// A ticket to this node's ring, with its own addresses and those of some other peers.
+    /// A ticket to this node's ring, with its own addresses and those of some other peers. It has the rights of
+    /// the one that the node came with.
     pub fn ticket(&self) -> Ticket {
         self.caller.driver().ticket()
     }
@@ -110,6 +112,11 @@ impl Node {
     pub async fn abort(&self) {
         self.caller.driver().end(Ok(()));
         let _ = self.ended().await;
+    }
+
+    /// The error that calls fail with once the node has ended, as when a watch ends.
+    pub fn why_ended(&self) -> Error {
+        self.caller.driver().why_ended()
     }
 
     /// Waits until the node has ended, for whatever reason, and has let go of its ports and folder.

@@ -68,7 +68,7 @@ impl Ring {
         Ok(ForgetPlan { forgotten, restarts, survivors: self.answering() })
     }
 
-    fn answering(&self) -> Vec<Member> {
+    pub(super) fn answering(&self) -> Vec<Member> {
         self.survey.reports.keys().map(|peer| self.members[peer].clone()).collect()
     }
 }

@@ -1,6 +1,9 @@
 //! One node's own counters.
 
-use chordial_core::report::{Detail, Serving};
+use std::sync::atomic::Ordering;
+
+use chordial_core::report::{Detail, RangeReport, Serving};
+use itertools::Itertools;
 
 use crate::driver::Driver;
 
@@ -30,6 +33,36 @@ pub struct Metrics {
     pub blocked_ranges: usize,
     /// The peers and clients that it is linked to.
     pub links: usize,
+    /// Those of its links that are not direct.
+    pub relayed_links: usize,
+    /// The peers that it needs and that do not answer.
+    pub silent_peers: usize,
+    /// Whether it refuses puts for want of room.
+    pub is_full: bool,
+    /// The requests that it has refused as busy.
+    pub busy_requests: u64,
+    /// What else has gone wrong since it started.
+    pub counters: Counters,
+}
+
+/// How often each thing has happened, whether or not it had a line in the log.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct Counters {
+    /// The node's own requests that have failed.
+    pub failed_requests: u64,
+    /// Those that have succeeded after over a second and some round trips.
+    pub slow_requests: u64,
+    /// Clients' requests that their tickets did not allow.
+    pub denied_requests: u64,
+    /// Tickets and tokens that were wrong or revoked.
+    pub refused_credentials: u64,
+}
+
+/// Whether we own `range`, and it has fewer copies than it could.
+pub(crate) fn is_short(range: &RangeReport, replicas: usize) -> bool {
+    range.serving != Serving::No
+        && range.view.replicas.len() < replicas.min(range.view.peers().unique().count())
 }
 
 impl Metrics {
@@ -37,10 +70,7 @@ impl Metrics {
         let (report, links) = (driver.report(Detail::Ranges), driver.linked().len());
         let owned = || report.data.ranges.iter().filter(|range| range.serving != Serving::No);
         let replicas = driver.settings().replicas;
-        let is_short = |view: &chordial_core::View| {
-            view.replicas.len()
-                < replicas.min(view.peers().collect::<std::collections::BTreeSet<_>>().len())
-        };
+        let (counters, silent_peers, is_full) = driver.counters();
         Metrics {
             keys: report.stored.keys,
             bytes: report.stored.bytes,
@@ -50,9 +80,14 @@ impl Metrics {
             transferred: report.data.transferred,
             transfers: owned().map(|range| range.transfers.len()).sum(),
             owned_ranges: owned().count(),
-            under_replicated_ranges: owned().filter(|range| is_short(&range.view)).count(),
+            under_replicated_ranges: owned().filter(|range| is_short(range, replicas)).count(),
             blocked_ranges: report.data.ranges.iter().filter(|range| range.blocked).count(),
             links,
+            relayed_links: report.relayed.len(),
+            silent_peers,
+            is_full,
+            busy_requests: driver.refused_as_busy.load(Ordering::Relaxed),
+            counters,
         }
     }
 }

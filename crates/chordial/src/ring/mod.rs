@@ -10,6 +10,7 @@ mod inspect;
 mod metrics;
 mod moves;
 mod operator;
+mod registrar;
 mod relays;
 mod snapshot;
 mod status;
@@ -17,13 +18,16 @@ mod status;
 pub use self::{
     forget::ForgetPlan,
     inspect::{Entry, FingerEntry, HotKey, Inspection, PositionTables, RangeRole},
-    metrics::Metrics,
+    metrics::{Counters, Metrics},
     moves::Move,
+    registrar::{Issued, describe_setting},
     relays::Relayed,
     snapshot::Ring,
     status::{Arc, PeerStatus, State, Transfer},
 };
 pub(crate) use self::{
     founding::{found, found_if_new, found_together},
+    metrics::is_short,
     operator::Operator,
+    registrar::Registrar,
 };

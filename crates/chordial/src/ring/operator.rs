@@ -64,9 +64,9 @@ impl Operator<'_> {
             reports.push(report);
         }
         if reports.is_empty() {
-            return Err(driver.no_ring());
+            return Err(if driver.has_ended() { driver.why_ended() } else { driver.no_ring() });
         }
-        Ok(Ring::new(Survey::new(driver.settings(), reports), members))
+        Ok(Ring::new(Survey::new(driver.founders_settings(), reports), members))
     }
 
     async fn report(&self, member: &Member, detail: Detail) -> Result<Report> {

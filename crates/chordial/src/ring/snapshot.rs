@@ -8,7 +8,7 @@ use chordial_core::{
 };
 use itertools::Itertools;
 
-use crate::{Error, Member, Result, Settings};
+use crate::{Error, Member, Result, Setting, Settings};
 
 /// A problem names this many of the peers that have it.
 const MOST_NAMED: usize = 16;
@@ -28,6 +28,17 @@ impl Ring {
     /// The ring's settings.
     pub fn settings(&self) -> Settings {
         self.survey.settings
+    }
+
+    /// The settings that can be [changed](crate::Node::set), as they are now.
+    pub fn changeable_settings(&self) -> Vec<Setting> {
+        let Settings { replicas, repair_delay, forget_after, .. } = self.settings();
+        vec![
+            Setting::Replicas(replicas),
+            Setting::RepairDelay(repair_delay),
+            Setting::ForgetAfter(forget_after),
+            Setting::Throttle(self.survey.amendments.throttle()),
+        ]
     }
 
     /// Whether the live peers form one correct ring, every range has its full number of copies

@@ -1,15 +1,15 @@
 //! The plain files of a data folder.
 
 use std::{
-    fs::{self, DirBuilder, File, TryLockError},
+    fs::{self, File, TryLockError},
     io::{self, Read, Write},
-    os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt, PermissionsExt},
     path::Path,
 };
 
-use rustix::fs::{Access, AtFlags, CWD, accessat};
-
-use crate::{Error, Result, Ticket};
+use crate::{
+    Error, Result, Ticket,
+    platform::{self, FileExt, private_file},
+};
 
 const FORMAT: &str = "chordial data folder, format 2";
 /// The core reads the rows of both. The mark changes first, so that no release of format 1 ever
@@ -22,7 +22,7 @@ pub(super) fn disk_use(path: &Path) -> u64 {
     let entries = fs::read_dir(path).into_iter().flatten().flatten();
     let size = |entry: fs::DirEntry| match entry.metadata() {
         Ok(metadata) if metadata.is_dir() => disk_use(&entry.path()),
-        metadata => metadata.map_or(0, |metadata| metadata.blocks() * 512),
+        metadata => metadata.map_or(0, |metadata| platform::bytes_in_use(&metadata)),
     };
     entries.map(size).sum()
 }
@@ -31,7 +31,7 @@ pub(super) fn disk_use(path: &Path) -> u64 {
 pub(super) fn claim(path: &Path) -> Result<File> {
     let failed = |source| Error::Folder { folder: path.to_owned(), source };
     let wrong = |problem: String| Error::WrongFolder { folder: path.to_owned(), problem };
-    DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(failed)?;
+    platform::private_folders().recursive(true).create(path).map_err(failed)?;
     // A freshly made file system comes with `lost+found`.
     let is_foreign = |entry: fs::DirEntry| entry.file_name() != "lost+found";
     if !path.join("format").try_exists().map_err(failed)?
@@ -64,7 +64,7 @@ pub(super) fn claim(path: &Path) -> Result<File> {
         .and_then(|()| check_access(path, &path.join("log")))
         .and_then(|()| private_file(&path.join("log")).map(drop))
         .and_then(|()| fs::create_dir_all(&store))
-        .and_then(|()| fs::set_permissions(&store, PermissionsExt::from_mode(0o700)))
+        .and_then(|()| platform::make_folder_private(&store))
         .map_err(failed)?;
     // Syncing a file does not sync the names that lead to it. A parent may not be ours to read.
     for folder in [path.to_owned(), path.join("..")].map(File::open).into_iter().flatten() {
@@ -80,16 +80,13 @@ fn check_access(folder: &Path, path: &Path) -> io::Result<()> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
         metadata => metadata?,
     };
-    let entering = if metadata.is_dir() { Access::EXEC_OK } else { Access::empty() };
-    let needed = Access::READ_OK | Access::WRITE_OK | entering;
-    match accessat(CWD, path, needed, AtFlags::EACCESS).map_err(io::Error::from) {
+    match platform::check_access(path, &metadata) {
         Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Err(io::Error::new(
             error.kind(),
             format!(
-                "{error} for {}, which has owner {} and mode {:o}; run as that user, or give the whole folder to this one",
+                "{error} for {}, which has {}; run as that user, or give the whole folder to this one",
                 path.strip_prefix(folder).unwrap_or(path).display(),
-                metadata.uid(),
-                metadata.mode() & 0o777
+                platform::describe_permissions(&metadata)
             ),
         )),
         Ok(()) if metadata.is_dir() => {
@@ -105,15 +102,11 @@ fn unless_unsupported(error: io::Error) -> io::Result<()> {
     if matches!(error.kind(), InvalidInput | ReadOnlyFilesystem) { Ok(()) } else { Err(error) }
 }
 
-pub(super) fn private_file(path: &Path) -> io::Result<File> {
-    File::options().read(true).write(true).create(true).truncate(false).mode(0o600).open(path)
-}
-
-/// Replaces the ticket file in one step.
-pub(super) fn write_ticket(folder: &Path, ticket: &Ticket) -> io::Result<()> {
+/// Replaces a ticket file in one step.
+pub(super) fn write_ticket(folder: &Path, name: &str, ticket: &Ticket) -> io::Result<()> {
     let draft = folder.join("ticket.new");
     let mut file = private_file(&draft)?;
     file.set_len(0)?;
     writeln!(file, "{ticket}")?;
-    fs::rename(draft, folder.join("ticket"))
+    fs::rename(draft, folder.join(name))
 }

@@ -10,7 +10,6 @@
 use std::{
     fs::File,
     io::{self, Read},
-    os::unix::fs::FileExt,
     path::Path,
 };
 
@@ -18,7 +17,8 @@ use bytes::Buf;
 use chordial_core::wire;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::{changes::Changes, files::private_file};
+use super::changes::Changes;
+use crate::platform::{FileExt, private_file};
 
 const SIZE: u64 = 1 << 20;
 /// Writing a larger batch twice would cost more than it saves.

@@ -42,7 +42,7 @@ pub(crate) struct Folder {
     /// The core's share of the cache. The store has the rest for its blocks, filters and indexes.
     pub record_cache: u64,
     capacity: u64,
-    saved_ticket: Option<Ticket>,
+    saved_tickets: Option<(Ticket, Option<Ticket>)>,
     /// The count of batches and the store's size when the folder was last measured.
     measured_at: Option<(u64, u64)>,
     _lock: File,
@@ -67,7 +67,7 @@ impl Folder {
             room: Room::default(),
             record_cache,
             capacity,
-            saved_ticket: None,
+            saved_tickets: None,
             measured_at: None,
             _lock: lock,
         };
@@ -84,9 +84,9 @@ impl Folder {
     }
 
     pub fn space(&self) -> Result<Space> {
-        let disk = rustix::fs::statvfs(&self.path)
-            .map_err(|error| Error::Folder { folder: self.path.clone(), source: error.into() })?;
-        Ok(Space { free: disk.f_bavail.saturating_mul(disk.f_frsize), files: self.store.size() })
+        let free = crate::platform::bytes_free(&self.path)
+            .map_err(|source| Error::Folder { folder: self.path.clone(), source })?;
+        Ok(Space { free, files: self.store.size() })
     }
 
     /// What to do about room, given what is `stored`.
@@ -116,10 +116,16 @@ impl Folder {
         (last != self.measured_at).then(|| files::disk_use(&self.path))
     }
 
-    pub fn save_ticket(&mut self, ticket: Ticket) {
-        if self.saved_ticket.as_ref() != Some(&ticket) {
-            match files::write_ticket(&self.path, &ticket) {
-                Ok(()) => self.saved_ticket = Some(ticket),
+    /// The `first` gets a file of its own only where that differs from the node's `own`.
+    pub fn save_tickets(&mut self, own: Ticket, first: Option<Ticket>) {
+        let first = first.filter(|_| own.is_named());
+        let tickets = (own, first);
+        if self.saved_tickets.as_ref() != Some(&tickets) {
+            let write = |name, ticket| files::write_ticket(&self.path, name, ticket);
+            let written = write("ticket", &tickets.0)
+                .and_then(|()| tickets.1.iter().try_for_each(|first| write("first-ticket", first)));
+            match written {
+                Ok(()) => self.saved_tickets = Some(tickets),
                 // No promise rests on this, so it can wait for the next time.
                 Err(error) => tracing::warn!(%error, "cannot update the ticket file"),
             }

@@ -7,9 +7,8 @@
 //! ```
 
 use std::{
-    fs::{self, DirBuilder, File},
+    fs::{self, File},
     io,
-    os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
     sync::{
         Arc,
@@ -38,7 +37,7 @@ impl Rewrite {
         let (path, cancelled) = (folder.join("store.new"), Arc::<AtomicBool>::default());
         let (later, is_cancelled) = (logged.clone(), cancelled.clone());
         let copying = std::thread::spawn(move || {
-            DirBuilder::new().mode(0o700).create(&path)?;
+            crate::platform::private_folders().create(&path)?;
             let copy = Tree::open(&path, 0)?;
             tree.copy(&copy, &later, &is_cancelled).map(|()| copy)
         });

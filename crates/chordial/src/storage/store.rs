@@ -3,7 +3,6 @@
 
 use std::{
     fs::{self, File},
-    os::unix::fs::FileExt,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -14,12 +13,12 @@ use parking_lot::RwLock;
 use super::{
     changes::Changes,
     errors::failure,
-    files::private_file,
     log::Log,
     reader::Reader,
     rewrite::{self, Rewrite},
     tree::{Position, Tree},
 };
+use crate::platform::{FileExt, private_file};
 use crate::{Error, Result};
 
 /// A rewrite holds later writes in memory, so it is given up after this many bytes of them.

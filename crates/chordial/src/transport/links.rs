@@ -10,7 +10,10 @@ use std::{
     time::Duration,
 };
 
-use chordial_core::{Handshake, Lives, Message, Peer, Stamp, Time};
+use chordial_core::{
+    Grant, Handshake, Lives, Message, Peer, Time,
+    charter::{Pass, Secret},
+};
 use foldhash::HashMap;
 use futures::task::AtomicWaker;
 use libp2p::{Multiaddr, PeerId};
@@ -19,11 +22,12 @@ use tokio::sync::oneshot;
 
 use super::{dial::Dial, directory::Directory, outbox::Outbox};
 use crate::{
-    Member,
+    Contact, Member,
+    access::admission::Admitted,
     member::Serial,
     nat::addresses::{Relay, is_no_relay},
     timings,
-    wire::Frame,
+    wire::{Frame, Greeting},
 };
 
 /// How a link has come about.
@@ -43,9 +47,17 @@ pub(crate) struct Link {
     /// The lives of its data folder, if it has one.
     pub lives: Option<Lives>,
     pub round_trip: Duration,
-    /// Whether that folder is out of date, so that nothing on this link counts.
+    /// Whether that folder is out of date or its ticket is no longer valid, so that nothing on this link counts.
     turned_away: AtomicBool,
     pub way: Way,
+    pub pass: Pass,
+    /// The named ticket that it was admitted with.
+    pub named: Option<Secret>,
+    /// What it may do, if that is less than everything.
+    pub guest: Mutex<Option<Grant>>,
+    /// What its greeting has said.
+    pub charter: u64,
+    pub is_newcomer: bool,
     /// Our address as the other end sees it, on a direct link.
     pub seen: Option<Multiaddr>,
     since: Time,
@@ -59,23 +71,26 @@ pub(crate) struct Link {
 
 impl Link {
     pub(crate) fn new(
-        member: Member,
-        lives: Option<Lives>,
+        Admitted { greeting, round_trip, pass, named }: Admitted,
         way: Way,
-        seen: Option<Multiaddr>,
-        round_trip: Duration,
         now: Time,
     ) -> Arc<Link> {
+        let Greeting { contact, lives, seen, charter, is_newcomer, .. } = greeting;
         Arc::new(Link {
-            member,
+            member: Member(Arc::new(Contact::from(contact).heard_over(way.loopback))),
             lives,
+            round_trip,
             turned_away: AtomicBool::new(false),
             way,
+            pass,
+            named,
+            guest: Mutex::new(None),
+            charter,
+            is_newcomer,
             seen,
             since: now,
             next_favour: Mutex::new(now),
             closing_until: Mutex::new(Time::ZERO),
-            round_trip,
             outbox: Mutex::new(Outbox::new(round_trip)),
             waker: AtomicWaker::new(),
         })
@@ -151,6 +166,13 @@ impl Links {
     /// Their twins too.
     pub fn all(&self) -> impl Iterator<Item = &Arc<Link>> {
         self.up.values().flat_map(|linked| &linked.links)
+    }
+
+    /// Those too that are being retired, and whose frames still count.
+    pub fn heard(&self) -> impl Iterator<Item = &Arc<Link>> {
+        self.all()
+            .chain(self.retired.iter().map(|(link, _)| link))
+            .filter(|link| !link.is_turned_away())
     }
 
     pub fn members(&self) -> impl Iterator<Item = &Member> {
@@ -323,9 +345,9 @@ impl Links {
 
     /// Tells the other end why, and leaves it to close the link so that the reason arrives. Says
     /// whether we were sending on it.
-    pub fn turn_away(&mut self, link: &Arc<Link>, stamp: Stamp, now: Time) -> bool {
+    pub fn turn_away(&mut self, link: &Arc<Link>, why: &Frame, now: Time) -> bool {
         link.turned_away.store(true, Ordering::Relaxed);
-        link.send(&Frame::TurnedAway(stamp));
+        link.send(why);
         self.set_aside(link, now)
     }
 

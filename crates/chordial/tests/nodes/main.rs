@@ -1,5 +1,6 @@
 //! Real nodes on loopback, through the public API.
 
+mod charter;
 mod data;
 mod disk;
 mod fixture;
@@ -8,6 +9,7 @@ mod hidden;
 mod joining;
 mod links;
 mod overload;
+mod rights;
 
 use std::time::Duration;
 

@@ -4,6 +4,8 @@ mod forget;
 mod inspect;
 mod look;
 pub mod moves;
+mod settings;
+pub mod tickets;
 
 use anyhow::{Context, Result};
 use chordial::{Node, ring::State};
@@ -26,6 +28,11 @@ pub enum Command {
     Rebalance,
     /// Change a running peer's weight
     Weight { peer: String, weight: f64 },
+    /// Show the ring's settings, or change one
+    Settings {
+        #[command(subcommand)]
+        change: Option<settings::Change>,
+    },
     /// Limit how fast each peer copies ranges to others, until it restarts
     Throttle {
         /// Bytes a second, such as 50MiB, or "off"
@@ -43,6 +50,7 @@ impl Command {
                 let moved = moves::since(node, before).await;
                 moved.print(json!({ "left": peer }), format!("{peer} has left"), out)
             }
+            Command::Settings { change } => settings::run(change, node, out).await,
             Command::Rebalance => {
                 let before = node.ring().await?.peak_to_mean();
                 let moved = output::with_transfers(node, node.rebalance()).await?;

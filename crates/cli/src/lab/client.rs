@@ -77,10 +77,10 @@ impl Lab {
                 trace,
                 now,
                 simulated::peer(via),
-                Query::Run(target, op, time),
+                Query::Run(target.into(), op, time),
                 time + GRACE,
             ),
-            None => core.request_in(trace, now, target, op, self.timeout),
+            None => core.request_in(trace, now, target.into(), op, self.timeout),
         };
         let (output, spans) = self.call(start).await;
         let directory = &self.simulation().directory;

@@ -43,9 +43,9 @@ impl Card {
         let line = json!({
             "pid": std::process::id(),
             "id": me,
-            "addresses": me.addresses,
+            "addresses": me.direct_addresses().collect::<Vec<_>>(),
             "http": http,
-            "ticket": node.ticket().to_string(),
+
             "joined": stage >= Stage::Joined,
             "left": stage == Stage::Left,
         });

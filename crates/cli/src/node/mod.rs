@@ -8,6 +8,7 @@ use std::net::SocketAddr;
 
 use anyhow::{Context, Result};
 use chordial::{Error, Node};
+use sd_notify::NotifyState;
 use serde_json::json;
 use tokio::net::TcpListener;
 
@@ -43,7 +44,7 @@ pub async fn run(args: NodeArgs, global: &Global, out: &Out) -> Result<()> {
     let node = args.builder(settings)?.launch().await?;
     if args.ring.is_given() && node.ticket().settings() != settings {
         tracing::warn!(
-            "the ring's settings were fixed by its founder, so those given here are ignored"
+            "the ring has settings of its own, so those given here are ignored; `chordial settings set` changes them"
         );
     }
     let mut gateway = Http::default();
@@ -62,22 +63,21 @@ pub async fn run(args: NodeArgs, global: &Global, out: &Out) -> Result<()> {
     let report = |stage| card.iter().try_for_each(|card| card.report(&node, http, stage));
     let serve = async {
         report(Stage::Listening)?;
-        tracing::info!(
-            "{} ({}) listens at {}",
-            node.member(),
-            node.member().id,
-            output::list(&node.member().addresses)
-        );
+        let me = node.member();
+        if !args.client {
+            tracing::info!("{me} ({}) listens at {}", me.id, output::list(me.direct_addresses()));
+        }
         if args.found_if_new || args.await_founders {
             node.joined().await?;
         } else {
             joined(&node).await?;
         }
-        if let Some(Rate(rate)) = args.throttle {
+        if let Some(Rate(rate)) = args.throttle.filter(|_| !args.client) {
             node.limit_transfers(&node.member(), rate).await?;
         }
         report(Stage::Joined)?;
         tracing::info!("joined the ring");
+        tell_systemd(NotifyState::Ready);
         announce(&node, &args, http, out)?;
         node.ended().await?;
         Ok::<_, anyhow::Error>(report(Stage::Left)?)
@@ -88,6 +88,7 @@ pub async fn run(args: NodeArgs, global: &Global, out: &Out) -> Result<()> {
     };
     let Some(ended) = ended else {
         tracing::info!("stopping; signal again to exit at once");
+        tell_systemd(NotifyState::Stopping);
         return tokio::select! {
             stopped = gateway.stop_before(node.stop()) => Ok(stopped?),
             () = signals.insist() => Ok(()),
@@ -98,6 +99,13 @@ pub async fn run(args: NodeArgs, global: &Global, out: &Out) -> Result<()> {
         () = signals.insist() => {}
     }
     ended
+}
+
+/// Under any other supervisor it does nothing.
+fn tell_systemd(state: NotifyState) {
+    if let Err(error) = sd_notify::notify(&[state]) {
+        tracing::warn!(%error, "cannot tell systemd how this node stands");
+    }
 }
 
 async fn joined(node: &Node) -> chordial::Result<()> {

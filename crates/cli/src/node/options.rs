@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use bytesize::ByteSize;
 use chordial::{
     Builder, Id, Node, Notation, Settings,
@@ -35,6 +35,9 @@ pub struct NodeArgs {
     /// Keep everything in memory
     #[arg(long, conflicts_with = "data")]
     pub(super) memory: bool,
+    /// Store nothing and take no place in the ring: with --http, a gateway
+    #[arg(long, env = "CHORDIAL_CLIENT", value_parser = clap::builder::BoolishValueParser::new())]
+    pub(super) client: bool,
     /// Listen here, such as /ip4/0.0.0.0/tcp/4000 or /ip4/0.0.0.0/udp/4000/quic-v1 [default: a free
     /// port, on loopback unless the ticket points to other hosts]
     #[arg(long, env = "CHORDIAL_LISTEN", value_delimiter = ',', value_name = "MULTIADDR")]
@@ -133,6 +136,7 @@ impl NodeArgs {
         let either = |given: Vec<Multiaddr>, filed| if given.is_empty() { filed } else { given };
         let merged = NodeArgs {
             memory: self.memory || file.memory && self.data.is_none(),
+            client: self.client || file.client,
             data: self.data.or(file.data),
             listen: either(self.listen, file.listen),
             announce: either(self.announce, file.announce),
@@ -157,7 +161,7 @@ impl NodeArgs {
     }
 
     pub(super) fn folder(&self) -> Result<Option<PathBuf>> {
-        (!self.memory)
+        (!self.memory && (!self.client || self.data.is_some()))
             .then(|| self.data.clone().map_or_else(|| files::home("node"), Ok))
             .transpose()
     }
@@ -182,11 +186,12 @@ impl NodeArgs {
         if !self.at.is_empty() {
             builder = builder.positions(self.at.clone());
         }
-        builder = with(
-            builder,
-            self.join.as_deref().map(files::parse_ticket).transpose()?,
-            Builder::join,
+        ensure!(
+            !self.client || self.join.is_some() && self.http.is_some(),
+            "--client needs --join and --http"
         );
+        let enter = if self.client { Builder::client } else { Builder::join };
+        builder = with(builder, self.join.as_deref().map(files::parse_ticket).transpose()?, enter);
         if self.has_a_fixed_address() {
             builder = builder.never_found();
         }

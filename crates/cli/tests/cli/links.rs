@@ -23,6 +23,7 @@ async fn use_keys(client: &Node, count: usize) {
 }
 
 #[test]
+#[ignore = "takes up to a minute, so it is left to CI"]
 fn a_testnet_with_latency_and_a_slow_peer_serves_every_key_and_heals() {
     let user = User::with_testnet("--peers 3 --latency 40ms");
     let slowest_hop = || {
@@ -45,6 +46,7 @@ fn a_testnet_with_latency_and_a_slow_peer_serves_every_key_and_heals() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+#[ignore = "takes up to a minute, so it is left to CI"]
 async fn a_client_on_a_narrow_line_moves_more_than_its_timeout_would_allow() {
     let testnet = testnet(3).await;
     let line =

@@ -3,6 +3,7 @@
 //! The ignored tests need more than a Rust toolchain, or take long. Each says what.
 
 mod backup;
+mod charter;
 mod commands;
 #[cfg(target_os = "linux")]
 mod disks;
@@ -14,6 +15,7 @@ mod hosts;
 mod lab;
 mod links;
 mod load;
+mod logs;
 mod machine;
 mod namespace;
 mod nat;

@@ -174,6 +174,17 @@ impl<A: Copy> Chord<A> {
         self.events.push_back(Event::ListsChanged);
     }
 
+    /// The ring's settings have changed, and with them what the lists must hold.
+    pub fn refit_lists(
+        &mut self,
+        io: &mut Io,
+        liveness: &Liveness,
+        extension: Box<dyn ListExtension>,
+    ) {
+        self.ring.refit_lists(io.settings.successors, extension);
+        self.follow_up(io, liveness);
+    }
+
     /// Starts the paper's `find_successor`. It ends in [`Event::LookedUp`].
     pub fn look_up(&mut self, io: &mut Io, liveness: &Liveness, asker: A, id: Id, how: Options) {
         self.lookups.start(io, tables!(self, liveness), Purpose::Asked(asker), id, how);

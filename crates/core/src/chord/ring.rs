@@ -233,6 +233,12 @@ impl Ring {
         }
     }
 
+    /// From now on, keeps lists of this length, and with this extension.
+    pub(super) fn refit_lists(&mut self, list_length: usize, extension: Box<dyn ListExtension>) {
+        (self.list_length, self.extension) = (list_length, extension);
+        self.keep_lists_for(&self.neighbourhoods.iter().map(|lists| lists.id).collect());
+    }
+
     /// From now on, keeps the lists of positions of ours at these `ids`.
     pub(super) fn keep_lists_for(&mut self, ids: &BTreeSet<Id>) {
         let old = self.listed().collect_vec();

@@ -22,8 +22,8 @@ use self::{
     watch::Watches,
 };
 use crate::{
-    Epoch, Failure, Id, Leg, Mark, Op, Outcome, Output, Peer, RequestId, Routing, SentBy, Time,
-    Timeout,
+    Epoch, Failure, Id, Leg, Mark, News, Op, Outcome, Output, Peer, RequestId, Routing, SentBy,
+    Target, Time, Timeout,
     io::Io,
     liveness::Liveness,
     ops::{Reply, Request, Response},
@@ -69,13 +69,13 @@ impl Client {
         &mut self,
         io: &mut Io,
         liveness: &Liveness,
-        target: Id,
+        target: Target,
         op: Op,
         timeout: Timeout,
     ) -> RequestId {
         let id = self.next_id();
-        let is_hot_read = matches!(op, Op::Get) && self.shared_reads.is_hot(target, io.now);
-        let shares = if is_hot_read { self.shared_reads.add(target, id) } else { false };
+        let is_hot_read = matches!(op, Op::Get) && self.shared_reads.is_hot(target.id, io.now);
+        let shares = if is_hot_read { self.shared_reads.add(target.id, id) } else { false };
         self.pending.insert(id, Pending::new(target, op, io.now, timeout));
         self.sweep.set(io.now + timeout.duration().min(io.timings.request_sweep));
         if !shares {
@@ -84,7 +84,7 @@ impl Client {
         id
     }
 
-    pub fn watch(&mut self, target: Id, now: Time) -> RequestId {
+    pub fn watch(&mut self, target: Target, now: Time) -> RequestId {
         let watch = self.next_id();
         self.watches.add(watch, target, now);
         watch
@@ -229,6 +229,8 @@ impl Client {
             Stage::Locating { is_passenger: true } => {}
             // A slow answer to an earlier sending of a read is as good as any.
             _ if matches!(reply, Reply::Done { .. }) => {}
+            // It comes from the first peer on the way.
+            _ if matches!(reply, Reply::Denied(_)) => {}
             _ => return,
         }
         let caches = io.settings.routing == Routing::Tuned;
@@ -286,6 +288,7 @@ impl Client {
             Reply::NoView => self.pause(io, id, Some(Failure::NoView)),
             Reply::Full => self.finish(io, liveness, id, Err(Failure::Full)),
             Reply::NoHandler => self.finish(io, liveness, id, Err(Failure::NoHandler)),
+            Reply::Denied(denial) => self.finish(io, liveness, id, Err(Failure::Denied(denial))),
             Reply::Lost => self.finish(io, liveness, id, Err(Failure::Unknown)),
         }
     }
@@ -357,7 +360,11 @@ impl Client {
         id: RequestId,
         result: Result<Outcome, Failure>,
     ) {
-        let Some(Pending { target, op, .. }) = self.pending.remove(&id) else { return };
+        let Some(mut pending) = self.pending.remove(&id) else { return };
+        if let Some(delay) = pending.take_delay(io, id, result.as_ref().err()) {
+            io.tell(News::Delayed(delay));
+        }
+        let Pending { target, op, .. } = pending;
         self.cold.remove(id);
         if matches!(op, Op::Unwatch(_)) {
             return;
@@ -423,6 +430,7 @@ impl Client {
     /// Looks after a request that is taking long.
     fn chase(&mut self, io: &mut Io, liveness: &Liveness, id: RequestId) {
         let Some(pending) = self.pending.get_mut(&id) else { return };
+        pending.account(id, io.now);
         let patience_gone =
             pending.stalled_for(io) >= io.timings.request * (1 + pending.setbacks.min(8) / 4);
         if let Stage::Sent { to, .. } = pending.stage {

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use crate::{
-    Epoch, Failure, Id, Leg, Op, Peer, RequestId, SentBy, Time, Timeout, View, io::Io,
-    liveness::Liveness, ops::Request,
+    Delay, Epoch, Failure, Id, Leg, Name, Op, Peer, RequestId, SentBy, Target, Time, Timeout, View,
+    io::Io, liveness::Liveness, ops::Request,
 };
 
 /// However much a link gets across for others, a request ends after this long.
@@ -36,6 +36,7 @@ pub(super) struct Obstacle {
 
 pub(super) struct Pending {
     pub target: Id,
+    name: Option<Box<Name>>,
     pub op: Op,
     pub stage: Stage,
     pub since: Time,
@@ -46,12 +47,21 @@ pub(super) struct Pending {
     pub setbacks: u32,
     pub obstacle: Option<Box<Obstacle>>,
     pub route: Vec<Leg>,
+    /// Once it has taken long.
+    delay: Option<Box<Delay>>,
 }
 
 impl Pending {
-    pub fn new(target: Id, op: Op, now: Time, timeout: Timeout) -> Pending {
+    pub fn new(
+        Target { id: target, name }: Target,
+        op: Op,
+        now: Time,
+        timeout: Timeout,
+    ) -> Pending {
         Pending {
             target,
+            name,
+            delay: None,
             op,
             stage: Stage::Sharing,
             since: now,
@@ -83,7 +93,7 @@ impl Pending {
     }
 
     pub fn request(&self, id: RequestId, assumed: Epoch) -> Request {
-        Request { id, target: self.target, assumed, op: self.op.clone() }
+        Request { id, target: self.target, assumed, op: self.op.clone(), name: self.name.clone() }
     }
 
     pub fn send(&mut self, io: &mut Io, id: RequestId, to: Peer, assumed: Epoch, by: SentBy) {
@@ -99,6 +109,54 @@ impl Pending {
         }
         let reachable = view.peers().filter(|&peer| !liveness.is_down(peer));
         reachable.cycle().nth(self.setbacks as usize % 64).unwrap_or(view.owner())
+    }
+
+    fn delay(&mut self, request: RequestId) -> &mut Delay {
+        let (op, time) = (self.op.name(), Duration::ZERO);
+        self.delay.get_or_insert_with(|| {
+            Box::new(Delay {
+                request,
+                op,
+                time,
+                looking_up: time,
+                waiting: time,
+                waited_for: None,
+                failure: None,
+            })
+        })
+    }
+
+    /// Puts the time since the last call down to the stage that it is at. Sampling costs a quick request nothing.
+    pub fn account(&mut self, id: RequestId, now: Time) {
+        let (age, at_stage) = (now - self.began, now - self.since);
+        let (is_cold, sent_to) = match self.stage {
+            Stage::Cold { .. } | Stage::Locating { .. } => (true, None),
+            Stage::Sent { to, .. } => (false, Some(to)),
+            Stage::Paused | Stage::Sharing => (false, None),
+        };
+        let delay = self.delay(id);
+        let time = (age - std::mem::replace(&mut delay.time, age)).min(at_stage);
+        if is_cold {
+            delay.looking_up += time;
+        } else if sent_to.is_some() {
+            (delay.waiting, delay.waited_for) = (delay.waiting + time, sent_to);
+        }
+    }
+
+    /// Where its time has gone, if it was slow or has ended in a `failure`.
+    pub fn take_delay(
+        &mut self,
+        io: &Io,
+        id: RequestId,
+        failure: Option<&Failure>,
+    ) -> Option<Box<Delay>> {
+        let is_notable = failure.is_some() || io.now - self.began > io.timings.request;
+        if !is_notable || matches!(self.op, Op::Watch(..) | Op::Unwatch(_)) {
+            return None;
+        }
+        self.account(id, io.now);
+        self.delay(id).failure = failure.cloned();
+        self.delay.take()
     }
 
     pub fn is_sent_to(&self, peer: Peer) -> bool {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::{
-    Change, Failure, Id, Mark, Op, Output, Record, RequestId, Time, Update, Version, io::Io,
+    Change, Failure, Mark, Op, Output, Record, RequestId, Target, Time, Update, Version, io::Io,
     ops::Cursor, time::Alarm,
 };
 
@@ -14,7 +14,7 @@ struct Seen {
 }
 
 struct Watch {
-    target: Id,
+    target: Target,
     seen: Option<Seen>,
     /// Never, while a renewal is on its way.
     renew_at: Time,
@@ -31,7 +31,7 @@ pub(super) struct Watches {
 }
 
 impl Watches {
-    pub fn add(&mut self, watch: RequestId, target: Id, now: Time) {
+    pub fn add(&mut self, watch: RequestId, target: Target, now: Time) {
         self.watches.insert(
             watch,
             Watch {
@@ -46,7 +46,7 @@ impl Watches {
     }
 
     /// Returns what it watched.
-    pub fn remove(&mut self, watch: RequestId) -> Option<Id> {
+    pub fn remove(&mut self, watch: RequestId) -> Option<Target> {
         self.watches.remove(&watch).map(|watch| watch.target)
     }
 
@@ -59,7 +59,7 @@ impl Watches {
     }
 
     /// The renewals to make now.
-    pub fn take_due(&mut self, now: Time) -> Vec<(Id, Op)> {
+    pub fn take_due(&mut self, now: Time) -> Vec<(Target, Op)> {
         let mut due = Vec::new();
         if self.alarm.take_due(now) {
             for (&id, watch) in &mut self.watches {
@@ -69,7 +69,7 @@ impl Watches {
                     watch.renew_at = Time::NEVER;
                     watch.floor = watch.seen.as_ref().map(|seen| seen.at).unwrap_or_default();
                     due.push((
-                        watch.target,
+                        watch.target.clone(),
                         Op::Watch(id, watch.seen.as_ref().and_then(|seen| seen.version)),
                     ));
                 }

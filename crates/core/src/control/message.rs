@@ -1,9 +1,10 @@
 //! What an operator's tool can ask of one peer by name.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use crate::{
     Epoch, Failure, Id, Op, Outcome, Peer, Range, RequestId,
+    charter::{Charter, Denial, Grant, Secret, Target},
     report::{Detail, Report},
 };
 
@@ -13,7 +14,7 @@ pub enum Query {
     /// Describe yourself.
     Report(Detail),
     /// Make this request as your own, within this time.
-    Run(Id, Op, Duration),
+    Run(Target, Op, Duration),
     /// For this long, found a ring only if I say so. Refused while another asker holds that promise.
     Reserve(Duration),
     /// Found the ring that you are waiting for.
@@ -36,6 +37,34 @@ pub enum Query {
     /// Found a ring together with these peers, each at its positions, in a lineage of this generation and
     /// nonce. Only a peer that [waits for that](crate::Core::await_founders) agrees.
     FoundTogether(u32, u32, Vec<(Peer, Vec<Id>)>),
+    /// Describe yourself, naming only the keys that this grant may see.
+    ReportWithin(Detail, Grant),
+    /// What does the token with this hash allow?
+    Token(Secret),
+    /// Send your copy of the charter.
+    Charter,
+    /// Merge this into it. Refused until it is on disk, so ask again.
+    Amend(Arc<Charter>),
+    /// Stop, keeping your data.
+    Stop,
+}
+
+impl Query {
+    /// What it tells a peer to do, if that changes the ring.
+    pub(crate) fn order(&self) -> Option<&'static str> {
+        Some(match self {
+            Query::Found => "found the ring",
+            Query::Leave => "leave",
+            Query::Stop => "stop",
+            Query::Dismiss(_) => "forget peers",
+            Query::Restart(ranges) if !ranges.is_empty() => {
+                "restart blocked ranges from its own copies"
+            }
+            Query::Reposition(..) => "change its weight or its positions",
+            Query::LimitTransfers(_) => "change its throttle until it restarts",
+            _ => return None,
+        })
+    }
 }
 
 /// How much slower than it is a peer under test pretends to be.
@@ -60,10 +89,18 @@ pub enum Answer {
     Agreed,
     /// It cannot: it is the last peer, or is already moving or in a ring.
     Refused,
+    /// The asker's ticket does not allow it.
+    Denied(Denial),
+    /// For [`Query::Token`].
+    Grant(Grant),
+    /// For [`Query::Charter`].
+    Charter(Arc<Charter>),
 }
 
 #[derive(Clone, Debug)]
 pub(crate) enum Message {
     Query(RequestId, Box<Query>),
     Answer(RequestId, Answer),
+    /// "Our digests differ, so here is my copy."
+    Charter(Arc<Charter>),
 }

@@ -30,7 +30,16 @@ struct Pending {
 
 impl Queries {
     pub fn ask(&mut self, io: &mut Io, id: RequestId, peer: Peer, query: Query, timeout: Duration) {
-        let is_repeatable = matches!(query, Query::Report(_) | Query::CutOff(_) | Query::Slow(_));
+        let is_repeatable = matches!(
+            query,
+            Query::Report(_)
+                | Query::ReportWithin(..)
+                | Query::CutOff(_)
+                | Query::Slow(_)
+                | Query::Token(_)
+                | Query::Charter
+                | Query::Amend(_)
+        );
         let patience = 2 * io.timings.request;
         let repeat =
             is_repeatable.then(|| (query.clone(), Backoff::new(io.now + patience, 2 * patience)));

@@ -11,6 +11,8 @@ pub(crate) struct Standing {
     pub presence: Presence,
     /// How long its disk takes to answer, if it has one.
     pub disk_delay: Option<Duration>,
+    /// The digest of its copy of the charter.
+    pub charter: u64,
 }
 
 #[derive(Clone, Debug)]
@@ -25,4 +27,11 @@ pub(crate) enum Message {
         serial: u64,
         echo: Time,
     },
+}
+
+impl Message {
+    pub fn standing_mut(&mut self) -> &mut Standing {
+        let (Message::Ping { standing, .. } | Message::Pong { standing, .. }) = self;
+        standing
+    }
 }

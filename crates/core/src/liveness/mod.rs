@@ -148,6 +148,10 @@ impl Liveness {
         self.peers.get(&peer).map_or(Presence::Present, |health| health.standing.presence)
     }
 
+    pub fn set_charter_digest(&mut self, digest: u64) {
+        self.own.charter = digest;
+    }
+
     pub fn set_disk_delay(&mut self, delay: Duration) {
         self.own.disk_delay = Some(delay);
     }

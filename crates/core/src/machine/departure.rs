@@ -3,7 +3,7 @@
 use super::Core;
 use crate::{
     Ending, Output, Presence, Profile, Slot,
-    membership::{Obligations, Step},
+    membership::{Obligations, Phase, Step},
 };
 
 impl Core {
@@ -28,6 +28,20 @@ impl Core {
             for peer in self.paths.linked() {
                 self.hear(peer);
             }
+        }
+    }
+
+    pub(super) fn begin_stop(&mut self) {
+        if !matches!(
+            self.membership.phase,
+            Phase::Stopping { .. } | Phase::SayingGoodbye { .. } | Phase::Departed
+        ) {
+            self.save_contacts();
+            self.witness.save(&mut self.store);
+            if !self.membership.has_stepped_down() {
+                self.withdraw(Presence::Stopping);
+            }
+            self.membership.stop(&self.io);
         }
     }
 

@@ -69,6 +69,12 @@ impl Core {
         self.disk_health.sickness().or(hangs.then_some(DiskTrouble { delay, others: None }))
     }
 
+    /// How long the disk takes to answer, if that is long enough to slow requests down.
+    pub fn slow_disk(&self, now: Time) -> Option<std::time::Duration> {
+        Some(self.disk_health.delay(now, self.replication.reading_since()))
+            .filter(|&delay| delay > self.io.timings.disk_slow)
+    }
+
     /// Refuses puts while this peer stores `bytes` of keys and values or more.
     pub fn set_capacity(&mut self, bytes: u64) {
         self.store.capacity = bytes;

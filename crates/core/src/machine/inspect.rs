@@ -61,6 +61,16 @@ impl Core {
         LocalPage { covered, in_memory, on_disk }
     }
 
+    /// Whether `peer` is silent, has exited or has stepped down.
+    pub fn is_down(&self, peer: Peer) -> bool {
+        self.liveness.is_down(peer)
+    }
+
+    /// Whether this peer has no room for puts.
+    pub fn is_full(&self) -> bool {
+        self.store.is_full()
+    }
+
     /// Whether this peer is about to exit, and only waits for the requests that it has made.
     pub fn is_closing(&self) -> bool {
         matches!(self.membership.phase, Phase::SayingGoodbye { .. } | Phase::Departed)
@@ -91,6 +101,7 @@ impl Core {
             disk_use: self.store.disk_use,
             routing,
             data: self.replication.report(&self.io, &self.store, detail),
+            amendments: self.charter().amendments.clone(),
             relayed: self.relayed.iter().copied().chain(self.paths.gone_round()).collect(),
         }
     }

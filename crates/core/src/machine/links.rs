@@ -153,7 +153,8 @@ impl Core {
         if let Body::Path(Path::Progress(receiver, lane)) = message.body {
             return self.wait_longer_for(receiver, lane);
         }
-        if route.len() < 3 || sender == self.io.me || self.cut_off.contains(&sender) {
+        let is_evicted = self.charter().evicted.iter().any(|&(_, evicted)| evicted == sender);
+        if route.len() < 3 || sender == self.io.me || self.cut_off.contains(&sender) || is_evicted {
             return;
         }
         let vetted = self

@@ -13,6 +13,7 @@ macro_rules! env {
     };
 }
 
+mod charter;
 mod deferred;
 mod departure;
 mod disk;
@@ -29,11 +30,12 @@ use std::{collections::BTreeSet, time::Duration};
 
 use bytes::Bytes;
 
-use self::deferred::Deferred;
+use self::{charter::Kept, deferred::Deferred};
 pub use self::{inspect::LocalPage, links::Handshake};
 use crate::{
-    Call, DiskError, Ending, Failure, Id, Op, Outcome, Output, Peer, Positions, Presence, Profile,
-    Query, RequestId, Rows, Settings, Slot, SpanContext, Step, Time, Timeout, Timings,
+    Call, DiskError, Ending, Failure, Id, Op, Outcome, Output, Peer, Positions, Profile, Query,
+    RequestId, Rows, Settings, Slot, SpanContext, Step, Target, Time, Timeout, Timings,
+    charter::Charter,
     chord::{Chord, Options},
     client::Client,
     control::{Proxied, Queries, Reservation},
@@ -41,7 +43,7 @@ use crate::{
     io::Io,
     liveness::Liveness,
     lives::{OwnLife, Witness},
-    membership::{Membership, Phase},
+    membership::Membership,
     ops::Reply,
     paths::{DEFAULT_MAX_LINKS, Paths},
     placement::{Placer, zones::EveryZone},
@@ -133,6 +135,7 @@ pub struct Core {
     disk_health: DiskHealth,
     life: OwnLife,
     witness: Witness,
+    kept: Kept,
     /// What has come before our life, or our ring, has begun.
     deferred: Deferred,
     /// What is to leave once a lineage that we started is on disk.
@@ -185,6 +188,8 @@ impl Core {
         }
         let boot = rows.get::<u32>(Slot::Boots)?.unwrap_or(0) + 1;
         store.save(Slot::Boots, &boot);
+        let kept = Kept::new(rows.get(Slot::Charter)?.unwrap_or_default(), settings);
+        let settings = kept.charter.amendments.over(settings);
         let mut io = Io::new(me, settings, timings, seed, now);
         let liveness = Liveness::new(me, boot, now);
         let witness = Witness::restore(store.is_durable().then_some(me), &rows)?;
@@ -207,6 +212,7 @@ impl Core {
             paths: Paths::new(&io, max_links, life.lives().cloned()),
             life,
             witness,
+            kept,
             deferred: Deferred::default(),
             withheld: Deferred::default(),
             disk_health: DiskHealth::default(),
@@ -235,6 +241,7 @@ impl Core {
         if core.store.is_durable() {
             core.disk_health.next_look.set(now);
         }
+        core.follow_charter(&Charter::default());
         core.call_on(known);
         if let Some(profile) = rows.get::<Profile>(Slot::Profile)? {
             core.chord.rejoin(&mut core.io, &core.liveness, profile);
@@ -264,17 +271,7 @@ impl Core {
     /// Steps out of all views and keeps the data, to be back soon. It ends in [`Output::Departed`].
     pub fn stop(&mut self, now: Time) {
         self.io.now = now;
-        if !matches!(
-            self.membership.phase,
-            Phase::Stopping { .. } | Phase::SayingGoodbye { .. } | Phase::Departed
-        ) {
-            self.save_contacts();
-            self.witness.save(&mut self.store);
-            if !self.membership.has_stepped_down() {
-                self.withdraw(Presence::Stopping);
-            }
-            self.membership.stop(&self.io);
-        }
+        self.begin_stop();
         self.settle();
     }
 
@@ -286,7 +283,7 @@ impl Core {
         op: Op,
         timeout: impl Into<Timeout>,
     ) -> RequestId {
-        self.request_in(None, now, target, op, timeout.into())
+        self.request_in(None, now, target.into(), op, timeout.into())
     }
 
     /// The same as part of a trace. Each peer that it involves then gives [`Output::Spans`].
@@ -294,15 +291,15 @@ impl Core {
         &mut self,
         trace: Option<SpanContext>,
         now: Time,
-        target: Id,
+        target: Target,
         op: Op,
         timeout: Timeout,
     ) -> RequestId {
         self.io.now = now;
-        let step = Step::asking(&op);
+        let (step, place) = (Step::asking(&op), target.id);
         let id = self.client.submit(&mut self.io, &self.liveness, target, op, timeout);
         if let Some(parent) = trace {
-            self.spans.on_asked(&self.io, parent, id, step, target);
+            self.spans.on_asked(&self.io, parent, id, step, place);
         }
         self.settle();
         id
@@ -341,7 +338,7 @@ impl Core {
         self.io.now = now;
         let id = self.client.next_id();
         if let (Some(parent), Query::Run(target, op, _)) = (trace, &query) {
-            self.spans.on_asked(&self.io, parent, id, Step::asking(op), *target);
+            self.spans.on_asked(&self.io, parent, id, Step::asking(op), target.id);
         }
         self.queries.ask(&mut self.io, id, peer, query, timeout);
         self.settle();
@@ -349,8 +346,8 @@ impl Core {
     }
 
     /// Starts a watch, which gives [`Output::Changed`], or [`Output::Done`] if it cannot start.
-    pub fn watch(&mut self, now: Time, target: Id) -> RequestId {
-        let watch = self.client.watch(target, now);
+    pub fn watch(&mut self, now: Time, target: impl Into<Target>) -> RequestId {
+        let watch = self.client.watch(target.into(), now);
         self.on_timeout(now);
         watch
     }

@@ -1,15 +1,38 @@
 //! What a peer does when an operator's tool asks something of it.
 
 use super::Core;
-use crate::{Answer, Op, Output, Peer, Query, RequestId, replication::Env};
+use crate::{Answer, Id, News, Op, Output, Peer, Query, RequestId, replication::Env};
 
 impl Core {
     /// `None` if the answer comes later.
     pub(super) fn on_query(&mut self, from: Peer, id: RequestId, query: Query) -> Option<Answer> {
         let now = self.io.now;
         let mut agreed = true;
+        if let Some(what) =
+            query.order().filter(|_| from != self.io.me && !self.membership.is_departing())
+        {
+            self.io.tell(News::Ordered { by: from, what });
+        }
         match query {
             Query::Report(detail) => return Some(Answer::Report(Box::new(self.report(detail)))),
+            Query::ReportWithin(detail, grant) => {
+                let mut report = self.report(detail);
+                let record =
+                    |id: Id| self.store.knows(id.into()).then(|| self.store.get(id)).flatten();
+                report
+                    .data
+                    .hottest
+                    .retain(|hot| record(hot.id).is_some_and(|record| grant.shows(&record)));
+                return Some(Answer::Report(Box::new(report)));
+            }
+            Query::Token(hash) => {
+                return Some(
+                    self.charter().judge_token(hash).map_or_else(Answer::Denied, Answer::Grant),
+                );
+            }
+            Query::Charter => return Some(Answer::Charter(self.charter().clone())),
+            Query::Amend(change) => agreed = self.merge_charter(from, &change),
+            Query::Stop => self.begin_stop(),
             Query::Run(_, op, _)
                 if self.proxied.is_full()
                     || self.is_closing()

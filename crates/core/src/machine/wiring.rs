@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use super::{Asker, Core};
 use crate::{
-    Failure, Id, LookupResult, Message, Output, Peer, Placement, Query, Slot,
+    Failure, Id, LookupResult, Message, News, Output, Peer, Placement, Query, Slot,
     chord::{Event, Options, message::Lookup},
     control::message as control,
     membership::Phase,
@@ -40,10 +40,15 @@ impl Core {
             Body::Placement(message) => {
                 self.placer.on_message(io, self.chord.ring(), from, message);
             }
-            Body::Liveness(message) => {
+            Body::Liveness(mut message) => {
+                let digest = message.standing_mut().charter;
                 if let Some(time) = liveness.on_message(io, from, message) {
                     self.chord.on_round_trip(from, time);
                 }
+                self.compare_charters(from, digest);
+            }
+            Body::Control(control::Message::Charter(charter)) => {
+                self.merge_charter(from, &charter);
             }
             // Without an envelope they mean nothing.
             Body::Path(_) => {}
@@ -127,6 +132,9 @@ impl Core {
     }
 
     fn on_peer_changed(&mut self, peer: Peer) {
+        let presence = self.liveness.presence(peer);
+        let is_silent = self.liveness.is_suspected(peer) && !presence.has_said_goodbye();
+        self.io.tell(News::Standing(peer, (!is_silent).then_some(presence)));
         self.chord.on_peer_changed(&mut self.io, &self.liveness, peer);
         if !self.liveness.is_staying(peer) {
             self.placer.on_peer_gone(peer, self.io.now);

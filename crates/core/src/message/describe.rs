@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use super::{Body, Message};
 use crate::{
-    GroupOp, Op, Profile,
+    Profile,
     chord::message as chord,
     control::message as control,
     liveness::message as liveness,
@@ -27,6 +27,7 @@ impl fmt::Display for Message {
             Body::Response(response) => response.fmt(f),
             Body::Control(control::Message::Query(..)) => f.write_str("Query"),
             Body::Control(control::Message::Answer(..)) => f.write_str("Answer"),
+            Body::Control(control::Message::Charter(_)) => f.write_str("Charter"),
             Body::Path(paths::Message::Seek) => f.write_str("Seek"),
             Body::Path(paths::Message::Found) => f.write_str("Found"),
             Body::Path(paths::Message::Refused(_)) => f.write_str("Refused"),
@@ -87,24 +88,7 @@ impl fmt::Display for liveness::Message {
 
 impl fmt::Display for Request {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let op = match &self.op {
-            Op::Get => "get",
-            Op::GetStale => "stale get",
-            Op::Write(write) if write.stored.is_some() => "put",
-            Op::Write(_) => "delete",
-            Op::Locate => "locate",
-            Op::List(_) => "list",
-            Op::Watch(..) => "watch",
-            Op::Call(_) => "call",
-            Op::Touch(..) => "touch",
-            Op::Unwatch(_) => "unwatch",
-            Op::Group(op) => match **op {
-                GroupOp::Commit(_) => "commit",
-                GroupOp::List(_) => "list of a group",
-                GroupOp::Since(_) => "changes of a group",
-            },
-        };
-        write!(f, "Request {op} {:?}", self.target)
+        write!(f, "Request {} {:?}", self.op.name(), self.target)
     }
 }
 

@@ -124,6 +124,9 @@ impl Body {
             Body::Control(crate::control::message::Message::Query(..)) => {
                 format!("{from} asks {to} about its state, or gives it an order")
             }
+            Body::Control(crate::control::message::Message::Charter(_)) => {
+                format!("{from} sends {to} its copy of the charter")
+            }
             Body::Control(_) => format!("{from} answers {to}"),
             Body::Path(paths::Message::Seek) => format!("{from} looks for another way to {to}"),
             Body::Path(paths::Message::Found) => format!("{from} tells {to} that this way works"),
@@ -259,6 +262,7 @@ fn of_reply(reply: &Reply, cast: &Cast) -> String {
         }
         Reply::NoView => "it does not know who holds that range".into(),
         Reply::Full => "a replica is full".into(),
+        Reply::Denied(denial) => denial.to_string(),
         Reply::NoHandler => "its application takes no calls".into(),
         Reply::Lost => "it is no longer the owner, and the outcome is unknown".into(),
     };

@@ -95,6 +95,6 @@ fn in_answer(answer: &Answer, visit: impl FnMut(Peer)) {
             Err(Failure::Blocked(missing)) => missing.iter().copied().for_each(visit),
             _ => {}
         },
-        Answer::Agreed | Answer::Refused => {}
+        _ => {}
     }
 }

@@ -204,6 +204,17 @@ impl Message {
         }
     }
 
+    /// If the message refuses a request for a cause that an operator can mend: that request, and the cause.
+    pub fn refusal(&self) -> Option<(RequestId, &'static str)> {
+        let Body::Response(Response::Reply(id, reply)) = &self.body else { return None };
+        match reply {
+            Reply::Blocked(_) => Some((*id, "its range is blocked")),
+            Reply::Full => Some((*id, "a replica is full")),
+            Reply::Lost => Some((*id, "its range changed hands before it was committed")),
+            _ => None,
+        }
+    }
+
     /// Fills in how many replicas a write is on, which is known only once it commits.
     pub(crate) fn set_copies(&mut self, count: usize) {
         if let Body::Response(Response::Reply(_, Reply::Done { outcome, .. })) = &mut self.body

@@ -4,7 +4,7 @@ use super::{
     change::Change,
     op::{Op, Outcome},
 };
-use crate::{Epoch, Id, Peer, RequestId, View};
+use crate::{Denial, Epoch, Id, Name, Peer, RequestId, View};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Request {
@@ -13,6 +13,7 @@ pub(crate) struct Request {
     /// The epoch of the view that the sender went by. If it is stale, the reply brings a newer.
     pub assumed: Epoch,
     pub op: Op,
+    pub name: Option<Box<Name>>,
 }
 
 /// Every reply but `Done` and `Lost` means that the request was not applied.
@@ -32,6 +33,7 @@ pub(crate) enum Reply {
     NoHandler,
     /// The owner took the request and cannot say what became of it.
     Lost,
+    Denied(Denial),
 }
 
 impl Reply {
@@ -45,6 +47,7 @@ impl Reply {
             Reply::Moved(_) => "redirect",
             Reply::Retry => "retry",
             Reply::Lost => "outcome unknown",
+            Reply::Denied(_) => "denial",
             Reply::Blocked(_) | Reply::NoView | Reply::Full | Reply::NoHandler => "refusal",
         }
     }

@@ -8,7 +8,7 @@ use super::{
     change::Change,
     group::{Declined, Deltas, GroupOp, GroupPage},
 };
-use crate::{Id, Peer, RequestId, Stored, Version, View};
+use crate::{Denial, Id, Peer, RequestId, Stored, Version, View};
 
 /// An operation on one id.
 #[derive(Clone, Debug)]
@@ -37,6 +37,27 @@ pub enum Op {
 }
 
 impl Op {
+    /// What it is, for logs.
+    pub(crate) fn name(&self) -> &'static str {
+        match self {
+            Op::Get => "get",
+            Op::GetStale => "stale get",
+            Op::Write(write) if write.stored.is_some() => "put",
+            Op::Write(_) => "delete",
+            Op::Locate => "locate",
+            Op::List(_) => "list",
+            Op::Watch(..) => "watch",
+            Op::Call(_) => "call",
+            Op::Touch(..) => "touch",
+            Op::Unwatch(_) => "unwatch",
+            Op::Group(op) => match **op {
+                GroupOp::Commit(_) => "commit",
+                GroupOp::List(_) => "list of a group",
+                GroupOp::Since(_) => "changes of a group",
+            },
+        }
+    }
+
     /// Whether making it twice could differ from making it once.
     pub fn has_effect(&self) -> bool {
         match self {
@@ -253,4 +274,6 @@ pub enum Failure {
     Unknown,
     /// Every peer that we know of has said that it has no place in a ring.
     NotFounded,
+    /// The ticket does not allow it.
+    Denied(Denial),
 }

@@ -130,6 +130,10 @@ impl Paths {
         self.by_peer.get(&peer).is_some_and(|path| path.link.is_up())
     }
 
+    pub fn is_linked_member(&self, peer: Peer) -> bool {
+        self.by_peer.get(&peer).is_some_and(|path| path.link == Link::Up { is_client: false })
+    }
+
     /// The peers whose path `picks`, in order.
     #[expect(clippy::disallowed_methods, reason = "the peers are put in order")]
     fn select(&self, picks: impl Fn(&Path) -> bool) -> Vec<Peer> {
@@ -146,7 +150,7 @@ impl Paths {
         self.select(|path| path.link.is_up())
     }
 
-    fn linked_peers(&self) -> Vec<Peer> {
+    pub fn linked_peers(&self) -> Vec<Peer> {
         self.select(|path| matches!(path.link, Link::Up { is_client: false }))
     }
 

@@ -12,9 +12,12 @@ use futures::future::{Either, select};
 use super::{Claim, Mirror, Session, snapshot, wait_out};
 use crate::{Condition, Fence, Group, Version};
 
+/// What the name of a lock's group starts with.
+pub(crate) const LOCKS: &[u8] = b"locks/";
+
 /// The group that has the queue of the lock `name`, unless that name is empty or too long.
 pub fn lock_group(name: &[u8]) -> Option<Group> {
-    Group::new(&[b"locks/", name].concat()).filter(|_| !name.is_empty())
+    Group::new(&[LOCKS, name].concat()).filter(|_| !name.is_empty())
 }
 
 /// Queues `claim` under a key of its own, and returns once it is first. From then on, [keep](Claim::keep) it.

@@ -13,6 +13,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures::Stream;
 
+pub(crate) use self::lock::LOCKS;
 pub use self::{
     claim::Claim,
     lock::{acquire, lock_group},

@@ -154,7 +154,12 @@ pub(super) fn interim(
     away.drain(..away.len().saturating_sub(settings.replicas));
     let voters = wanted.map_or(&members.voters, |wanted| &wanted.voters);
     let others = voters.iter().filter(|voter| !replicas.contains(voter));
-    let voters = replicas.iter().chain(others).copied().take(settings.voters()).collect();
+    let voters = replicas
+        .iter()
+        .chain(others)
+        .copied()
+        .take(settings.voters().max(replicas.len()))
+        .collect();
     Members { replicas, voters, away }
 }
 

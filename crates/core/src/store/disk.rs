@@ -64,6 +64,8 @@ pub enum Slot {
     Ended,
     /// The longest lease that the peer may have granted, if that is longer than usual.
     LongestLease,
+    /// Its copy of the charter.
+    Charter,
 }
 
 /// Writes that must reach the disk all together or not at all. `None` deletes.

@@ -10,6 +10,7 @@ use serde::{Serialize, de::DeserializeOwned};
 
 use super::{Versions, decode, encode};
 use crate::{
+    charter::{Amendment, Amendments, Charter, Credential, NodeId, Rotation, Secret},
     chord::{
         self,
         message::{Lookup, Phase},
@@ -243,7 +244,13 @@ fn requests() -> Vec<Request> {
         .into(),
         GroupOp::Since(version()).into(),
     ];
-    let request = |op| Request { id: REQUEST, target: id(2), assumed: 3.into(), op };
+    let request = |op| Request {
+        id: REQUEST,
+        target: id(2),
+        assumed: 3.into(),
+        op,
+        name: Some(Box::new(Name::Key("k".into()))),
+    };
     writes.into_iter().chain(others).map(request).collect()
 }
 
@@ -281,6 +288,7 @@ fn responses() -> Vec<Response> {
         Reply::Full,
         Reply::NoHandler,
         Reply::Lost,
+        Reply::Denied(Denial::OutsidePrefix),
     ];
     let replies = done.into_iter().chain(refusals).map(|reply| reply.to(REQUEST));
     replies
@@ -337,7 +345,31 @@ fn report() -> Report {
         disk_use: 9,
         routing,
         data,
-        relayed: Vec::new(),
+        relayed: vec![(A, B)],
+        amendments: Amendments::default().next(Setting::Replicas(1)),
+    }
+}
+
+fn charter() -> Charter {
+    let nodes = || [NodeId([1; 32])].into();
+    let grant = Grant::new(Rights::Read).within("p");
+    let credential =
+        Credential { is_revoked: true, name: "n".into(), is_token: false, grant, members: nodes() };
+    let settings = [
+        Setting::Replicas(2),
+        Setting::RepairDelay(TIME),
+        Setting::ForgetAfter(Some(TIME)),
+        Setting::Throttle(Some(3)),
+    ];
+    Charter {
+        credentials: [(Secret([2; 32]), credential)].into(),
+        secrets: [(
+            Secret([3; 32]),
+            Rotation { generation: 4, spares_clients: true, vouched: nodes() },
+        )]
+        .into(),
+        evicted: [(NodeId([5; 32]), B)].into(),
+        amendments: Amendments(settings.map(|setting| Amendment { serial: 6, setting }).into()),
     }
 }
 
@@ -347,7 +379,11 @@ fn control_messages() -> Vec<control::message::Message> {
         Query::Report(Detail::Totals),
         Query::Report(Detail::Ranges),
         Query::Report(Detail::Full),
-        Query::Run(id(1), Op::Get, TIME),
+        Query::Run(
+            Target { id: id(1), name: Some(Box::new(Name::Group("g".into()))) },
+            Op::Get,
+            TIME,
+        ),
         Query::Reserve(TIME),
         Query::Found,
         Query::Leave,
@@ -357,6 +393,12 @@ fn control_messages() -> Vec<control::message::Message> {
         Query::LimitTransfers(Some(1)),
         Query::CutOff(vec![B]),
         Query::Slow(Slowness { delay: TIME, rate: Some(1), disk: Duration::ZERO }),
+        Query::FoundTogether(1, 2, vec![(B, vec![id(3)])]),
+        Query::ReportWithin(Detail::Full, Grant::ALL),
+        Query::Token(Secret([1; 32])),
+        Query::Charter,
+        Query::Amend(Arc::default()),
+        Query::Stop,
     ];
     let failures = [
         Failure::NoRing,
@@ -367,12 +409,25 @@ fn control_messages() -> Vec<control::message::Message> {
         Failure::TimedOut,
         Failure::Unknown,
         Failure::NotFounded,
+        Failure::Denied(Denial::Revoked),
+        Failure::Denied(Denial::Evicted),
     ];
     let ran = failures.map(Err).into_iter().chain([Ok(Outcome::Value(None))]);
-    let answers = [Answer::Report(Box::new(report())), Answer::Agreed, Answer::Refused];
-    let answers = answers.into_iter().chain(ran.map(|result| Answer::Ran(Box::new(result))));
+    let answers = [
+        Answer::Report(Box::new(report())),
+        Answer::Agreed,
+        Answer::Refused,
+        Answer::Grant(Grant::ALL),
+        Answer::Charter(Arc::default()),
+    ];
+    let answers =
+        answers.into_iter().chain(Rights::ALL.map(|rights| Answer::Denied(Denial::Lacks(rights))));
+    let answers = answers.chain(ran.map(|result| Answer::Ran(Box::new(result))));
     let queries = queries.into_iter().map(|query| Message::Query(REQUEST, Box::new(query)));
-    queries.chain(answers.map(|answer| Message::Answer(REQUEST, answer))).collect()
+    queries
+        .chain(answers.map(|answer| Message::Answer(REQUEST, answer)))
+        .chain([Message::Charter(Arc::new(charter()))])
+        .collect()
 }
 
 fn relayed() -> Vec<Message> {
@@ -406,7 +461,7 @@ fn messages() -> Vec<Message> {
     fn wrapped(messages: impl IntoIterator<Item = impl Into<Message>>) -> Vec<Message> {
         messages.into_iter().map(|message| message.into().stamped(Some(40))).collect()
     }
-    let standing = |presence| Standing { serial: 2, presence, disk_delay: Some(TIME) };
+    let standing = |presence| Standing { serial: 2, presence, disk_delay: Some(TIME), charter: 4 };
     let plans =
         [Presence::Leaving, Presence::Left, Presence::Stopping, Presence::Stopped, Presence::Sick];
     let load = Placing::Load(Load { share: 0.5, weight: 2.0 });
@@ -426,7 +481,7 @@ fn messages() -> Vec<Message> {
     .concat()
 }
 
-const SLOTS: [Slot; 17] = [
+const SLOTS: [Slot; 18] = [
     Slot::Boots,
     Slot::Uptime,
     Slot::Profile,
@@ -444,6 +499,7 @@ const SLOTS: [Slot; 17] = [
     Slot::Witnessed(B),
     Slot::Ended,
     Slot::LongestLease,
+    Slot::Charter,
 ];
 
 /// In hex, once they have been seen to decode to the same.

@@ -11,6 +11,7 @@ use crate::{
     Op, Outcome, Peer, Position, Presence, Profile, Query, Range, Record, RequestId, Roster,
     Sector, SentBy, Slowness, Span, SpanContext, Stamp, Step, Stored, Summary, TableEntry, Time,
     Transaction, Version, View, Write,
+    charter::{Amendments, Charter, Denial, Grant, Name, Secret, Target},
     chord::{
         message::{self as chord, Lookup, Phase},
         position::Reach,
@@ -81,7 +82,7 @@ formats! {
         Ping { standing: Standing, sent: Time },
         Pong { standing: Standing, serial: u64, echo: Time },
     }
-    struct Standing { serial: u64, presence: Presence, disk_delay: Option<Duration> }
+    struct Standing { serial: u64, presence: Presence, disk_delay: Option<Duration>, charter: u64 }
     enum Presence { Present, Leaving, Left, Stopping, Stopped, Sick }
 
     // Chord.
@@ -181,7 +182,9 @@ formats! {
     struct Provenance { roster: Arc<Roster>, seen: Version }
 
     // Requests.
-    struct Request { id: RequestId, target: Id, assumed: Epoch, op: Op }
+    struct Request { id: RequestId, target: Id, assumed: Epoch, op: Op, name: Option<Box<Name>> }
+    enum Name { Key(Bytes), Group(Bytes) }
+    struct Target { id: Id, name: Option<Box<Name>> }
     enum Op {
         Get,
         GetStale,
@@ -208,6 +211,7 @@ formats! {
         Full,
         NoHandler,
         Lost,
+        Denied(Denial),
     }
     enum Outcome {
         Value(Option<Stored>),
@@ -242,10 +246,10 @@ formats! {
     enum Declined { GroupFull, RevisionGone, NameTaken, Malformed }
 
     // Operators' tools.
-    enum control::Message { Query(RequestId, Box<Query>), Answer(RequestId, Answer) }
+    enum control::Message { Query(RequestId, Box<Query>), Answer(RequestId, Answer), Charter(Arc<Charter>) }
     enum Query {
         Report(Detail),
-        Run(Id, Op, Duration),
+        Run(Target, Op, Duration),
         Reserve(Duration),
         Found,
         Leave,
@@ -256,11 +260,24 @@ formats! {
         CutOff(Vec<Peer>),
         Slow(Slowness),
         FoundTogether(u32, u32, Vec<(Peer, Vec<Id>)>),
+        ReportWithin(Detail, Grant),
+        Token(Secret),
+        Charter,
+        Amend(Arc<Charter>),
+        Stop,
     }
     struct Slowness { delay: Duration, rate: Option<u64>, disk: Duration }
     enum Detail { Totals, Ranges, Full }
-    enum Answer { Report(Box<Report>), Ran(Box<Result<Outcome, Failure>>), Agreed, Refused }
-    enum Failure { NoRing, Blocked(Vec<Peer>), NoView, Full, NoHandler, TimedOut, Unknown, NotFounded }
+    enum Answer {
+        Report(Box<Report>),
+        Ran(Box<Result<Outcome, Failure>>),
+        Agreed,
+        Refused,
+        Denied(Denial),
+        Grant(Grant),
+        Charter(Arc<Charter>),
+    }
+    enum Failure { NoRing, Blocked(Vec<Peer>), NoView, Full, NoHandler, TimedOut, Unknown, NotFounded, Denied(Denial) }
     struct Report {
         peer: Peer,
         presence: Presence,
@@ -270,6 +287,7 @@ formats! {
         routing: RoutingState,
         data: RangesReport,
         relayed: Vec<(Peer, Peer)>,
+        amendments: Amendments,
     }
     struct RoutingState {
         profile: Option<Arc<Profile>>,

@@ -30,6 +30,7 @@ formats! {
         Witnessed(Peer),
         Ended,
         LongestLease,
+        Charter,
     }
     struct Durable { view: View, vote: Vote, copy: Option<Arc<Roster>> }
     struct Vote { promised: Ballot, accepted: Option<(Ballot, Arc<Roster>)> }

@@ -1,12 +1,21 @@
 //! What both messages and stored rows are made of.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
+use bytes::Bytes;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use crate::{
     Epoch, Id, Members, Peer, Profile, Range, Record, RequestId, Roster, Sector, Stamp, Stored,
     Summary, Time, Version, View, Zone,
+    charter::{
+        Amendment, Amendments, Charter, Credential, Denial, Grant, NodeId, Rights, Rotation,
+        Secret, Setting,
+    },
     lives::{Life, Lives},
     replication::{paxos::Ballot, view::Ancestor},
     version::Lineage,
@@ -31,6 +40,10 @@ format_as!(
     |(replicas, voters, away)| Members { replicas, voters, away }.checked()
 );
 
+format_as!(Secret: [u8; 32], |secret| secret.0, |bytes| Ok(Secret(bytes)));
+format_as!(NodeId: [u8; 32], |node| node.0, |bytes| Ok(NodeId(bytes)));
+format_as!(Amendments: Vec<Amendment>, |all| all.0, |all| Ok(Amendments(all)));
+
 formats! {
     struct Sector { after: Id, upto: Id }
     struct Lineage { generation: u32, id: u32 }
@@ -54,6 +67,21 @@ formats! {
     struct Life { id: u64, progress: u64 }
     struct Lives { dropped: u64, past: Vec<Life>, current: u64 }
     struct Stamp { number: u64, life: Life }
+
+    // The charter.
+    struct Charter {
+        credentials: BTreeMap<Secret, Credential>,
+        secrets: BTreeMap<Secret, Rotation>,
+        evicted: BTreeSet<(NodeId, Peer)>,
+        amendments: Amendments,
+    }
+    struct Credential { is_revoked: bool, name: String, is_token: bool, grant: Grant, members: BTreeSet<NodeId> }
+    struct Rotation { generation: u64, spares_clients: bool, vouched: BTreeSet<NodeId> }
+    struct Grant { rights: Rights, prefix: Bytes }
+    enum Rights { Observe, Read, Write, Join, Admin }
+    enum Denial { Lacks(Rights), OutsidePrefix, Revoked, Evicted }
+    struct Amendment { serial: u64, setting: Setting }
+    enum Setting { Replicas(usize), RepairDelay(Duration), ForgetAfter(Option<Duration>), Throttle(Option<u64>) }
 }
 
 /// A record is its own format, so that a value is not copied on its way through.

@@ -1,5 +1,6 @@
 //! Throws a seed's mix of faults at a ring under load, then heals it and demands convergence.
 
+mod amendments;
 mod bank;
 mod contest;
 mod faults;
@@ -19,6 +20,7 @@ use rand::{RngExt, SeedableRng, seq::IndexedRandom};
 
 pub use self::verdict::{Tally, Violation};
 use self::{
+    amendments::Amender,
     faults::Faults,
     setup::{PATIENCE, pick_host, pick_settings, pick_timings},
     workload::Workload,
@@ -29,6 +31,8 @@ const TICK: Duration = Duration::from_millis(5);
 const AUDIT_PERIOD: Duration = Duration::from_millis(500);
 /// One seed in so many also has applications that use groups.
 const GROUPS_IN: u64 = 3;
+/// The same for changes to the charter.
+const AMENDMENTS_IN: u64 = 5;
 
 /// What to hold fixed. The seed picks the rest.
 #[derive(Clone, Copy, Debug, Default)]
@@ -79,12 +83,17 @@ pub fn run(seed: u64, scenario: Scenario) -> Result<Tally, Violation> {
     }
     let in_memory: Vec<Host> = (on_disk..peers).map(Host).collect();
     let mut faults = Faults::new(&mut world, zones, scenario.gentle, &in_memory);
+    let mut amender =
+        (!scenario.gentle && seed.is_multiple_of(AMENDMENTS_IN)).then(|| Amender::new(seed));
     let mut views = SeenViews::default();
     let end = world.now() + Duration::from_secs(world.rng.random_range(10..30));
     while world.now() < end {
         let audit = world.now() + AUDIT_PERIOD;
         while world.now() < audit {
             faults.tick(&mut world)?;
+            if let Some(amender) = &mut amender {
+                amender.tick(&mut world);
+            }
             workload.tick(&mut world, faults.victim)?;
             let next = world.now() + TICK;
             while world.step(next) {
@@ -110,6 +119,7 @@ pub fn run(seed: u64, scenario: Scenario) -> Result<Tally, Violation> {
     }
     views.audit(&world)?;
     let tally = workload.conclude(&mut world, &mut faults)?;
+    amender.map_or(Ok(()), |amender| amender.conclude(&mut world))?;
     Ok(Tally { trace: world.trace.unwrap_or_default(), marks: world.marks(), ..tally })
 }
 

@@ -61,6 +61,9 @@ pub enum Violation {
     /// A transaction, a snapshot, a view of a group or a lock broke its promise.
     #[error("in a group, {0}")]
     Group(&'static str),
+    /// A change has not reached every member.
+    #[error("the members have different charters")]
+    Charters,
     /// A watcher was misled.
     #[error("key {0}: a watcher {1}")]
     Watch(usize, &'static str),

@@ -357,7 +357,7 @@ impl Workload {
         }
         let stored = survey.reports.values().map(|report| report.stored.keys).sum();
         let expected = ((last.iter().flatten().count() + in_groups)
-            * world.settings.replicas.min(survey.reports.len())) as u64;
+            * survey.settings.replicas.min(survey.reports.len())) as u64;
         if stored != expected {
             return Err(Violation::Copies { stored, expected });
         }

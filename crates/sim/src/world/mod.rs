@@ -320,7 +320,7 @@ impl World {
                 Output::Dial(peer) => self.dial(host, peer),
                 Output::Close(peer) => self.end_link(host, peer, false),
                 Output::Retire(peer) => self.end_link(host, peer, true),
-                Output::Suspected(_) | Output::RoutedRound(..) => {}
+                Output::Suspected(_) | Output::RoutedRound(..) | Output::News(_) => {}
                 Output::Read(read) => self.start_read(host, read),
                 Output::Departed | Output::Outdated => {
                     self.outputs.push_back((host, output));

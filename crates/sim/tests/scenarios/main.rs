@@ -1,6 +1,7 @@
 //! Scenarios on simulated rings. Each is seeded, and ends the same way every time.
 
 mod chaos;
+mod charter;
 mod disks;
 mod faults;
 mod folders;
@@ -156,7 +157,7 @@ impl Ring {
     fn verify(&mut self) {
         let survey = self.settled();
         let copies: u64 = survey.reports.values().map(|report| report.stored.keys).sum();
-        assert_eq!(copies as usize, self.keys * self.settings.replicas.min(survey.reports.len()));
+        assert_eq!(copies as usize, self.keys * survey.settings.replicas.min(survey.reports.len()));
         for number in 0..self.keys {
             let host = self.any_member();
             assert_eq!(self.read(host, &key(number)), Some(value(number)), "key {number}");
