@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use chordial::{Error, Node};
+use chordial::{Error, Node, testing::Slowness};
 use chordial_testnet::PeerSpec;
 use futures::future::try_join_all;
 use hdrhistogram::Histogram;
@@ -27,10 +27,11 @@ async fn pids(testnet: &Testnet) -> Vec<u32> {
     testnet.status().await.unwrap().peers.iter().filter_map(|peer| peer.pid).collect()
 }
 
-const MEASURES: [&str; 4] = ["MiB resident", "descriptors", "views", "MiB on disk"];
+const MEASURES: [&str; 5] =
+    ["MiB resident", "descriptors", "views", "MiB on disk", "MiB resident in the steady peer"];
 
-/// The [`MEASURES`] of all peers together.
-async fn footprint(testnet: &Testnet) -> [u64; 4] {
+/// The [`MEASURES`], of all peers together but for the last.
+async fn footprint(testnet: &Testnet, steady: u32) -> [u64; 5] {
     let pids = pids(testnet).await;
     let ring = testnet.wait(PATIENCE).await.unwrap();
     let descriptors = |pid| std::fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count() as u64;
@@ -39,6 +40,7 @@ async fn footprint(testnet: &Testnet) -> [u64; 4] {
         pids.iter().map(descriptors).sum(),
         ring.range_count() as u64,
         ring.peers().iter().map(|peer| peer.disk).sum::<u64>() >> 20,
+        resident(steady),
     ]
 }
 
@@ -46,7 +48,7 @@ async fn footprint(testnet: &Testnet) -> [u64; 4] {
 async fn disturb(testnet: &Testnet, peers: &mut Vec<String>) -> chordial_testnet::Result<()> {
     let victims = peers.sample(&mut rand::rng(), rand::random_range(1..=2)).cloned().collect_vec();
     let lasts = Duration::from_millis(rand::random_range(0..6000));
-    match rand::random_range(0..5) {
+    match rand::random_range(0..7) {
         0 => {
             testnet.kill(&victims).await?;
             sleep(lasts).await;
@@ -67,6 +69,17 @@ async fn disturb(testnet: &Testnet, peers: &mut Vec<String>) -> chordial_testnet
             sleep(lasts).await;
             testnet.heal().await
         }
+        kind @ (4 | 5) => {
+            let up_to = |millis| Duration::from_millis(rand::random_range(50..millis));
+            let slowness = if kind == 4 {
+                Slowness { disk: up_to(2000), ..Slowness::default() }
+            } else {
+                Slowness { delay: up_to(1200), rate: Some(2 << 20), ..Slowness::default() }
+            };
+            testnet.slow(&victims, slowness).await?;
+            sleep(3 * lasts).await;
+            testnet.heal().await
+        }
         _ => {
             testnet.leave(&victims).await?;
             peers.retain(|peer| !victims.contains(peer));
@@ -83,7 +96,9 @@ async fn soak() {
     let testnet = testnet(16).await;
     let nodes = clients(&testnet).await;
     let load = Load::start(&nodes, 5000).await;
-    let mut peers = names(0..16);
+    // A slow leak shows only in a peer that is never restarted.
+    let steady = pids(&testnet).await[0];
+    let mut peers = names(1..16);
     let mut means = Vec::new();
     for period in 1..=6 {
         let start = Instant::now();
@@ -92,9 +107,9 @@ async fn soak() {
             disturb(&testnet, &mut peers).await.unwrap();
             testnet.wait(PATIENCE).await.unwrap();
             sleep(Duration::from_secs(5)).await;
-            samples.push(footprint(&testnet).await);
+            samples.push(footprint(&testnet, steady).await);
         }
-        let mean = [0, 1, 2, 3].map(|measure| {
+        let mean = [0, 1, 2, 3, 4].map(|measure| {
             samples.iter().map(|sample| sample[measure]).sum::<u64>() / samples.len() as u64
         });
         let figures =

@@ -81,6 +81,9 @@ impl Load {
                 Operation { start, end: Some(self.shared.start.elapsed()), effect: read(entry) },
             ));
         }
+        if let Some(path) = std::env::var_os("CHORDIAL_TEST_HISTORY") {
+            std::fs::write(path, operations.iter().map(json_line).join("\n")).unwrap();
+        }
         for (number, history) in operations.into_iter().into_group_map() {
             history::check(&history).unwrap_or_else(|error| panic!("{}: {error}", key(number)));
         }
@@ -100,6 +103,16 @@ where
     F: Future<Output = chordial::Result<T>>,
 {
     stream::iter(0..keys).map(request).buffered(AT_A_TIME).try_collect().await.unwrap()
+}
+
+/// For a checker other than ours. Times are in nanoseconds.
+fn json_line((key, Operation { start, end, effect }): &(usize, Operation)) -> Value {
+    let (op, value) = match effect {
+        Effect::Read(value) => ("get", value),
+        Effect::Write { to, .. } => ("put", to),
+    };
+    let (start, end) = (start.as_nanos(), end.map(|end| end.as_nanos()));
+    serde_json::json!({ "key": key, "op": op, "value": value, "start": start, "end": end })
 }
 
 fn read(entry: Option<Entry>) -> Effect {
