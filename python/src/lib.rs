@@ -31,6 +31,9 @@ mod _native {
         values::{Call, Change, Entry, GroupChange, Leader, Trace, Written},
     };
 
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+
     /// Runs the `chordial` command, which `program` starts again.
     #[pyfunction]
     fn command(py: Python, words: Vec<OsString>, program: PathBuf) -> u8 {

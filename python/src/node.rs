@@ -1,16 +1,12 @@
 //! A peer or a client, in its blocking and its asyncio form.
 
-use std::{
-    path::PathBuf,
-    sync::{Arc, Weak},
-    time::Duration,
-};
+use std::{path::PathBuf, time::Duration};
 
 use chordial::{Builder, Error, Settings};
-use futures::{FutureExt, StreamExt, TryStreamExt, future::join_all};
-use parking_lot::Mutex;
+use futures::{FutureExt, StreamExt, TryStreamExt};
 use pyo3::{
     IntoPyObjectExt,
+    exceptions::PyTypeError,
     prelude::*,
     types::{PyDict, PyTuple},
 };
@@ -20,39 +16,27 @@ use crate::{
     group::Group,
     held::{Claim, Held},
     keys::Keys,
-    runtime::{Home, Kept},
+    runtime::Home,
     streams::Stream,
-    values::{Call, Data, Entry, Leader, Time, Trace, Written, from_json, invalid},
+    values::{Call, Data, Entry, Leader, Time, Trace, Written, collect, from_json, invalid},
 };
 
 /// How long the interpreter's exit waits for open nodes to hand their data over.
 const AT_EXIT: Duration = Duration::from_secs(10);
 
-/// The nodes that Python still refers to.
-static OPEN: Mutex<Vec<(Home, Weak<chordial::Node>)>> = Mutex::new(Vec::new());
-
 #[pyfunction]
 pub fn stop_all(py: Python) -> PyResult<()> {
-    let open = OPEN
-        .lock()
-        .iter()
-        .filter(|(home, _)| home.is_here())
-        .filter_map(|(_, node)| node.upgrade())
-        .collect::<Vec<_>>();
-    if !open.is_empty() {
-        block_on(py, Home::here()?, async {
-            let _the_rest_is_a_crash =
-                tokio::time::timeout(AT_EXIT, join_all(open.iter().map(|node| node.stop()))).await;
-        })?;
-    }
-    Ok(())
+    let Some(home) = Home::existing() else { return Ok(()) };
+    block_on(py, home, async {
+        home.exiting.send_replace(true);
+        let _the_rest_is_a_crash = tokio::time::timeout(AT_EXIT, home.exiting.closed()).await;
+        home.exiting.send_replace(false);
+    })
 }
 
 /// All that the two forms share.
 #[pyclass(frozen, subclass, extends = Keys, module = "chordial._native")]
-pub struct Handle {
-    _open: Kept<Arc<chordial::Node>>,
-}
+pub struct Handle;
 
 fn builder(py: Python, options: Option<&Bound<PyDict>>) -> PyResult<(Builder, Option<Duration>)> {
     let (mut builder, mut ticket, mut is_client, mut timeout) =
@@ -61,8 +45,7 @@ fn builder(py: Python, options: Option<&Bound<PyDict>>) -> PyResult<(Builder, Op
         options.into_iter().flat_map(|options| options.iter()).filter(|(_, value)| !value.is_none())
     {
         let addresses = || {
-            value
-                .extract::<Vec<String>>()?
+            collect::<String>(&value)?
                 .iter()
                 .map(|text| text.parse().map_err(invalid))
                 .collect::<PyResult<Vec<_>>>()
@@ -87,7 +70,8 @@ fn builder(py: Python, options: Option<&Bound<PyDict>>) -> PyResult<(Builder, Op
             "capacity" => builder = builder.capacity(value.extract()?),
             "forget_after" => builder = builder.forget_after(value.extract::<Time>()?.0),
             "found_if_new" if value.extract()? => builder = builder.found_if_new(),
-            "found_if_new" => {}
+            "never_found" if value.extract()? => builder = builder.never_found(),
+            "found_if_new" | "never_found" => {}
             "replicas" => {
                 let (replicas, default) = (value.extract::<u8>()?.into(), Settings::default());
                 builder = builder.settings(Settings {
@@ -97,12 +81,11 @@ fn builder(py: Python, options: Option<&Bound<PyDict>>) -> PyResult<(Builder, Op
                 });
             }
             other => {
-                return Err(pyo3::exceptions::PyTypeError::new_err(format!(
-                    "a node has no option {other:?}"
-                )));
+                return Err(PyTypeError::new_err(format!("a node has no option {other:?}")));
             }
         }
     }
+    let builder = timeout.into_iter().fold(builder, Builder::join_timeout);
     match (ticket, is_client) {
         (Some(ticket), true) => Ok((builder.client(ticket), timeout)),
         (Some(ticket), false) => Ok((builder.join(ticket), timeout)),
@@ -121,12 +104,13 @@ impl Handle {
         let starting =
             async { if is_async { builder.launch().await } else { builder.start().await } };
         let node = block_on(py, home, starting)?.map_err(|error| exception(py, &error, None))?;
-        let node = Arc::new(timeout.map(|timeout| node.with_timeout(timeout)).unwrap_or(node));
-        let mut open = OPEN.lock();
-        open.retain(|(_, node)| node.strong_count() > 0);
-        open.push((home, Arc::downgrade(&node)));
-        let keys = Keys::new(Mode { home, is_async }, chordial::Node::clone(&node), None);
-        Ok(PyClassInitializer::from(keys).add_subclass(Handle { _open: home.keep(node) }))
+        let node = timeout.map(|timeout| node.with_timeout(timeout)).unwrap_or(node);
+        let (mut signal, until_ended) = (home.exiting.subscribe(), home.exiting.subscribe());
+        let stopping =
+            node.stop_on(async move { signal.wait_for(|&is_exiting| is_exiting).await.map(drop) });
+        home.runtime()?.spawn(stopping.map(|()| drop(until_ended)));
+        let keys = Keys::new(Mode { home, is_async }, node, None);
+        Ok(PyClassInitializer::from(keys).add_subclass(Handle))
     }
 }
 
@@ -144,10 +128,6 @@ fn each<T: for<'py> IntoPyObject<'py>>(py: Python, results: Vec<chordial::Result
     results.into_iter().map(object).collect::<PyResult<Vec<_>>>()?.into_py_any(py)
 }
 
-fn collect<T: for<'py> FromPyObjectOwned<'py>>(iterable: &Bound<PyAny>) -> PyResult<Vec<T>> {
-    iterable.try_iter()?.map(|item| item?.extract().map_err(Into::into)).collect()
-}
-
 #[pymethods]
 impl Handle {
     #[getter]
@@ -161,9 +141,6 @@ impl Handle {
     }
 
     fn get_many(this: &Bound<Self>, keys: &Bound<PyAny>) -> Object {
-        if keys.extract::<Data>().is_ok() {
-            return Err(pyo3::exceptions::PyTypeError::new_err("expected several keys, not one"));
-        }
         let ((mode, node), keys) = (parts(this)?, collect::<Data>(keys)?);
         mode.run(this.py(), async move {
             node.get_many(keys)
@@ -314,8 +291,9 @@ impl AsyncNode {
     }
 
     fn __aenter__(this: &Bound<Self>) -> Object {
-        let ((mode, node), object) = (parts(this.as_super())?, this.clone().into_any().unbind());
-        mode.run_then(this.py(), async move { node.joined().await }, |_, ()| Ok(object))
+        let (py, (mode, node)) = (this.py(), parts(this.as_super())?);
+        let joined = mode.run(py, async move { node.joined().await.map(|()| None::<bool>) })?;
+        Ok(py.import("chordial._loop")?.call_method1("enter", (this, joined))?.unbind())
     }
 
     #[pyo3(signature = (*_exception))]

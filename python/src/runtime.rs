@@ -4,24 +4,33 @@ use std::ops::Deref;
 
 use parking_lot::Mutex;
 use pyo3::{exceptions::PyRuntimeError, prelude::*};
-use tokio::runtime::Runtime;
+use tokio::{runtime::Runtime, sync::watch};
 
 /// The runtime of the process that made it. It is never shut down.
 #[derive(Clone, Copy)]
 pub struct Home {
     process: u32,
     runtime: &'static Runtime,
+    /// Whether the interpreter is exiting. Each node has a receiver until it has ended.
+    pub exiting: &'static watch::Sender<bool>,
 }
 
+static LATEST: Mutex<Option<Home>> = Mutex::new(None);
+
 impl Home {
+    /// This process's, if it has had need of one.
+    pub fn existing() -> Option<Home> {
+        LATEST.lock().filter(|home| home.is_here())
+    }
+
     pub fn here() -> PyResult<Home> {
-        static LATEST: Mutex<Option<Home>> = Mutex::new(None);
         let mut latest = LATEST.lock();
         match latest.filter(|home| home.is_here()) {
             Some(home) => Ok(home),
             None => Ok(*latest.insert(Home {
                 process: std::process::id(),
                 runtime: Box::leak(Box::new(Runtime::new()?)),
+                exiting: Box::leak(Box::default()),
             })),
         }
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use chordial::{Bytes, Condition};
 use parking_lot::Mutex;
 use pyo3::{
-    exceptions::{PyTypeError, PyValueError},
+    exceptions::PyTypeError,
     prelude::*,
     pybacked::{PyBackedBytes, PyBackedStr},
 };
@@ -14,6 +14,8 @@ use crate::{
     calls::{Mode, Object, exception},
     runtime::Kept,
 };
+
+pyo3::import_exception!(chordial.errors, InvalidInput);
 
 /// Bytes, or text that stands for its UTF-8.
 #[derive(Default)]
@@ -48,13 +50,29 @@ impl FromPyObject<'_, '_> for Time {
     fn extract(object: Borrowed<PyAny>) -> PyResult<Time> {
         match object.extract::<f64>() {
             Ok(seconds) => Duration::try_from_secs_f64(seconds).map(Time).map_err(invalid),
-            Err(_) => object.extract().map(Time),
+            Err(_) if object.is_instance_of::<pyo3::types::PyDelta>() => object.extract().map(Time),
+            Err(_) => Err(PyTypeError::new_err("expected seconds or a timedelta")),
         }
     }
 }
 
 pub fn invalid(cause: impl ToString) -> PyErr {
-    PyValueError::new_err(cause.to_string())
+    InvalidInput::new_err(cause.to_string())
+}
+
+/// The items of a list or the like. Text would pass for one of its letters.
+pub fn collect<T: for<'py> FromPyObjectOwned<'py>>(iterable: &Bound<PyAny>) -> PyResult<Vec<T>> {
+    if iterable.extract::<Data>().is_ok() {
+        return Err(PyTypeError::new_err("expected a list, not one item"));
+    }
+    iterable.try_iter()?.map(|item| item?.extract().map_err(Into::into)).collect()
+}
+
+/// Such as `Leader(value=b'', fence='1')`.
+fn repr(object: &Bound<PyAny>, fields: &[&str]) -> PyResult<String> {
+    let field = |&name: &&str| Ok(format!("{name}={}", object.getattr(name)?.repr()?));
+    let fields = fields.iter().map(field).collect::<PyResult<Vec<_>>>()?;
+    Ok(format!("{}({})", object.get_type().name()?, fields.join(", ")))
 }
 
 pub fn condition(if_absent: bool, if_version: Option<&str>) -> PyResult<Condition> {
@@ -102,11 +120,8 @@ impl Entry {
         self.0.conflicts.iter().map(Bytes::as_ref).collect()
     }
 
-    fn __repr__(&self) -> String {
-        format!(
-            "Entry(key={:?}, value={:?}, version='{}')",
-            self.0.key, self.0.value, self.0.version
-        )
+    fn __repr__(this: &Bound<Self>) -> PyResult<String> {
+        repr(this, &["key", "value", "version"])
     }
 }
 
@@ -124,8 +139,8 @@ impl From<chordial::Written> for Written {
 
 #[pymethods]
 impl Written {
-    fn __repr__(&self) -> String {
-        format!("Written(version='{}', copies={})", self.version, self.copies)
+    fn __repr__(this: &Bound<Self>) -> PyResult<String> {
+        repr(this, &["version", "copies"])
     }
 }
 
@@ -134,6 +149,13 @@ pub struct Change {
     entry: Option<Entry>,
     missed: bool,
     stale: bool,
+}
+
+#[pymethods]
+impl Change {
+    fn __repr__(this: &Bound<Self>) -> PyResult<String> {
+        repr(this, &["entry", "missed", "stale"])
+    }
 }
 
 impl From<chordial::Change> for Change {
@@ -152,6 +174,13 @@ pub struct GroupChange {
     more: bool,
 }
 
+#[pymethods]
+impl GroupChange {
+    fn __repr__(this: &Bound<Self>) -> PyResult<String> {
+        repr(this, &["version", "put", "deleted", "missed", "stale", "more"])
+    }
+}
+
 impl From<chordial::GroupChange> for GroupChange {
     fn from(change: chordial::GroupChange) -> GroupChange {
         let chordial::GroupChange { version, put, deleted, missed, stale, more, .. } = change;
@@ -165,6 +194,13 @@ impl From<chordial::GroupChange> for GroupChange {
 pub struct Leader {
     value: Vec<u8>,
     fence: String,
+}
+
+#[pymethods]
+impl Leader {
+    fn __repr__(this: &Bound<Self>) -> PyResult<String> {
+        repr(this, &["value", "fence"])
+    }
 }
 
 impl From<chordial::Leader> for Leader {
@@ -192,6 +228,10 @@ impl Call {
 
 #[pymethods]
 impl Call {
+    fn __repr__(this: &Bound<Self>) -> PyResult<String> {
+        repr(this, &["key", "payload"])
+    }
+
     fn answer(&self, py: Python, answer: Data) -> PyResult<()> {
         self.mode.home.runtime()?;
         let call =

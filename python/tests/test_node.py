@@ -147,3 +147,27 @@ def test_asyncio_has_the_same_calls_and_can_cancel_them(chordial_ring):
             assert await hold()
 
     asyncio.run(main())
+
+
+def test_a_cancelled_join_lets_go_of_its_folder(tmp_path):
+    with chordial.Node() as gone:
+        ticket = gone.ticket
+
+    async def join():
+        with pytest.raises(TimeoutError):
+            async with asyncio.timeout(0.1), chordial.AsyncNode(join=ticket, data=tmp_path):
+                pass
+
+    asyncio.run(join())
+    asyncio.run(join())
+
+
+def test_calls_that_never_wait_let_other_tasks_run():
+    async def main():
+        async with chordial.AsyncNode() as node:
+            setting = asyncio.create_task(node.put("flag", "up"))
+            reads = [await node.get("flag") for _ in range(1000)]
+            await setting
+            return reads[-1]
+
+    assert asyncio.run(main()).value == b"up"

@@ -66,6 +66,19 @@ threading.Thread(target=list, args=[node.watch("k")], daemon=True).start()
         assert len(list(node.keys())) == 100
 
 
+@pytest.mark.parametrize("kept", ["None", "node.group('g')"])
+def test_so_does_one_that_has_no_name_left(kept):
+    with chordial.Node(replicas=1) as node:
+        node.put_many((str(number), bytes(8000)) for number in range(1000))
+        code = f"node = chordial.Node(join={node.ticket!r}); node.settled(); node = {kept}"
+        output_of(python(code))
+        assert len(list(node.keys())) == 1000
+
+
+def test_the_wheels_command_holds_a_lock_for_as_long_as_its_job_runs(testnet):
+    assert testnet("lock", "job", "--", "sh", "-c", "sleep 1; echo 7") == 7
+
+
 def test_a_forked_child_fails_at_once_and_can_make_its_own_node():
     process = python("""
 import os, sys

@@ -21,7 +21,6 @@ use crate::{
 #[derive(Subcommand)]
 pub enum SecretCommand {
     /// Print the ticket that lets peers and clients into a ring, or issue and revoke others
-    #[command(args_conflicts_with_subcommands = true)]
     Ticket {
         /// That of the node that uses this folder, running or not
         #[arg(long, env = "CHORDIAL_DATA", value_name = "DIR")]
@@ -57,6 +56,11 @@ pub enum NewTicket {
 impl SecretCommand {
     pub async fn run(self, global: &Global, out: &Out) -> Result<()> {
         let ticket = match self {
+            SecretCommand::Ticket { data: Some(folder), new: Some(_), .. }
+                if std::env::var_os("CHORDIAL_DATA").is_none_or(|default| default != folder) =>
+            {
+                bail!("--data goes only with a plain `chordial ticket`; name the ring with --join")
+            }
             SecretCommand::Token { data } => {
                 let token = find_token(data, global)?;
                 return out.print(&json!({ "token": token }), || &token);

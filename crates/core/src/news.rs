@@ -20,6 +20,8 @@ pub enum News {
     Amended {
         /// Who has brought the change.
         by: Peer,
+        /// Whether that peer only passes it on.
+        is_hearsay: bool,
         /// What it was.
         before: Arc<Charter>,
     },

@@ -338,6 +338,12 @@ impl Survey {
         })
     }
 
+    /// Whether some range is blocked that has `peer` among its voters.
+    pub fn waits_for(&self, peer: Peer) -> bool {
+        let is_missing = |other| !self.reports.contains_key(&other);
+        self.views.iter().any(|view| view.voters.contains(&peer) && view.is_blocked(is_missing))
+    }
+
     /// What giving up on `forgotten` would restart. A range that some other missing peer could
     /// still unblock is left to wait for it; one with no view is taken only if `viewless_too`.
     pub fn restarts(&self, forgotten: &BTreeSet<Peer>, viewless_too: bool) -> Vec<Restart> {

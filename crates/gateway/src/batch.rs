@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use axum::{
     body::Body,
     extract::State,
-    http::{StatusCode, header},
+    http::{HeaderMap, StatusCode, header},
     response::{IntoResponse, Response},
 };
 use chordial::{
@@ -34,9 +34,13 @@ pub(crate) async fn batch(
     State(gateway): Shared,
     Scope { node, .. }: Scope,
     options: Options,
+    headers: HeaderMap,
     body: Body,
 ) -> Result<Response, Problem> {
     options.only(&[])?;
+    if headers.contains_key(header::IF_MATCH) || headers.contains_key(header::IF_NONE_MATCH) {
+        return Err(Problem::bad_request("a batch takes no condition; give one to each operation"));
+    }
     let too_large = || {
         Problem::new(
             StatusCode::PAYLOAD_TOO_LARGE,

@@ -3,6 +3,7 @@
 import atexit
 
 from ._native import (
+    VERSION,
     AsyncNode,
     Call,
     Change,
@@ -48,6 +49,8 @@ __all__ = [
     "Unavailable",
     "Written",
 ]
+
+__version__ = VERSION
 
 # A peer in memory hands its data over, and locks are released.
 atexit.register(stop_all)

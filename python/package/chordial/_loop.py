@@ -3,8 +3,9 @@
 import asyncio
 import itertools
 import weakref
+from collections.abc import Awaitable
 
-from ._native import Doorbell, Pending
+from ._native import AsyncNode, Doorbell, Pending
 
 _numbers = itertools.count()
 
@@ -36,6 +37,9 @@ async def drive(call: Pending) -> object:
         loop.add_reader(waiters.doorbell, waiters.wake)
     number = next(_numbers)
     try:
+        # A peer answers some calls at once, and a loop over those must not starve other tasks.
+        if number % 64 == 0:
+            await asyncio.sleep(0)
         while (result := call.poll(waiters.doorbell, number)) is None:
             waiter = waiters.by_number[number] = loop.create_future()
             await waiter
@@ -43,3 +47,13 @@ async def drive(call: Pending) -> object:
     finally:
         waiters.by_number.pop(number, None)
         call.close()
+
+
+async def enter(node: AsyncNode, joined: Awaitable[None]) -> AsyncNode:
+    """`async with` does not exit what it has failed to enter."""
+    try:
+        await joined
+    except BaseException:
+        await node.abort()
+        raise
+    return node

@@ -13,18 +13,21 @@ _Value = TypeVar("_Value", bound=_Data)
 _Version = TypeVar("_Version", bound=str | None)
 _Item_co = TypeVar("_Item_co", covariant=True)
 
+VERSION: str
+
 class _Options(TypedDict, total=False):
     join: str | None
     client: bool
     data: str | PathLike[str] | None
-    listen: Sequence[str]
-    announce: Sequence[str]
+    listen: list[str]
+    announce: list[str]
     name: str | None
     zone: str | None
     weight: float
     capacity: int
     replicas: int
     found_if_new: bool
+    never_found: bool
     forget_after: _Time | None
     timeout: _Time | None
 

@@ -122,7 +122,10 @@ impl Caller {
             target.name = Some(Box::new(Name::Group(group.clone())));
         }
         if let Some(bearer) = &self.bearer {
-            bearer.grant.allow(target.id, target.name.as_deref(), op)?;
+            bearer
+                .grant
+                .allow(target.id, target.name.as_deref(), op)
+                .inspect_err(|denial| self.driver.on_denied_token(denial))?;
         }
         Ok(target)
     }
@@ -224,7 +227,10 @@ impl Caller {
         mut query: Query,
     ) -> Result<Answer> {
         if let Some(bearer) = &self.bearer {
-            bearer.grant.allow_query(&mut query)?;
+            bearer
+                .grant
+                .allow_query(&mut query)
+                .inspect_err(|denial| self.driver.on_denied_token(denial))?;
         }
         let timeout = self.timeout().saturating_add(timings::QUERY_GRACE);
         let answer = self.driver.query(trace, member.peer, query, timeout)?.await;

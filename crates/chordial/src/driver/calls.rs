@@ -219,6 +219,15 @@ impl Driver {
         });
     }
 
+    pub fn on_denied_token(&self, denial: &chordial_core::Denial) {
+        self.with(|state, now| {
+            state.log.counters.denied_requests += 1;
+            if state.log.allows("denied requests", now) {
+                tracing::warn!(from = "an HTTP client with a token", "denied a request: {denial}");
+            }
+        });
+    }
+
     /// The error for a ring that does not answer.
     pub fn no_ring(&self) -> Error {
         self.read(|state| state.bootstrap.no_ring())

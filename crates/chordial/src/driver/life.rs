@@ -43,7 +43,7 @@ impl Driver {
     pub fn leave(&self) -> oneshot::Receiver<()> {
         let (last_peer, refused) = oneshot::channel();
         self.with(|state, now| {
-            if state.bootstrap.role == Role::Client {
+            if state.bootstrap.role == Role::Client || state.has_ended() {
                 return state.end(Ok(()));
             }
             state.waiters.leavers.push(last_peer);
@@ -89,8 +89,13 @@ impl Driver {
 
     /// Waits until the node has let go of everything. The first caller gets what ended it.
     pub async fn released(&self) -> Result<()> {
-        let _ = self.released.subscribe().wait_for(|&released| released).await;
+        self.over().await;
         self.with(|state, _| state.failure.take()).map_or(Ok(()), Err)
+    }
+
+    /// The same, leaving what ended it to others.
+    pub async fn over(&self) {
+        let _ = self.released.subscribe().wait_for(|&released| released).await;
     }
 
     pub fn is_client(&self) -> bool {

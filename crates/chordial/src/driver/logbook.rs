@@ -12,7 +12,7 @@ use libp2p::swarm::DialError;
 
 use super::{health::Health, state::State};
 use crate::{
-    Error, Text,
+    Error, Grant, Text,
     access::admission::NoLink,
     ring::{Counters, describe_setting},
     timings,
@@ -94,9 +94,13 @@ impl State {
         match news {
             News::Standing(peer, presence) => self.log_standing(now, peer, presence),
             News::Ordered { by, what } => tracing::info!(by = self.who(by), "told to {what}"),
-            News::Amended { by, before } if by != self.me.peer && self.is_joined() => {
+            News::Amended { by, is_hearsay, before } if by != self.me.peer && self.is_joined() => {
                 for change in self.changes_since(&before) {
-                    tracing::info!(by = self.who(by), "{change}");
+                    if is_hearsay {
+                        tracing::info!(heard_from = self.who(by), "{change}");
+                    } else {
+                        tracing::info!(by = self.who(by), "{change}");
+                    }
                 }
             }
             News::Amended { .. } => {}
@@ -155,10 +159,17 @@ impl State {
             match before.credentials.get(key) {
                 Some(old) if old.is_revoked == new.is_revoked => {}
                 _ if new.is_revoked => changes.push(format!("the {kind} {name} is revoked")),
-                _ => changes.push(format!(
-                    "the {kind} {name} is issued, with the right to {}",
-                    new.grant.rights
-                )),
+                _ => {
+                    let Grant { rights, prefix, .. } = &new.grant;
+                    let scope = if prefix.is_empty() {
+                        String::new()
+                    } else {
+                        format!(" under {}", Text(prefix))
+                    };
+                    changes.push(format!(
+                        "the {kind} {name} is issued, with the right to {rights}{scope}"
+                    ));
+                }
             }
         }
         changes.extend(

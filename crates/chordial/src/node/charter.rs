@@ -3,7 +3,7 @@
 use super::Node;
 use crate::{
     Grant, Member, Result, Setting, Ticket,
-    ring::{Issued, Registrar},
+    ring::{Eviction, Issued, Registrar},
 };
 
 impl Node {
@@ -51,8 +51,8 @@ impl Node {
 
     /// Removes `peer` and keeps it out, and returns the ring's new first ticket. The old one goes on reading and writing
     /// until the next [rotation](Node::rotate), so that no client fails, and can no longer join or administer. A named
-    /// ticket with which the peer has joined is revoked.
-    pub async fn evict(&self, peer: &Member) -> Result<Ticket> {
+    /// ticket with which the peer has joined is revoked. It refuses a missing peer that a blocked range waits for.
+    pub async fn evict(&self, peer: &Member) -> Result<Eviction> {
         self.registrar().evict(peer).await
     }
 

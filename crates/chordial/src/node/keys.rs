@@ -134,6 +134,28 @@ impl Node {
         listing::records(&self.caller, prefix, Listed::Entries).map_ok(|stored| Entry::of(&stored))
     }
 
+    /// Like [`Node::entries`], from whichever copies can be reached, even in a blocked range. It may lack the latest writes,
+    /// and have some that were never acknowledged.
+    pub fn stale_entries<P: AsRef<[u8]>>(
+        &self,
+        prefix: P,
+    ) -> impl Stream<Item = Result<Entry>> + Send + Unpin + use<P> {
+        let prefix = Bytes::copy_from_slice(prefix.as_ref());
+        listing::records(&self.caller, prefix, Listed::StaleEntries)
+            .map_ok(|stored| Entry::of(&stored))
+    }
+
+    /// The same for the groups whose names start with `prefix`. Each entry comes with its group's name. It is no snapshot.
+    pub fn stale_group_entries<P: AsRef<[u8]>>(
+        &self,
+        prefix: P,
+    ) -> impl Stream<Item = Result<(Bytes, Entry)>> + Send + Unpin + use<P> {
+        let prefix = Bytes::copy_from_slice(prefix.as_ref());
+        listing::records(&self.caller, prefix, Listed::StaleMembers).map_ok(|stored| {
+            (Bytes::copy_from_slice(stored.record.group().unwrap_or_default()), Entry::of(&stored))
+        })
+    }
+
     /// Like [`Node::entries`], without fetching the values.
     pub fn keys<P: AsRef<[u8]>>(
         &self,

@@ -108,6 +108,17 @@ impl Node {
         self.ended().await
     }
 
+    /// [Stops](Node::stop) the node once `signal` comes. The future does not keep it running, and ends when it has.
+    pub fn stop_on<F: Future>(&self, signal: F) -> impl Future<Output = ()> + use<F> {
+        let node = Node::new(self.caller.detached());
+        async move {
+            tokio::select! {
+                _ = signal => drop(node.stop().await),
+                () = node.caller.driver().over() => {}
+            }
+        }
+    }
+
     /// Ends the node at once, as a crash would.
     pub async fn abort(&self) {
         self.caller.driver().end(Ok(()));

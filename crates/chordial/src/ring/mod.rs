@@ -20,7 +20,7 @@ pub use self::{
     inspect::{Entry, FingerEntry, HotKey, Inspection, PositionTables, RangeRole},
     metrics::{Counters, Metrics},
     moves::Move,
-    registrar::{Issued, describe_setting},
+    registrar::{Eviction, Issued, describe_setting},
     relays::Relayed,
     snapshot::Ring,
     status::{Arc, PeerStatus, State, Transfer},

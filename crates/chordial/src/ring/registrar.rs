@@ -38,6 +38,16 @@ pub struct Issued {
     pub is_revoked: bool,
 }
 
+/// What an eviction has changed.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Eviction {
+    /// The ring's new first ticket.
+    pub ticket: Ticket,
+    /// The names of the tickets that the peer had joined with, which have ended.
+    pub revoked: Vec<String>,
+}
+
 /// A setting's name, and its value as people write it.
 pub fn describe_setting(setting: Setting) -> (&'static str, String) {
     let time = |time: Duration| humantime::format_duration(time).to_string();
@@ -74,22 +84,31 @@ impl Registrar<'_> {
 
     /// Returns once the `peers` have `change` on disk, or some have and the others are slow. They tell the rest.
     async fn spread(&self, peers: &[Member], change: Charter) -> Result<()> {
+        let own = self.0.driver().ticket();
+        let ends_own_ticket =
+            own.is_named() && change.credentials.contains_key(&own.shared_secret());
         let (change, start) = (Arc::new(change), Instant::now());
-        let has_saved = async |peer: &Member| loop {
-            match self.0.ask(peer, Query::Amend(change.clone())).await {
-                Ok(Answer::Refused) if start.elapsed() < timings::AMENDMENT => {
-                    tokio::time::sleep(timings::POLL).await;
+        let save = async |peer: &Member| {
+            let mut has_it = false;
+            loop {
+                match self.0.ask(peer, Query::Amend(change.clone())).await {
+                    Ok(Answer::Refused) if start.elapsed() < timings::AMENDMENT => has_it = true,
+                    Ok(Answer::Agreed) => return Ok(()),
+                    Err(Error::Denied(Denial::Revoked)) if ends_own_ticket => return Ok(()),
+                    Err(Error::Denied(denial)) if !has_it => return Err(Some(denial)),
+                    _ => return Err(None),
                 }
-                // The change may well be the end of our own ticket.
-                Ok(Answer::Agreed) | Err(Error::Denied(Denial::Revoked)) => return true,
-                _ => return false,
+                tokio::time::sleep(timings::POLL).await;
             }
         };
-        join_all(peers.iter().map(has_saved))
-            .await
-            .contains(&true)
-            .then_some(())
-            .ok_or(Error::OutcomeUnknown)
+        let results = join_all(peers.iter().map(save)).await;
+        if results.iter().any(Result::is_ok) {
+            return Ok(());
+        }
+        let denials: Option<Vec<Denial>> = results.into_iter().filter_map(Result::err).collect();
+        Err(denials
+            .and_then(|mut denials| denials.pop())
+            .map_or(Error::OutcomeUnknown, Error::Denied))
     }
 
     async fn issue(&self, key: Secret, name: &str, grant: Grant, is_token: bool) -> Result<()> {
@@ -101,6 +120,11 @@ impl Registrar<'_> {
         if !grant.prefix.is_empty() && !matches!(grant.rights, Rights::Read | Rights::Write) {
             return Err(Error::Usage(
                 "only the rights to read and to write can be held to a prefix",
+            ));
+        }
+        if !grant.prefix.is_empty() && b"locks".starts_with(&grant.prefix) {
+            return Err(Error::Usage(
+                "this prefix would cover every lock, since those are the groups under \"locks/\"; choose a longer one",
             ));
         }
         if grant.prefix.len() > MAX_KEY {
@@ -202,7 +226,7 @@ impl Registrar<'_> {
         )
     }
 
-    pub async fn evict(&self, peer: &Member) -> Result<Ticket> {
+    pub async fn evict(&self, peer: &Member) -> Result<Eviction> {
         let (ring, charter) = self.gather().await?;
         let mut others = ring.answering();
         others.retain(|other| other.peer != peer.peer);
@@ -216,6 +240,10 @@ impl Registrar<'_> {
         }
         if others.len() < ring.answering().len() {
             self.ask_to_go(&ring, peer).await?;
+        } else if ring.waits_for(peer) {
+            return Err(Error::Usage(
+                "ranges are blocked until this peer is back, and an evicted one never is; bring it back first, or forget it",
+            ));
         }
         // In two steps, so that no link to it is left by the time that the new secret is on its way.
         let node = node_id(peer.id);
@@ -223,8 +251,10 @@ impl Registrar<'_> {
             .await?;
         let (mut change, ticket) = self.rotation(&ring, &charter, Some(peer));
         change.merge(&revoking(&charter, |credential| credential.members.contains(&node)));
+        let revoked =
+            change.credentials.values().map(|credential| credential.name.clone()).collect();
         self.spread(&others, change).await?;
-        Ok(ticket)
+        Ok(Eviction { ticket, revoked })
     }
 
     /// To be cut off is like a crash, so a peer that obeys first steps out of its views. Where a range needs its copy, it

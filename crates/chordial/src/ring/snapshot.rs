@@ -166,11 +166,12 @@ impl Ring {
         self.survey.missing().iter().map(|peer| self.members[peer].clone()).collect()
     }
 
-    /// The peer with this name, or with this text in its id.
+    /// The peer with this name, or with this text of four characters or more in its id.
     pub fn find(&self, name: &str) -> Result<Member> {
         let missing = self.survey.missing();
         let mut found = self.members.values().filter(|member| member.name == name).collect_vec();
-        if found.is_empty() {
+        // A short name of a peer that is gone could well be in the id of another.
+        if found.is_empty() && name.len() >= 4 {
             found.extend(
                 self.members.values().filter(|member| member.id.to_string().contains(name)),
             );
@@ -200,6 +201,10 @@ impl Ring {
     /// How many ranges would be blocked, or left with one copy, if `peer` stopped now.
     pub fn ranges_needing(&self, peer: &Member) -> usize {
         self.survey.needing(peer.peer).count()
+    }
+
+    pub(super) fn waits_for(&self, peer: &Member) -> bool {
+        self.survey.waits_for(peer.peer)
     }
 
     /// The positions and the weight of the peer that `heir` is to replace.

@@ -40,7 +40,7 @@ async fn an_evicted_peer_that_does_not_obey_is_shut_out_with_the_ticket_that_it_
     fill(admin, 50).await;
     rogue.cut_off(&rogue.member(), &[admin.member()]).await.unwrap();
 
-    let new = admin.evict(&rogue.member()).await.unwrap();
+    let new = admin.evict(&rogue.member()).await.unwrap().ticket;
     assert!(matches!(rogue.ended().await, Err(Error::Evicted)));
     for ticket in [&old, &named] {
         assert!(matches!(

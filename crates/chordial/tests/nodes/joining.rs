@@ -73,6 +73,8 @@ async fn the_last_peer_refuses_to_leave_and_goes_on_serving() {
     fill(&node, 10).await;
     assert!(matches!(node.leave().await, Err(Error::LastPeer)));
     verify(&node, 10).await;
+    node.stop().await.unwrap();
+    node.leave().await.unwrap();
 }
 
 #[tokio::test]

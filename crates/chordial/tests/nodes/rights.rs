@@ -159,6 +159,11 @@ async fn nothing_outside_a_prefix_is_served_or_named() {
     for node in &holders {
         assert_eq!(node.keys("").try_collect::<Vec<_>>().await.unwrap(), ["app/hot"]);
         assert!(node.groups("").try_collect::<Vec<_>>().await.unwrap().is_empty());
+        assert_eq!(
+            node.stale_entries("").map_ok(|entry| entry.key).try_collect::<Vec<_>>().await.unwrap(),
+            ["app/hot"]
+        );
+        assert!(node.stale_group_entries("").try_collect::<Vec<_>>().await.unwrap().is_empty());
         assert_eq!(hottest(node).await, ["app/hot"]);
     }
     for node in &holders {

@@ -2,8 +2,8 @@
 
 use std::{ffi::OsString, os::unix::ffi::OsStrExt};
 
-use anyhow::Result;
-use chordial::{Grant, Rights, Text, Ticket, json};
+use anyhow::{Result, ensure};
+use chordial::{Grant, Rights, Text, Ticket, json, ring::Eviction};
 use clap::Subcommand;
 use serde_json::{Value, json};
 
@@ -37,6 +37,10 @@ impl TicketCommand {
         let node = global.connect().await?;
         match self {
             TicketCommand::Issue { name, rights, prefix, token } => {
+                ensure!(
+                    prefix.as_ref().is_none_or(|prefix| !prefix.is_empty()),
+                    "--prefix is empty; leave it out to cover all keys"
+                );
                 let grant = Grant::new(rights).within(prefix.unwrap_or_default().as_bytes());
                 let (kind, secret) = if token {
                     ("token", node.issue_token(&name, grant).await?)
@@ -84,7 +88,14 @@ impl TicketCommand {
 pub async fn evict(peer: &str, global: &Global, out: &Out) -> Result<()> {
     let node = global.connect().await?;
     let peer = node.find(peer).await?;
-    hand_over(&node.evict(&peer).await?, json!({ "evicted": peer }), global, out)?;
+    let Eviction { ticket, revoked, .. } = node.evict(&peer).await?;
+    hand_over(&ticket, json!({ "evicted": peer, "revoked": revoked }), global, out)?;
+    for name in revoked {
+        out.note(&format!(
+            "the ticket {}, which {peer} had joined with, is revoked; issue another for new peers",
+            Text(name.as_bytes())
+        ));
+    }
     out.note(&format!(
         "{peer} is evicted, and this is the ring's first ticket now. The old one, which {peer} may have kept, can no longer join \
          or administer. It reads and writes, so that clients go on, until `chordial ticket rotate`"

@@ -33,6 +33,7 @@ pub struct Source<'a> {
     pub node: &'a Node,
     pub group: Option<Vec<u8>>,
     pub prefix: Vec<u8>,
+    pub stale: bool,
 }
 
 impl Source<'_> {
@@ -47,14 +48,30 @@ impl Source<'_> {
         if let Some(name) = &self.group {
             return of_group(name.clone().into()).left_stream();
         }
-        // A lock's queue means nothing without the processes that stand in it.
-        let groups = self
-            .node
-            .groups("")
-            .try_filter(|name| std::future::ready(!name.starts_with(b"locks/")));
+        let groups = self.node.groups("").try_filter(|name| std::future::ready(!is_lock(name)));
         let plain = self.node.entries(self.prefix.clone()).map_ok(|entry| (None, entry));
         plain.chain(groups.map_ok(of_group).try_flatten_unordered(GROUPS_AT_ONCE)).right_stream()
     }
+
+    fn stale_entries(
+        &self,
+    ) -> impl Stream<Item = chordial::Result<(Option<Bytes>, Entry)>> + Unpin {
+        let plain = self.group.is_none().then(|| self.node.stale_entries(self.prefix.clone()));
+        let grouped = self
+            .node
+            .stale_group_entries(self.group.clone().unwrap_or_default())
+            .try_filter(|(name, entry)| {
+                let is_wanted = self.group.as_ref().map_or(!is_lock(name), |group| group == name);
+                std::future::ready(is_wanted && entry.key.starts_with(&self.prefix))
+            });
+        let plain = futures::stream::iter(plain).flatten().map_ok(|entry| (None, entry));
+        plain.chain(grouped.map_ok(|(name, entry)| (Some(name), entry)))
+    }
+}
+
+/// A lock's queue means nothing without the processes that stand in it.
+fn is_lock(group: &[u8]) -> bool {
+    group.starts_with(b"locks/")
 }
 
 pub async fn run(source: &Source<'_>, path: Option<&Path>, out: &Out) -> Result<()> {
@@ -102,7 +119,11 @@ async fn write_backup(source: &Source<'_>, mut to: impl Write) -> Result<u64> {
 
 async fn write_entries(source: &Source<'_>, to: impl Write) -> Result<u64> {
     let mut to = BufWriter::with_capacity(BUFFER, to);
-    let mut entries = source.entries();
+    let mut entries = if source.stale {
+        source.stale_entries().left_stream()
+    } else {
+        source.entries().right_stream()
+    };
     let mut keys = 0;
     let mut conflicts = 0;
     while let Some((group, entry)) = entries.try_next().await.context("the export is incomplete")? {

@@ -33,6 +33,9 @@ pub enum Command {
         /// Only the keys that start with this
         #[arg(long)]
         prefix: Option<OsString>,
+        /// Read whichever copies can be reached, even in a blocked range. They may be out of date
+        #[arg(long)]
+        stale: bool,
     },
 }
 
@@ -40,12 +43,13 @@ impl Command {
     pub async fn run(self, global: &Global, out: &Out) -> Result<()> {
         match self {
             Command::Import { file } => import::run(&file, global, out).await,
-            Command::Export { output, group, prefix } => {
+            Command::Export { output, group, prefix, stale } => {
                 let node = global.connect().await?;
                 let source = export::Source {
                     node: &node,
                     group: group.map(OsString::into_vec),
                     prefix: prefix.unwrap_or_default().into_vec(),
+                    stale,
                 };
                 export::run(&source, output.as_deref(), out).await
             }

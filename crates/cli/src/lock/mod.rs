@@ -87,14 +87,13 @@ async fn supervise(args: &LockArgs, lock: &Lock, signals: &mut Signals) -> Resul
         Job::start(command).with_context(|| format!("cannot run {}", args.command[0].display()))?;
     let ended = tokio::select! {
         biased;
-        () = watchdog.guard(job.group(), || lock.time_left(), grace) => None,
-        () = lock.lost() => None,
-        status = job.run(signals, args.ttl, || lock.is_held()) => Some(status?),
+        () = watchdog.guard(job.group(), || lock.time_left(), grace) => Err("the command was stopped, because the process that guards it has ended"),
+        () = lock.lost() => Err("the lock was lost, so the command was stopped: it could not be renewed in time, or its key was deleted"),
+        status = job.run(signals, args.ttl, || lock.is_held()) => Ok(status?),
     };
-    if ended.is_none() {
+    if ended.is_err() {
         job.end(grace).await?;
     }
     watchdog.dismiss().await?;
-    let lost = "the lock was lost, so the command was stopped: it could not be renewed in time, or its key was deleted";
-    ended.ok_or_else(|| Partly(lost.into()).into())
+    ended.map_err(|why| Partly(why.into()).into())
 }

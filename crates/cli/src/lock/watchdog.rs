@@ -24,8 +24,11 @@ fn now() -> Duration {
 impl Watchdog {
     pub fn start() -> io::Result<Watchdog> {
         // On Linux this works even if an upgrade has replaced our file.
-        let program =
-            if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { crate::program()? };
+        let program = if cfg!(target_os = "linux") && crate::PROGRAM.get().is_none() {
+            "/proc/self/exe".into()
+        } else {
+            crate::program()?
+        };
         let mut command = Command::new(program);
         command.arg("watchdog").stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
         command.process_group(0).spawn().map(Watchdog)

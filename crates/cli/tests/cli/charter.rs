@@ -62,6 +62,9 @@ fn each_right_allows_its_commands_and_the_others_exit_with_3() {
     }
     user.fails("ticket issue app --rights read", 2, "already");
     user.fails("ticket issue x --rights admin --prefix p", 2, "prefix");
+    user.fails("ticket issue x --rights write --prefix lo", 2, "every lock");
+    user.fails("ticket issue x --rights write --prefix=", 2, "is empty");
+    user.fails("ticket --join app list", 3, "lacks the right");
     user.fails("settings set replicas 8", 2, "from 1 to 7");
 
     user.ok("ticket revoke app");
@@ -75,6 +78,19 @@ fn each_right_allows_its_commands_and_the_others_exit_with_3() {
     user.ok("testnet add");
     user.ok("testnet restart p0");
     assert_eq!(user.json("settings")["repair_delay"], 2.0);
+}
+
+#[test]
+fn evict_spares_a_peer_that_blocked_ranges_wait_for_and_one_that_only_resembles_a_name() {
+    let user = User::with_testnet("--peers 2 --replicas 1");
+    let first = user.ok("ring --json");
+    let first: Value = serde_json::from_str(first.lines().next().unwrap()).unwrap();
+    let id = first["id"].as_str().unwrap();
+    user.fails(&format!("evict {}", &id[id.len() - 3..]), 2, "no peer");
+    user.ok("testnet kill p1");
+    user.fails("evict p1", 2, "bring it back");
+    user.ok("forget p1");
+    user.ok("evict p1");
 }
 
 #[test]
@@ -100,6 +116,16 @@ fn a_client_is_a_gateway_that_takes_the_rings_tokens() {
     let get = || agent.get(&url).header("authorization", &bearer).call().unwrap().status();
     assert_eq!(get(), 200);
     assert_eq!(agent.delete(&url).header("authorization", &bearer).call().unwrap().status(), 403);
+    let metrics = agent.get(url.replace("v1/keys/k", "metrics")).header("authorization", &bearer);
+    assert!(
+        metrics
+            .call()
+            .unwrap()
+            .into_body()
+            .read_to_string()
+            .unwrap()
+            .contains("denied_requests_total 1\n")
+    );
     assert_eq!(user.ok("ring --json").lines().count(), 1);
     user.ok("ticket revoke app");
     wait_for("the token's end", || (get() == 401).then_some(()));
@@ -129,7 +155,7 @@ async fn no_request_fails_through_a_revocation_a_rotation_and_an_eviction() {
     leaked.ended().await.unwrap_err();
     println!("rotated after {:.2?}", start.elapsed());
     let start = Instant::now();
-    let new_ticket = admin.evict(&victim).await.unwrap();
+    let new_ticket = admin.evict(&victim).await.unwrap().ticket;
     println!("evicted after {:.2?}", start.elapsed());
 
     // Both come back knowing only the secret of two rotations ago.

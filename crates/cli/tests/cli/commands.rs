@@ -120,10 +120,23 @@ fn a_missing_ring_and_a_bad_ticket_say_what_to_do() {
 fn a_blocked_range_is_named_and_forget_says_what_it_gives_up() {
     let user = User::with_testnet("--peers 3");
     user.ok("put k v");
+    for command in ["put a 1 --group g", "put b 2 --group g", "put a 3 --group gg"] {
+        user.ok(command);
+    }
+    let exported = |flags: &str| {
+        let mut lines: Vec<_> =
+            user.ok(format!("export {flags}").trim()).lines().map(String::from).collect();
+        lines.sort();
+        lines
+    };
+    let choices = ["", "--group g", "--prefix a"];
+    let exports = choices.map(exported);
+    assert_eq!(exports.each_ref().map(Vec::len), [4, 2, 2]);
     assert_eq!(user.json("check --can-stop p0")["can_stop"], true);
     user.ok("testnet kill p1 p2");
     wait_for("the refusal", || user.run("put k w").err.contains("chordial forget").then_some(()));
     assert_eq!(user.ok("get k --stale"), "v");
+    assert_eq!(choices.map(|flags| exported(&format!("--stale {flags}"))), exports);
     user.fails("check", 1, "p1");
     user.fails("forget p0", 2, "still answers");
     assert!(user.ok("forget --missing").contains("may be lost"));

@@ -104,7 +104,7 @@ impl Pending {
 
     /// The owner, or for a stale read each peer in turn that may have a copy.
     pub fn pick(&self, liveness: &Liveness, view: &View) -> Peer {
-        if !matches!(self.op, Op::GetStale) {
+        if !self.op.is_stale() {
             return view.owner();
         }
         let reachable = view.peers().filter(|&peer| !liveness.is_down(peer));

@@ -50,7 +50,7 @@ impl Core {
     /// Merges `change` into the charter.
     pub fn amend(&mut self, now: Time, change: &Charter) {
         self.io.now = now;
-        self.merge_charter(self.io.me, change);
+        self.merge_charter(self.io.me, change, false);
         self.settle();
     }
 
@@ -92,14 +92,14 @@ impl Core {
     }
 
     /// Says whether all of the charter is on disk.
-    pub(super) fn merge_charter(&mut self, by: Peer, change: &Charter) -> bool {
+    pub(super) fn merge_charter(&mut self, by: Peer, change: &Charter, is_hearsay: bool) -> bool {
         let mut merged = Charter::clone(&self.kept.charter);
         merged.merge(change);
         if merged != *self.kept.charter {
             self.store.save(Slot::Charter, &merged);
             (self.kept.digest, self.kept.saved) = (merged.digest(), self.store.sync_point());
             let before = std::mem::replace(&mut self.kept.charter, Arc::new(merged));
-            self.io.tell(News::Amended { by, before: before.clone() });
+            self.io.tell(News::Amended { by, is_hearsay, before: before.clone() });
             self.follow_charter(&before);
             for peer in self.paths.linked_peers() {
                 self.liveness.ping(&mut self.io, peer);

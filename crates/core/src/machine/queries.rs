@@ -31,7 +31,7 @@ impl Core {
                 );
             }
             Query::Charter => return Some(Answer::Charter(self.charter().clone())),
-            Query::Amend(change) => agreed = self.merge_charter(from, &change),
+            Query::Amend(change) => agreed = self.merge_charter(from, &change, false),
             Query::Stop => self.begin_stop(),
             Query::Run(_, op, _)
                 if self.proxied.is_full()

@@ -48,7 +48,7 @@ impl Core {
                 self.compare_charters(from, digest);
             }
             Body::Control(control::Message::Charter(charter)) => {
-                self.merge_charter(from, &charter);
+                self.merge_charter(from, &charter, true);
             }
             // Without an envelope they mean nothing.
             Body::Path(_) => {}

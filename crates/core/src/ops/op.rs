@@ -58,6 +58,14 @@ impl Op {
         }
     }
 
+    /// Whether any copy may answer it.
+    pub(crate) fn is_stale(&self) -> bool {
+        match self {
+            Op::List(list) => matches!(list.wanted, Listed::StaleEntries | Listed::StaleMembers),
+            op => matches!(op, Op::GetStale),
+        }
+    }
+
     /// Whether making it twice could differ from making it once.
     pub fn has_effect(&self) -> bool {
         match self {
@@ -165,6 +173,10 @@ pub enum Listed {
     Entries,
     /// One key of each group, where the prefix is that of the group's name.
     Groups,
+    /// As [`Listed::Entries`], from whichever copy can be reached.
+    StaleEntries,
+    /// The entries of groups, from whichever copy can be reached. The prefix is that of the group's name.
+    StaleMembers,
 }
 
 /// The result of an [`Op`].

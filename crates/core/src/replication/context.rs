@@ -148,15 +148,6 @@ impl<'a> Cx<'a> {
         self.has_fetched(view, priority, ends.into_iter().map(Range::from).collect_vec())
     }
 
-    /// Gives `arrival` back if `range` is in memory. If not, it arrives again once that is so.
-    pub fn fetch_for(&mut self, arrival: Arrival, range: Range) -> Option<Arrival> {
-        if self.store.knows(range) {
-            return Some(arrival);
-        }
-        self.fetch(arrival, vec![range]);
-        None
-    }
-
     /// Has `arrival` arrive again once `ranges` are in memory.
     pub fn fetch(&mut self, arrival: Arrival, ranges: Vec<Range>) {
         if self.shared.fetches.has_room() {

@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use super::verdict;
 use super::{
     arrival::Arrival,
     context::{Action, Cx},
@@ -178,8 +179,8 @@ impl Holding {
     pub fn on_request(&mut self, cx: &mut Cx, arrival: Arrival) {
         let (view, id) = (&self.durable.view, arrival.request.target);
         let readable = match (&arrival.request.op, &mut self.role) {
-            (Op::GetStale, _) if self.durable.copy.is_some() => true,
-            (Op::GetStale, _) => return arrival.reply(cx.io, Reply::Moved(view.clone())),
+            (op, _) if op.is_stale() && self.durable.copy.is_some() => true,
+            (op, _) if op.is_stale() => return arrival.reply(cx.io, Reply::Moved(view.clone())),
             (_, Role::Owner(owner)) => return owner.on_request(cx, view, arrival),
             (Op::Get, Role::Follower(follower)) if arrival.request.assumed == view.epoch => {
                 follower.prepare_to_read(cx, view, id);
@@ -193,13 +194,17 @@ impl Holding {
             _ => false,
         };
         if readable {
-            let Some(arrival) = cx.fetch_for(arrival, id.into()) else { return };
-            let reply = arrival.conclude(
-                cx.io,
-                &mut cx.shared.hot,
-                view,
-                Outcome::Value(cx.store.get_stored(id, cx.io.now)),
-            );
+            let read = match &arrival.request.op {
+                Op::List(list) => verdict::page(cx, view, id, list),
+                _ if cx.store.knows(id.into()) => {
+                    Ok(Outcome::Value(cx.store.get_stored(id, cx.io.now)))
+                }
+                _ => Err(id.into()),
+            };
+            let reply = match read {
+                Ok(outcome) => arrival.conclude(cx.io, &mut cx.shared.hot, view, outcome),
+                Err(needed) => return cx.fetch(arrival, vec![needed]),
+            };
             return arrival.reply(cx.io, reply);
         }
         // The sender may have come to us because the owner does not answer.

@@ -76,7 +76,8 @@ pub(super) fn decide(cx: &mut Cx, view: &View, id: Id, op: &Op) -> Verdict {
             Verdict::Write(Mutation::Touch(Stored { record: record.touched(), ttl: Some(*ttl) }))
         }
         Op::Write(_) | Op::Touch(..) => Verdict::Answer(Outcome::Unmet { current: current(cx) }),
-        Op::List(list) => page(cx, view, id, list),
+        Op::List(list) => page(cx, view, id, list)
+            .map_or_else(|needed| Verdict::Fetch(vec![needed]), Verdict::Answer),
         Op::Group(op) => groups::decide(cx, view, id, op),
         Op::Locate => Verdict::Answer(Outcome::Located { view: view.clone(), route: Vec::new() }),
         Op::Watch(..) | Op::Unwatch(_) | Op::Call(_) => Verdict::Other,
@@ -105,25 +106,30 @@ pub(super) fn tombstone(store: &Store, view: &View, id: Id, most: usize) -> Opti
         .then(|| Stored { record: Record::tombstone(id), ttl: None })
 }
 
-fn page(cx: &Cx, view: &View, first: Id, list: &List) -> Verdict {
+/// A page of a listing, or else the ids that must first be in memory.
+pub(super) fn page(cx: &Cx, view: &View, first: Id, list: &List) -> Result<Outcome, Range> {
     let Some(range) = Range::new(first, list.last.min(view.range.last())) else {
-        return Verdict::Answer(Outcome::Page { records: Vec::new(), next: None });
+        return Ok(Outcome::Page { records: Vec::new(), next: None });
     };
     let extent = cx.store.extent(range, PAGE_BYTES);
     if !cx.store.knows(extent) {
-        return Verdict::Fetch(vec![extent]);
+        return Err(extent);
     }
     let (mut records, covered) = cx.store.page(range, PAGE_BYTES, cx.io.now);
 
-    // The rest of a group has nothing new for any of these listings.
-    let open_group = records.last().filter(|last| last.record.is_member());
+    // The rest of a group has nothing new for a listing that does not want its entries.
+    let open_group = records
+        .last()
+        .filter(|last| last.record.is_member() && list.wanted != Listed::StaleMembers);
     let last = open_group
         .map_or(Id::MIN, |last| group::block(last.record.id()).last())
         .max(covered.last());
 
     records.retain(|Stored { record, .. }| match (list.wanted, record.group()) {
-        (Listed::Groups, Some(name)) => record.is_member() && name.starts_with(&list.prefix),
-        (Listed::Keys | Listed::Entries, None) => {
+        (Listed::Groups | Listed::StaleMembers, Some(name)) => {
+            record.is_member() && name.starts_with(&list.prefix)
+        }
+        (Listed::Keys | Listed::Entries | Listed::StaleEntries, None) => {
             !record.is_tombstone() && record.key().starts_with(&list.prefix)
         }
         _ => false,
@@ -131,10 +137,10 @@ fn page(cx: &Cx, view: &View, first: Id, list: &List) -> Verdict {
     if list.wanted == Listed::Groups {
         records.dedup_by(|next, first| next.record.group() == first.record.group());
     }
-    if list.wanted != Listed::Entries {
+    if matches!(list.wanted, Listed::Keys | Listed::Groups) {
         for Stored { record, .. } in &mut records {
             *record = record.without_value();
         }
     }
-    Verdict::Answer(Outcome::Page { records, next: (last < list.last).then(|| last.plus(1)) })
+    Ok(Outcome::Page { records, next: (last < list.last).then(|| last.plus(1)) })
 }

@@ -200,7 +200,7 @@ formats! {
     struct Write { stored: Option<Stored>, condition: Condition, keeps_ttl: bool }
     enum Condition { Always, Absent, Present, Version(Version) }
     struct List { last: Id, prefix: Bytes, wanted: Listed }
-    enum Listed { Keys, Entries, Groups }
+    enum Listed { Keys, Entries, Groups, StaleEntries, StaleMembers }
     enum Response { Reply(RequestId, Reply), Changed(RequestId, Box<Change>), Renew(RequestId), Working }
     enum Reply {
         Done { outcome: Outcome, view: Option<View>, hot: bool },
