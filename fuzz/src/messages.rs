@@ -274,13 +274,18 @@ impl Ring {
     fn deliver_as_guest(&mut self, to: Host, message: Message) {
         self.world.with(to, |core, now| {
             core.on_timeout(now);
-            // A read may wake its range's owner, which then gets on with a change of view.
-            let is_a_read = ["Request", "FindSuccessor", "Query"]
+            // A read, or news of the guest itself, may wake an owner, which then gets on with a change of view.
+            let text = message.to_string();
+            let may_wake = ["Request", "FindSuccessor", "Query", "Ping", "Pong"]
                 .iter()
-                .any(|kind| message.to_string().starts_with(kind));
-            let before = footprint(core, !is_a_read);
+                .any(|kind| text.starts_with(kind));
+            let before = footprint(core, !may_wake);
             core.on_guest_message(now, GUEST, &Grant::new(Rights::Read), message);
-            assert_eq!(footprint(core, !is_a_read), before, "a guest has changed something");
+            assert_eq!(
+                footprint(core, !may_wake),
+                before,
+                "a guest has changed something by {text}"
+            );
         });
     }
 

@@ -41,6 +41,12 @@ pub enum Command {
     /// Kill the command of a `chordial lock` that has been killed or suspended
     #[command(hide = true)]
     Watchdog,
+    /// Become the command of a `chordial lock`, once its watchdog is ready
+    #[command(hide = true)]
+    Job {
+        #[arg(required = true)]
+        command: Vec<std::ffi::OsString>,
+    },
 }
 
 #[derive(Subcommand)]

@@ -85,6 +85,7 @@ fn run(command: Command, global: &Global) -> Result<()> {
             lock::watchdog::run();
             Ok(())
         }
+        Command::Job { command } => lock::job::become_when_released(&command),
         Command::Lab(args) => {
             logs::start("off");
             block_on(lab::run(*args, out))

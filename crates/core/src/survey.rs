@@ -338,10 +338,14 @@ impl Survey {
         })
     }
 
-    /// Whether some range is blocked that has `peer` among its voters.
+    /// Whether some range is blocked that has `peer` among its voters, or whose voters nobody knows.
     pub fn waits_for(&self, peer: Peer) -> bool {
         let is_missing = |other| !self.reports.contains_key(&other);
-        self.views.iter().any(|view| view.voters.contains(&peer) && view.is_blocked(is_missing))
+        !self.viewless.is_empty()
+            || self
+                .views
+                .iter()
+                .any(|view| view.voters.contains(&peer) && view.is_blocked(is_missing))
     }
 
     /// What giving up on `forgotten` would restart. A range that some other missing peer could

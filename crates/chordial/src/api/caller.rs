@@ -117,15 +117,16 @@ impl Caller {
     }
 
     /// Names our group in `target`, and holds `op` to our token.
-    pub(super) fn allow(&self, mut target: Target, op: &mut Op) -> Result<Target> {
+    pub(super) fn allow(&self, target: Target, op: &mut Op) -> Result<Target> {
+        Ok(self.judge(target, op).inspect_err(|denial| self.driver.submit(|to| to.deny(denial)))?)
+    }
+
+    fn judge(&self, mut target: Target, op: &mut Op) -> Result<Target, Denial> {
         if let Some(group) = self.group.as_ref().filter(|_| target.name.is_none()) {
             target.name = Some(Box::new(Name::Group(group.clone())));
         }
         if let Some(bearer) = &self.bearer {
-            bearer
-                .grant
-                .allow(target.id, target.name.as_deref(), op)
-                .inspect_err(|denial| self.driver.on_denied_token(denial))?;
+            bearer.grant.allow(target.id, target.name.as_deref(), op)?;
         }
         Ok(target)
     }
@@ -192,7 +193,7 @@ impl Caller {
         permit: OwnedSemaphorePermit,
     ) -> Result<Submitted> {
         let has_effect = op.has_effect();
-        let target = self.allow(target, &mut op)?;
+        let target = self.judge(target, &mut op).inspect_err(|denial| to.deny(denial))?;
         let (id, ended) = to.request(self.begin_trace(), target, op, self.timeout, permit)?;
         Ok(Submitted { id, has_effect, ended })
     }
@@ -230,7 +231,7 @@ impl Caller {
             bearer
                 .grant
                 .allow_query(&mut query)
-                .inspect_err(|denial| self.driver.on_denied_token(denial))?;
+                .inspect_err(|denial| self.driver.submit(|to| to.deny(denial)))?;
         }
         let timeout = self.timeout().saturating_add(timings::QUERY_GRACE);
         let answer = self.driver.query(trace, member.peer, query, timeout)?.await;

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use chordial_core::{
-    Answer, Call, Failure, Id, LookupResult, Op, Peer, Query, Range, Record, RequestId,
+    Answer, Call, Denial, Failure, Id, LookupResult, Op, Peer, Query, Range, Record, RequestId,
     SpanContext, Target, Time, Timeout,
     charter::Charter,
     report::{Detail, Report},
@@ -30,6 +30,14 @@ pub(crate) struct Submission<'a> {
 }
 
 impl Submission<'_> {
+    /// Accounts for a request that its token does not allow.
+    pub fn deny(&mut self, denial: &Denial) {
+        self.state.log.counters.denied_requests += 1;
+        if self.state.log.allows("denied requests", self.now) {
+            tracing::warn!(from = "an HTTP client with a token", "denied a request: {denial}");
+        }
+    }
+
     /// Hands a request to the core. It fails if the node has ended, or is about to.
     pub fn request(
         &mut self,
@@ -216,15 +224,6 @@ impl Driver {
     pub fn on_refused_token(&self) {
         self.with(|state, now| {
             state.log_refusal(now, "an HTTP client", "its token is unknown or revoked");
-        });
-    }
-
-    pub fn on_denied_token(&self, denial: &chordial_core::Denial) {
-        self.with(|state, now| {
-            state.log.counters.denied_requests += 1;
-            if state.log.allows("denied requests", now) {
-                tracing::warn!(from = "an HTTP client with a token", "denied a request: {denial}");
-            }
         });
     }
 

@@ -1,14 +1,18 @@
 //! A command and all that it starts, in a process group of their own, with job control as a shell has it.
 
-use std::{fs::File, io, process::ExitStatus, time::Duration};
+use std::{
+    ffi::OsString, fs::File, io, os::unix::process::CommandExt, process::ExitStatus, time::Duration,
+};
 
+use anyhow::Context;
+use chordial::Fence;
 use nix::{
     sys::signal::{SigSet, Signal, killpg},
     unistd::{Pid, getpgrp, tcgetpgrp, tcsetpgrp},
 };
 use rustix::process::{WaitId, WaitIdOptions, waitid};
 use tokio::{
-    process::{Child, Command},
+    process::Child,
     signal::unix::{SignalKind, signal},
     time::{sleep, timeout},
 };
@@ -23,15 +27,36 @@ pub struct Job {
     terminal: Option<File>,
 }
 
+/// What the job's process does first.
+pub fn become_when_released(command: &[OsString]) -> anyhow::Result<()> {
+    nix::sys::signal::raise(Signal::SIGSTOP)?;
+    let failure = std::process::Command::new(&command[0]).args(&command[1..]).exec();
+    Err(failure).with_context(|| format!("cannot run {}", command[0].display()))
+}
+
 impl Job {
-    pub fn start(mut command: Command) -> io::Result<Job> {
-        let child = command.process_group(0).spawn()?;
+    /// The command does not run until it is [released](Job::release), so that a watchdog can first learn its group.
+    pub fn prepare(command: &[OsString], fence: Fence) -> io::Result<Job> {
+        let mut job = super::this_program()?;
+        job.args(["job", "--"]).args(command).env("CHORDIAL_FENCE", fence.to_string());
+        let child = job.process_group(0).spawn()?;
         let group = Pid::from_raw(child.id().expect("it has just started") as i32);
         Ok(Job { child, group, terminal: File::open("/dev/tty").ok() })
     }
 
     pub fn group(&self) -> Pid {
         self.group
+    }
+
+    pub async fn release(&self) -> io::Result<()> {
+        let job = rustix::process::Pid::from_raw(self.group.as_raw()).expect("it is positive");
+        let held = WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+        tokio::task::spawn_blocking(move || {
+            rustix::io::retry_on_intr(|| waitid(WaitId::Pid(job), held).map(drop))
+        })
+        .await??;
+        self.signal(Signal::SIGCONT);
+        Ok(())
     }
 
     /// Waits for the command, and passes signals on to it. What it leaves running is left alone, unless it

@@ -1,6 +1,6 @@
 //! The `lock` command: runs another command for as long as a lock is held.
 
-mod job;
+pub mod job;
 pub mod watchdog;
 
 use std::{
@@ -10,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use chordial::{Lock, Node};
 use clap::Args;
 use nix::sys::signal::Signal;
@@ -81,10 +81,9 @@ pub async fn run(args: LockArgs, node: &Node, patience: Option<Duration>) -> Res
 async fn supervise(args: &LockArgs, lock: &Lock, signals: &mut Signals) -> Result<ExitStatus> {
     let grace = args.ttl.mul_f64(GRACE);
     let mut watchdog = Watchdog::start()?;
-    let mut command = Command::new(&args.command[0]);
-    command.args(&args.command[1..]).env("CHORDIAL_FENCE", lock.fence().to_string());
-    let mut job =
-        Job::start(command).with_context(|| format!("cannot run {}", args.command[0].display()))?;
+    let mut job = Job::prepare(&args.command, lock.fence())?;
+    let _the_guard_finds_that_out_too = watchdog.allow(job.group(), lock.time_left() + grace).await;
+    job.release().await?;
     let ended = tokio::select! {
         biased;
         () = watchdog.guard(job.group(), || lock.time_left(), grace) => Err("the command was stopped, because the process that guards it has ended"),
@@ -96,4 +95,10 @@ async fn supervise(args: &LockArgs, lock: &Lock, signals: &mut Signals) -> Resul
     }
     watchdog.dismiss().await?;
     ended.map_err(|why| Partly(why.into()).into())
+}
+
+fn this_program() -> std::io::Result<Command> {
+    // This works even if an upgrade has replaced our file.
+    let is_our_own = cfg!(target_os = "linux") && crate::PROGRAM.get().is_none();
+    Ok(Command::new(if is_our_own { "/proc/self/exe".into() } else { crate::program()? }))
 }

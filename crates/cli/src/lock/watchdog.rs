@@ -9,10 +9,7 @@ use nix::{
     unistd::Pid,
 };
 use rustix::time::{ClockId, clock_gettime};
-use tokio::{
-    io::AsyncWriteExt,
-    process::{Child, Command},
-};
+use tokio::{io::AsyncWriteExt, process::Child};
 
 pub struct Watchdog(Child);
 
@@ -23,26 +20,20 @@ fn now() -> Duration {
 
 impl Watchdog {
     pub fn start() -> io::Result<Watchdog> {
-        // On Linux this works even if an upgrade has replaced our file.
-        let program = if cfg!(target_os = "linux") && crate::PROGRAM.get().is_none() {
-            "/proc/self/exe".into()
-        } else {
-            crate::program()?
-        };
-        let mut command = Command::new(program);
+        let mut command = super::this_program()?;
         command.arg("watchdog").stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
         command.process_group(0).spawn().map(Watchdog)
     }
 
+    /// Lets `job` run for this `time`. It fails if the watchdog has ended.
+    pub async fn allow(&mut self, job: Pid, time: Duration) -> io::Result<()> {
+        let pipe = self.0.stdin.as_mut().expect("it is piped");
+        pipe.write_all(format!("{job} {}\n", (now() + time).as_millis()).as_bytes()).await
+    }
+
     /// Lets `job` run for its `time_left` and some `grace`, again and again. It returns if the watchdog has ended.
     pub async fn guard(&mut self, job: Pid, time_left: impl Fn() -> Duration, grace: Duration) {
-        let pipe = self.0.stdin.as_mut().expect("it is piped");
-        loop {
-            let deadline = now() + time_left() + grace;
-            if pipe.write_all(format!("{job} {}\n", deadline.as_millis()).as_bytes()).await.is_err()
-            {
-                return;
-            }
+        while self.allow(job, time_left() + grace).await.is_ok() {
             tokio::time::sleep(grace).await;
         }
     }

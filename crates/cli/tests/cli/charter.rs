@@ -89,7 +89,8 @@ fn evict_spares_a_peer_that_blocked_ranges_wait_for_and_one_that_only_resembles_
     user.fails(&format!("evict {}", &id[id.len() - 3..]), 2, "no peer");
     user.ok("testnet kill p1");
     user.fails("evict p1", 2, "bring it back");
-    user.ok("forget p1");
+    user.ok("testnet restart p1");
+    user.ok("testnet wait");
     user.ok("evict p1");
 }
 

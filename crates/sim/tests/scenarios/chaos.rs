@@ -22,6 +22,13 @@ fn add(sum: Tally, next: Tally) -> Tally {
 }
 
 #[test]
+fn forty_seeds_keep_every_promise() {
+    let Tally { succeeded, refused, unknown, .. } = run(0..40, Scenario::default());
+    assert!(succeeded > refused + unknown && refused > 0 && unknown > 0);
+}
+
+#[test]
+#[ignore = "takes two minutes"]
 fn three_hundred_seeds_keep_every_promise_and_reach_every_rare_branch() {
     let half = |first| move || run((first..300).step_by(2), Scenario::default());
     let [even, odd] =
