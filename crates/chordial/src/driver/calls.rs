@@ -205,6 +205,7 @@ impl Driver {
         self.ticket.is_named()
     }
 
+    #[cfg(feature = "disk")]
     pub fn first_ticket(&self) -> Option<Ticket> {
         self.read(|state| state.as_first(&state.ticket()))
     }

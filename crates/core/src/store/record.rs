@@ -19,7 +19,7 @@ const TOUCHED: u8 = 4;
 const LENGTH_MASK: u32 = u32::MAX >> 8;
 
 /// One allocation: a stamp, then the name, the value and any conflicting values, each after its
-/// 32-bit length. The name is the key, which in a [group] follows the group's name and its length.
+/// 32-bit length. The name is the key, which in a group follows the group's name and its length.
 ///
 /// The stamp names the last write, and is the version too. But a touch must keep the version while
 /// replicas still tell the records apart, so a touched record has its version at its end.

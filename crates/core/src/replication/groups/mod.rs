@@ -1,4 +1,4 @@
-//! How an owner serves a [group](crate::group).
+//! How an owner serves a [group].
 //!
 //! Invariant: each change of a group is one write of the journal, which includes the group's head. So it
 //! commits whole, and two copies with the same head have the same keys. [`staging`](super::staging) keeps
