@@ -13,9 +13,7 @@ impl Bench {
     fn spawn(&self, arguments: &[&str]) -> Result<Child> {
         let mut command = Command::new(&self.program);
         Ok(command
-            .args(arguments)
-            .arg("--testnet")
-            .arg(&self.folder)
+            .arg("--testnet").arg(&self.folder).args(arguments)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .spawn()?)
