@@ -13,7 +13,9 @@ impl Bench {
     fn spawn(&self, arguments: &[&str]) -> Result<Child> {
         let mut command = Command::new(&self.program);
         Ok(command
-            .arg("--testnet").arg(&self.folder).args(arguments)
+            .arg("--testnet")
+            .arg(&self.folder)
+            .args(arguments)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .spawn()?)

@@ -154,12 +154,9 @@ pub(super) fn interim(
     away.drain(..away.len().saturating_sub(settings.replicas));
     let voters = wanted.map_or(&members.voters, |wanted| &wanted.voters);
     let others = voters.iter().filter(|voter| !replicas.contains(voter));
-    let voters = replicas
-        .iter()
-        .chain(others)
-        .copied()
-        .take(settings.voters().max(replicas.len()))
-        .collect();
+    // The setting may have been lowered. Only `wanted` has fewer voters for that, since it picks those that answer.
+    let most = settings.voters().max(replicas.len()).max(voters.len());
+    let voters = replicas.iter().chain(others).copied().take(most).collect();
     Members { replicas, voters, away }
 }
 

@@ -25,6 +25,17 @@ fn replicas_go_up_and_down_and_stay_so_after_a_power_cut() {
 }
 
 #[test]
+fn a_takeover_just_after_replicas_were_lowered_leaves_no_range_to_the_dead() {
+    let mut ring = Ring::of(5, 100);
+    ring.crash_all([1, 2]);
+    for host in [0, 3, 4] {
+        ring.set(Host(host), Setting::Replicas(2));
+    }
+    ring.run_for(seconds(20));
+    ring.verify();
+}
+
+#[test]
 fn changes_on_both_sides_of_a_split_hold_afterwards_also_for_a_peer_that_was_down() {
     let mut ring = Ring::of(6, 50);
     let hosts = ring.members();
