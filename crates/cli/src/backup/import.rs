@@ -9,6 +9,8 @@ use std::{
 
 use anyhow::{Context, Result};
 use chordial::{Error, Node, Text};
+use futures::future::{join, join_all};
+use itertools::Itertools;
 use serde_json::json;
 
 use super::lines::{self, Item};
@@ -21,6 +23,11 @@ use crate::{
 
 const BATCH_KEYS: usize = 8192;
 const BATCH_BYTES: usize = 16 << 20;
+const TRANSACTION_KEYS: usize = 256;
+const TRANSACTION_BYTES: usize = 256 << 10;
+
+/// Items, each with the number of lines that it stands for.
+type Lines = Vec<(Item, u64)>;
 
 /// What became of the lines so far. A line that a later one overrides shares that one's fate.
 #[derive(Default)]
@@ -84,25 +91,25 @@ async fn store(
     let progress = output::progress_bar(count, "importing");
     let mut items = items.peekable();
     while items.peek().is_some() {
-        let batch = next_batch(&mut items)?;
-        let groups: Vec<_> = batch
-            .iter()
-            .map(|(item, _)| item.group.as_ref().map(|name| node.group(name)))
-            .collect();
-        let puts = batch.iter().zip(&groups).map(|((Item { key, value, ttl, .. }, _), group)| {
-            group
-                .as_ref()
-                .map_or_else(|| node.put(key, value), |group| group.put(key, value))
-                .ttl(*ttl)
+        let (plain, transactions) = sort_out(next_batch(&mut items)?);
+        let puts = plain.iter().map(|(item, _)| node.put(&item.key, &item.value).ttl(item.ttl));
+        let commits = transactions.iter().map(async |(name, lines)| {
+            let group = node.group(name);
+            let puts =
+                lines.iter().map(|(item, _)| group.put(&item.key, &item.value).ttl(item.ttl));
+            group.commit(puts).await
         });
+        let (written, committed) = join(node.write_many(puts), join_all(commits)).await;
+        let parts = plain.chunks(1).chain(transactions.iter().map(|(_, lines)| &lines[..]));
         let mut failure = None;
-        for (result, (item, lines)) in node.write_many(puts).await.into_iter().zip(&batch) {
+        for (result, part) in written.into_iter().chain(committed).zip(parts) {
+            let lines: u64 = part.iter().map(|(_, lines)| lines).sum();
             match &result {
                 Ok(_) => tally.stored += lines,
                 Err(Error::OutcomeUnknown) => tally.unknown += lines,
                 Err(_) => {}
             }
-            failure = failure.or(result.err().map(|error| (error, &item.key)));
+            failure = failure.or(result.err().map(|error| (error, &part[0].0.key)));
         }
         if let Some((error, key)) = failure {
             return Err(error).context(format!("key {}", Text(key)));
@@ -112,8 +119,25 @@ async fn store(
     Ok(())
 }
 
-/// The last item for each key, with the number of lines that it stands for.
-fn next_batch(items: &mut impl Iterator<Item = Result<Item>>) -> Result<Vec<(Item, u64)>> {
+/// The items in no group, and the others as transactions. One peer takes all of a group's writes, and those one by one would be slow.
+fn sort_out(batch: Lines) -> (Lines, Vec<(Vec<u8>, Lines)>) {
+    let mut groups = batch.into_iter().into_group_map_by(|(item, _)| item.group.clone());
+    let plain = groups.remove(&None).unwrap_or_default();
+    let mut transactions = Vec::new();
+    for (name, mut lines) in groups {
+        let largest = lines.iter().map(|(item, _)| item.key.len() + item.value.len()).max();
+        let most =
+            (TRANSACTION_BYTES / largest.unwrap_or_default().max(1)).clamp(1, TRANSACTION_KEYS);
+        while !lines.is_empty() {
+            let part = lines.split_off(lines.len().saturating_sub(most));
+            transactions.push((name.clone().unwrap_or_default(), part));
+        }
+    }
+    (plain, transactions)
+}
+
+/// The last item for each key.
+fn next_batch(items: &mut impl Iterator<Item = Result<Item>>) -> Result<Lines> {
     let mut batch: HashMap<_, (Item, u64)> = HashMap::new();
     let mut bytes = 0;
     while batch.len() < BATCH_KEYS
