@@ -36,6 +36,9 @@ pub const VIGIL: Duration = ms(100);
 
 // Joining.
 
+/// How long a node that starts waits for a command to finish its look at the folder's lock.
+pub const LOOK_AT_LOCK: Duration = ms(30_000);
+
 /// When a node gives up on its ring, unless its builder says otherwise.
 pub const JOIN: Duration = ms(120_000);
 /// When it warns that no member has answered.

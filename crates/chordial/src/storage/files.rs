@@ -4,11 +4,13 @@ use std::{
     fs::{self, File, TryLockError},
     io::{self, Read, Write},
     path::Path,
+    time::Instant,
 };
 
 use crate::{
     Error, Result, Ticket,
     platform::{self, FileExt, private_file},
+    timings,
 };
 
 const FORMAT: &str = "chordial data folder, format 2";
@@ -41,7 +43,7 @@ pub(super) fn claim(path: &Path) -> Result<File> {
     }
     check_access(path, &path.join("format")).map_err(failed)?;
     let mut file = private_file(&path.join("format")).map_err(failed)?;
-    file.try_lock().map_err(|error| match error {
+    lock(&file).map_err(|error| match error {
         TryLockError::WouldBlock => Error::FolderInUse(path.to_owned()),
         TryLockError::Error(source) => failed(source),
     })?;
@@ -71,6 +73,21 @@ pub(super) fn claim(path: &Path) -> Result<File> {
         folder.sync_all().or_else(unless_unsupported).map_err(failed)?;
     }
     Ok(file)
+}
+
+/// A node holds this lock alone. A command shares it for a moment to see whether a node runs, which must not fail one that starts.
+fn lock(file: &File) -> Result<(), TryLockError> {
+    let until = Instant::now() + timings::LOOK_AT_LOCK;
+    loop {
+        match file.try_lock() {
+            Err(TryLockError::WouldBlock) if Instant::now() < until => {
+                file.try_lock_shared()?;
+                file.unlock().map_err(TryLockError::Error)?;
+                std::thread::sleep(timings::POLL);
+            }
+            outcome => return outcome,
+        }
+    }
 }
 
 /// Names the first file at or below `path` that this user may not read and write. The store would

@@ -72,6 +72,20 @@ async fn a_folder_takes_one_node_of_one_ring_and_is_private() {
 }
 
 #[tokio::test]
+async fn a_node_starts_while_a_command_looks_whether_it_runs() {
+    let folder = tempfile::tempdir().unwrap();
+    start(folder.path()).await.unwrap().stop().await.unwrap();
+    let look = fs::File::open(folder.path().join("format")).unwrap();
+    look.lock_shared().unwrap();
+    let end_the_look = async {
+        tokio::time::sleep(Duration::from_millis(200)).await;
+        look.unlock().unwrap();
+    };
+    let (node, ()) = tokio::join!(start(folder.path()), end_the_look);
+    node.unwrap().stop().await.unwrap();
+}
+
+#[tokio::test]
 async fn a_damaged_or_cut_file_is_noticed_and_never_served() {
     let flip: fn(&mut Vec<u8>, usize) = |bytes, at| bytes[at] ^= 1;
     // A large value takes all before it from the log to the tree's journal.
