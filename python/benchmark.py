@@ -1,11 +1,15 @@
 """Times the package beside OpenDHT's, each with 16 nodes in this process on loopback.
 
-It needs `pip install opendht`. Every value that is read is verified.
+It needs `pip install opendht`, and the path of a release build of `chordial-bench`, whose rates
+it gives beside its own. Every value that is read is verified.
 """
 
 import asyncio
+import json
 import random
 import statistics
+import subprocess
+import sys
 import time
 from collections.abc import Callable
 
@@ -96,5 +100,10 @@ async def rates() -> tuple[float, float]:
 if __name__ == "__main__":
     for name, ours, theirs in zip(("get", "put"), time_chordial(), time_opendht(), strict=True):
         print(f"a {name}: {ours:.0f} µs, and OpenDHT's {theirs:.0f}: {theirs / ours:.1f} times")
+    rust = json.loads(subprocess.check_output([sys.argv[1], "batch"]))
     singles, batched = asyncio.run(rates())
-    print(f"gets a second: {singles:,.0f} with 64 in flight, and {batched:,.0f} through get_many")
+    for name, ours, theirs in (
+        ("with 64 in flight", singles, rust["singles_per_second"]),
+        ("through get_many", batched, rust["keys_per_second"]),
+    ):
+        print(f"gets a second {name}: {ours:,.0f}, and Rust's {theirs:,.0f}: {ours / theirs:.0%}")

@@ -24,7 +24,9 @@ pub async fn batch() -> Result<()> {
     const BATCH: u64 = 1000;
     let echo = measure(&Arc::new(Echo::start(2).await?), Op::Get, 1024, TIME).await;
     let ring = TestRing::start(3).await?;
-    let client = Chordial::over(vec![ring.client().await?]).await?.nodes.remove(0);
+    let contender = Arc::new(Chordial::over(vec![ring.client().await?]).await?);
+    let singles = measure(&contender, Op::Get, IN_FLIGHT, TIME).await;
+    let client = &contender.nodes[0];
     let start = Instant::now();
     let read = |client: Node| async move {
         let mut keys = 0;
@@ -45,6 +47,7 @@ pub async fn batch() -> Result<()> {
         "{}",
         json!({
             "keys_per_second": keys? as f64 / start.elapsed().as_secs_f64(),
+            "singles_per_second": singles.per_second,
             "echo_per_second": echo.per_second,
         })
     );

@@ -14,6 +14,7 @@ use tokio::process::Command;
 use crate::{
     load::{Contender, IN_FLIGHT, Op, key, measure},
     ours::on_disk,
+    slow_reads,
 };
 
 const KEYS: u64 = 330_000;
@@ -103,14 +104,8 @@ pub async fn run() -> Result<()> {
 /// The same in a process whose every read of a disk takes `delay_us` longer.
 pub async fn run_on_slow_disk(delay_us: u32) -> Result<()> {
     let folder = tempfile::tempdir()?;
-    let [source, shim] = ["slow_reads.c", "slow_reads.so"].map(|name| folder.path().join(name));
-    std::fs::write(&source, include_str!("slow_reads.c"))?;
-    let mut compiler = Command::new("cc");
-    compiler
-        .args(["-shared", "-fPIC", &format!("-DDELAY_US={delay_us}"), "-o"])
-        .args([&shim, &source]);
-    ensure!(compiler.status().await.context("this needs a C compiler")?.success());
+    let library = slow_reads::build(folder.path(), delay_us).await?;
     let mut slowed = Command::new(std::env::current_exe()?);
-    ensure!(slowed.arg("large").env("LD_PRELOAD", shim).status().await?.success());
+    ensure!(slowed.arg("large").env("LD_PRELOAD", library).status().await?.success());
     Ok(())
 }

@@ -14,7 +14,9 @@ mod load;
 mod opendht;
 mod operations;
 mod ours;
+mod recovery;
 mod regions;
+mod slow_reads;
 mod swarm;
 
 use std::path::PathBuf;
@@ -40,7 +42,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Batched gets from a client to three peers, beside a pipelined echo
+    /// Single and batched gets from a client to three peers, beside a pipelined echo
     Batch,
     /// Gets on 64 peers that have just started, and again once they are warm, beside the echo
     Cold,
@@ -63,6 +65,8 @@ enum Command {
         #[arg(long)]
         read_delay_us: Option<u32>,
     },
+    /// How soon testnets of this `chordial` binary recover from bursts and from a bad disk
+    Recovery { program: PathBuf },
     /// Gets and puts on a ring that spans three regions, beside libp2p-kad
     Regions,
     /// How soon a watcher on another peer hears of a write
@@ -96,6 +100,7 @@ async fn main() -> Result<()> {
         Some(Command::Announcements { program, seconds }) => {
             announcements::run(&program, seconds).await
         }
+        Some(Command::Recovery { program }) => recovery::run(&program).await,
         Some(Command::Regions) => regions::run().await,
         Some(Command::Watch) => figures::watch().await,
         Some(Command::Memory) => figures::memory().await,
