@@ -117,4 +117,15 @@ impl Stream {
     fn __exit__(&self, _exception: &Bound<PyTuple>) -> PyResult<()> {
         self.close()
     }
+
+    fn __aenter__(this: &Bound<Self>) -> Object {
+        let mode = Mode { is_async: true, ..this.get().mode };
+        mode.run(this.py(), std::future::ready(Ok(this.clone().unbind())))
+    }
+
+    #[pyo3(signature = (*_exception))]
+    fn __aexit__(&self, py: Python, _exception: &Bound<PyTuple>) -> Object {
+        self.close()?;
+        Mode { is_async: true, ..self.mode }.run(py, std::future::ready(Ok(false)))
+    }
 }

@@ -130,12 +130,13 @@ def test_asyncio_has_the_same_calls_and_can_cancel_them(chordial_ring):
             await asyncio.gather(*(node.put(f"k{number}", "v") for number in range(200)))
             assert len([key async for key in node.keys()]) == 200
 
-            watch = await node.watch("mood")
-            assert (await anext(watch)).entry is None
-            with pytest.raises(TimeoutError):
-                await asyncio.wait_for(anext(watch), 0.05)
-            await node.put("mood", "sunny")
-            assert (await anext(watch)).entry.value == b"sunny"
+            async with await node.watch("mood") as watch:
+                assert (await anext(watch)).entry is None
+                with pytest.raises(TimeoutError):
+                    await asyncio.wait_for(anext(watch), 0.05)
+                await node.put("mood", "sunny")
+                assert (await anext(watch)).entry.value == b"sunny"
+            assert await anext(watch, None) is None
 
             async def hold():
                 async with node.lock("l", ttl=3600) as held:
