@@ -274,11 +274,10 @@ impl Ring {
     fn deliver_as_guest(&mut self, to: Host, message: Message) {
         self.world.with(to, |core, now| {
             core.on_timeout(now);
-            // A read, or news of the guest itself, may wake an owner, which then gets on with a change of view.
+            // A read may wake an owner, which then gets on with a change of view.
             let text = message.to_string();
-            let may_wake = ["Request", "FindSuccessor", "Query", "Ping", "Pong"]
-                .iter()
-                .any(|kind| text.starts_with(kind));
+            let may_wake =
+                ["Request", "FindSuccessor", "Query"].iter().any(|kind| text.starts_with(kind));
             let before = footprint(core, !may_wake);
             core.on_guest_message(now, GUEST, &Grant::new(Rights::Read), message);
             assert_eq!(

@@ -5,7 +5,7 @@
 
 use super::rights::{Denial, Grant};
 use crate::{
-    Answer, Message, Peer, RequestId,
+    Answer, Message, Peer, Presence, RequestId,
     chord::message::{self as chord, Lookup},
     control::message as control,
     message::Body,
@@ -62,7 +62,11 @@ pub(crate) fn screen(guest: Peer, grant: &Grant, mut message: Message) -> Screen
                 .filter(|_| refusal.is_none())
                 .map(|request| wire::encode(&request).into());
         }
-        Body::Liveness(message) => message.standing_mut().disk_delay = None,
+        Body::Liveness(message) => {
+            // Each change of presence would wake all of the peer's ranges.
+            let standing = message.standing_mut();
+            (standing.presence, standing.disk_delay) = (Presence::Present, None);
+        }
         Body::Path(paths::Message::Seek | paths::Message::Found)
         | Body::Chord(chord::Message::Notified { profile: None, .. })
         | Body::Response(Response::Working) => {}
