@@ -16,6 +16,7 @@ use futures::future::join_all;
 use serde_json::json;
 
 use crate::{
+    conditions::Conditions,
     error::Problem,
     keys::{self, Scope},
     options::Options,
@@ -38,7 +39,7 @@ pub(crate) async fn batch(
     body: Body,
 ) -> Result<Response, Problem> {
     options.only(&[])?;
-    if headers.contains_key(header::IF_MATCH) || headers.contains_key(header::IF_NONE_MATCH) {
+    if Conditions::of(&headers).are_given() {
         return Err(Problem::bad_request("a batch takes no condition; give one to each operation"));
     }
     let too_large = || {

@@ -57,6 +57,10 @@ impl Conditions {
         }
     }
 
+    pub fn are_given(&self) -> bool {
+        self.one_of.is_some() || self.none_of.is_some()
+    }
+
     pub fn is_one_of(&self, current: Option<Version>) -> bool {
         self.one_of.as_ref().is_none_or(|tags| tags.has(current))
     }

@@ -6,7 +6,7 @@ use axum::{
     Extension, Json,
     body::{Body, Bytes},
     extract::State,
-    http::{HeaderMap, StatusCode, header},
+    http::{HeaderMap, StatusCode},
     response::{IntoResponse, Response},
 };
 use chordial::Lock;
@@ -14,6 +14,7 @@ use futures::{FutureExt, StreamExt, stream};
 use serde_json::json;
 
 use crate::{
+    conditions::Conditions,
     error::Problem,
     events::{EventStream, event},
     keys::{self, Key, Scope},
@@ -27,7 +28,7 @@ const TTL: Duration = Duration::from_secs(10);
 const HEARTBEATS: u32 = 20;
 
 fn ttl_of(options: Options, headers: &HeaderMap) -> Result<Duration, Problem> {
-    if headers.contains_key(header::IF_MATCH) || headers.contains_key(header::IF_NONE_MATCH) {
+    if Conditions::of(headers).are_given() {
         return Err(Problem::bad_request("an announcement or a lock takes no condition"));
     }
     Ok(options.only(&["key", "ttl"])?.duration("ttl")?.unwrap_or(TTL))

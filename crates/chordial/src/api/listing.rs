@@ -14,9 +14,10 @@ const KEY_PAGE_BYTES: usize = 2 << 20;
 
 pub(crate) fn records(
     caller: &Caller,
-    prefix: Bytes,
+    prefix: &[u8],
     wanted: Listed,
 ) -> impl Stream<Item = Result<Stored>> + Send + Unpin + use<> {
+    let prefix = Bytes::copy_from_slice(prefix);
     let parts = Range::ALL.parts(PARTS).map(|part| {
         let list = List { last: part.last(), prefix: prefix.clone(), wanted };
         let start = (caller.clone(), list, Some(part.first()));

@@ -32,8 +32,7 @@ pub(crate) struct Submission<'a> {
 impl Submission<'_> {
     /// Accounts for a request that its token does not allow.
     pub fn deny(&mut self, denial: &Denial) {
-        self.state.log.counters.denied_requests += 1;
-        if self.state.log.allows("denied requests", self.now) {
+        if self.state.log.count_denial(self.now) {
             tracing::warn!(from = "an HTTP client with a token", "denied a request: {denial}");
         }
     }

@@ -49,6 +49,12 @@ impl Logbook {
         *lines <= BURST
     }
 
+    /// Says whether there is room for a line about it.
+    pub fn count_denial(&mut self, now: Time) -> bool {
+        self.counters.denied_requests += 1;
+        self.allows("denied requests", now)
+    }
+
     pub fn turn_over(&mut self, now: Time) {
         if now >= self.period_ends {
             self.period_ends = now + timings::LOG_PERIOD;
@@ -105,16 +111,16 @@ impl State {
             }
             News::Amended { .. } => {}
             News::Denied { asker, request, denial } => {
-                self.log.counters.denied_requests += 1;
-                match request {
-                    _ if !self.log.allows("denied requests", now) => {}
-                    Some(id) => {
-                        tracing::warn!(request = %id, from = self.who(asker), "denied a request: {denial}");
+                if self.log.count_denial(now) {
+                    let from = self.who(asker);
+                    match request {
+                        Some(id) => {
+                            tracing::warn!(request = %id, from, "denied a request: {denial}")
+                        }
+                        None => {
+                            tracing::warn!(from, "dropped a message that only members may send")
+                        }
                     }
-                    None => tracing::warn!(
-                        from = self.who(asker),
-                        "dropped a message that only members may send"
-                    ),
                 }
             }
             News::Delayed(delay) => self.log_delay(now, *delay),

@@ -130,8 +130,8 @@ impl Node {
         &self,
         prefix: P,
     ) -> impl Stream<Item = Result<Entry>> + Send + Unpin + use<P> {
-        let prefix = Bytes::copy_from_slice(prefix.as_ref());
-        listing::records(&self.caller, prefix, Listed::Entries).map_ok(|stored| Entry::of(&stored))
+        listing::records(&self.caller, prefix.as_ref(), Listed::Entries)
+            .map_ok(|stored| Entry::of(&stored))
     }
 
     /// Like [`Node::entries`], from whichever copies can be reached, even in a blocked range. It may lack the latest writes,
@@ -140,8 +140,7 @@ impl Node {
         &self,
         prefix: P,
     ) -> impl Stream<Item = Result<Entry>> + Send + Unpin + use<P> {
-        let prefix = Bytes::copy_from_slice(prefix.as_ref());
-        listing::records(&self.caller, prefix, Listed::StaleEntries)
+        listing::records(&self.caller, prefix.as_ref(), Listed::StaleEntries)
             .map_ok(|stored| Entry::of(&stored))
     }
 
@@ -150,8 +149,7 @@ impl Node {
         &self,
         prefix: P,
     ) -> impl Stream<Item = Result<(Bytes, Entry)>> + Send + Unpin + use<P> {
-        let prefix = Bytes::copy_from_slice(prefix.as_ref());
-        listing::records(&self.caller, prefix, Listed::StaleMembers).map_ok(|stored| {
+        listing::records(&self.caller, prefix.as_ref(), Listed::StaleMembers).map_ok(|stored| {
             (Bytes::copy_from_slice(stored.record.group().unwrap_or_default()), Entry::of(&stored))
         })
     }
@@ -161,8 +159,8 @@ impl Node {
         &self,
         prefix: P,
     ) -> impl Stream<Item = Result<Bytes>> + Send + Unpin + use<P> {
-        let prefix = Bytes::copy_from_slice(prefix.as_ref());
-        listing::records(&self.caller, prefix, Listed::Keys).map_ok(|stored| Entry::of(&stored).key)
+        listing::records(&self.caller, prefix.as_ref(), Listed::Keys)
+            .map_ok(|stored| Entry::of(&stored).key)
     }
 
     /// One page of such a listing, for those who hand its cursor on: at most `limit` keys, whose ids are `from` or
@@ -195,8 +193,7 @@ impl Node {
         &self,
         prefix: P,
     ) -> impl Stream<Item = Result<Bytes>> + Send + Unpin + use<P> {
-        let prefix = Bytes::copy_from_slice(prefix.as_ref());
-        listing::records(&self.caller, prefix, Listed::Groups)
+        listing::records(&self.caller, prefix.as_ref(), Listed::Groups)
             .map_ok(|stored| Bytes::copy_from_slice(stored.record.group().unwrap_or_default()))
     }
 

@@ -62,6 +62,14 @@ pub fn describe_setting(setting: Setting) -> (&'static str, String) {
     }
 }
 
+/// Whether a peer has a change of the charter on disk.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Saved {
+    Yes,
+    Perhaps,
+    Denied(Denial),
+}
+
 /// Its methods are those of a [`Node`](crate::Node), where they are described.
 pub(crate) struct Registrar<'a>(pub &'a Caller);
 
@@ -93,22 +101,20 @@ impl Registrar<'_> {
             loop {
                 match self.0.ask(peer, Query::Amend(change.clone())).await {
                     Ok(Answer::Refused) if start.elapsed() < timings::AMENDMENT => has_it = true,
-                    Ok(Answer::Agreed) => return Ok(()),
-                    Err(Error::Denied(Denial::Revoked)) if ends_own_ticket => return Ok(()),
-                    Err(Error::Denied(denial)) if !has_it => return Err(Some(denial)),
-                    _ => return Err(None),
+                    Ok(Answer::Agreed) => return Saved::Yes,
+                    Err(Error::Denied(Denial::Revoked)) if ends_own_ticket => return Saved::Yes,
+                    Err(Error::Denied(denial)) if !has_it => return Saved::Denied(denial),
+                    _ => return Saved::Perhaps,
                 }
                 tokio::time::sleep(timings::POLL).await;
             }
         };
         let results = join_all(peers.iter().map(save)).await;
-        if results.iter().any(Result::is_ok) {
-            return Ok(());
+        match results[..] {
+            _ if results.contains(&Saved::Yes) => Ok(()),
+            [.., Saved::Denied(denial)] if !results.contains(&Saved::Perhaps) => Err(denial.into()),
+            _ => Err(Error::OutcomeUnknown),
         }
-        let denials: Option<Vec<Denial>> = results.into_iter().filter_map(Result::err).collect();
-        Err(denials
-            .and_then(|mut denials| denials.pop())
-            .map_or(Error::OutcomeUnknown, Error::Denied))
     }
 
     async fn issue(&self, key: Secret, name: &str, grant: Grant, is_token: bool) -> Result<()> {

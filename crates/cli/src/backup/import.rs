@@ -124,12 +124,18 @@ fn sort_out(batch: Lines) -> (Lines, Vec<(Vec<u8>, Lines)>) {
     let mut groups = batch.into_iter().into_group_map_by(|(item, _)| item.group.clone());
     let plain = groups.remove(&None).unwrap_or_default();
     let mut transactions = Vec::new();
-    for (name, mut lines) in groups {
-        let largest = lines.iter().map(|(item, _)| item.key.len() + item.value.len()).max();
-        let most =
-            (TRANSACTION_BYTES / largest.unwrap_or_default().max(1)).clamp(1, TRANSACTION_KEYS);
-        while !lines.is_empty() {
-            let part = lines.split_off(lines.len().saturating_sub(most));
+    for (name, lines) in groups {
+        let mut lines = lines.into_iter().peekable();
+        while lines.peek().is_some() {
+            let (mut part, mut bytes) = (Vec::new(), 0);
+            while part.len() < TRANSACTION_KEYS
+                && let Some(line) = lines.next_if(|(item, _)| {
+                    bytes += item.key.len() + item.value.len();
+                    part.is_empty() || bytes <= TRANSACTION_BYTES
+                })
+            {
+                part.push(line);
+            }
             transactions.push((name.clone().unwrap_or_default(), part));
         }
     }

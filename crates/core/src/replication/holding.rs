@@ -2,7 +2,6 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::verdict;
 use super::{
     arrival::Arrival,
     context::{Action, Cx},
@@ -16,6 +15,7 @@ use super::{
     plan,
     proposer::Proposer,
     quorum::is_blocked,
+    verdict,
     view::{Provenance, Roster, View},
     view_check::ViewCheck,
 };
