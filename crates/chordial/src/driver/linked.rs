@@ -29,6 +29,9 @@ pub(super) struct Linked<S> {
     reader: Reader,
     writer: Writer,
     frames: Vec<Frame>,
+    /// The last read brought several frames, so more may be about to join one that is to leave.
+    is_busy: bool,
+    has_yielded: bool,
 }
 
 impl<S: AsyncRead + AsyncWrite + Unpin> Linked<S> {
@@ -59,6 +62,8 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Linked<S> {
             reader: Reader::new(versions),
             writer: Writer::default(),
             frames: Vec::new(),
+            is_busy: false,
+            has_yielded: false,
         })
     }
 
@@ -70,6 +75,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Linked<S> {
     fn exchange(&mut self, cx: &mut Context, driver: &Driver) -> io::Result<()> {
         let result = self.read_some(cx);
         if !self.frames.is_empty() {
+            self.is_busy = self.frames.len() > 1;
             // What the core answers is written just below, so it need not wake us.
             self.link.waker.take();
             driver.with(|state, now| {
@@ -82,6 +88,12 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Linked<S> {
         result?;
         self.link.waker.register(cx.waker());
         let outbox = &self.link.outbox;
+        // A packet costs far more than letting the other tasks have their turn first.
+        self.has_yielded = self.is_busy && !self.has_yielded && !outbox.lock().ready.is_empty();
+        if self.has_yielded {
+            cx.waker().wake_by_ref();
+            return Ok(());
+        }
         let _ = self.writer.poll_write(&mut self.stream, cx, |next| {
             std::mem::swap(next, &mut outbox.lock().ready);
         })?;
