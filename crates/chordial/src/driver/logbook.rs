@@ -8,7 +8,7 @@ use std::{
 
 use chordial_core::{Delay, Message, News, Peer, Presence, RequestId, Time, charter::Charter};
 use itertools::Itertools;
-use libp2p::swarm::DialError;
+use libp2p::{TransportError, swarm::DialError};
 
 use super::{health::Health, state::State};
 use crate::{
@@ -115,10 +115,10 @@ impl State {
                     let from = self.who(asker);
                     match request {
                         Some(id) => {
-                            tracing::warn!(request = %id, from, "denied a request: {denial}")
+                            tracing::warn!(request = %id, from, "denied a request: {denial}");
                         }
                         None => {
-                            tracing::warn!(from, "dropped a message that only members may send")
+                            tracing::warn!(from, "dropped a message that only members may send");
                         }
                     }
                 }
@@ -251,12 +251,8 @@ impl State {
 
     pub fn log_failed_dial(&mut self, now: Time, dial: &Dial, error: &DialError) {
         self.log_no_link(now, dial, || match error {
-            DialError::Transport(tries)
-                if tries
-                    .iter()
-                    .all(|(_, error)| format!("{error:?}").contains("ConnectionRefused")) =>
-            {
-                "the connection is refused, so its process has ended or a firewall rejects it"
+            DialError::Transport(tries) if tries.iter().all(|(_, error)| is_rejection(error)) => {
+                "the connection is refused or reset, so its process has ended or a firewall rejects it"
                     .into()
             }
             DialError::Transport(tries) => {
@@ -288,6 +284,12 @@ impl State {
             tracing::info!(peer = %member, "cannot link to a peer: {}", cause());
         }
     }
+}
+
+/// A dial that meets a process in the act of ending is reset.
+fn is_rejection(error: &TransportError<io::Error>) -> bool {
+    let text = format!("{error:?}");
+    text.contains("ConnectionRefused") || text.contains("ConnectionReset")
 }
 
 fn innermost(error: &(dyn StdError + 'static)) -> String {
