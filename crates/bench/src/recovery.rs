@@ -89,6 +89,7 @@ struct Probed {
 
 /// What came of the probes of one second.
 struct Second {
+    median: Duration,
     p90: Duration,
     failed: usize,
 }
@@ -128,6 +129,7 @@ impl Probed {
             "normal_from_second": seconds.windows(NORMAL_SECONDS).position(|run| run.iter().all(is_normal)),
             "last_failure_in_second": seconds.iter().rposition(|second| second.failed > 0),
             "has_suspected_a_peer": logs.contains("does not answer"),
+            "median_ms": seconds.iter().map(|second| millis(second.median)).collect_vec(),
             "p90_ms_at_rest": millis(self.p90_at_rest),
             "p90_ms": seconds.iter().map(|second| millis(second.p90)).collect_vec(),
         });
@@ -149,9 +151,13 @@ async fn probe(client: &Node, seconds: u32) -> Result<Vec<Second>> {
         })
     });
     let probes = try_join_all(probes).await?;
-    let second = |probes: &[(Duration, bool)]| Second {
-        p90: probes.iter().map(|&(time, _)| time).sorted().as_slice()[probes.len() * 9 / 10],
-        failed: probes.iter().filter(|&&(_, has_failed)| has_failed).count(),
+    let second = |probes: &[(Duration, bool)]| {
+        let times = probes.iter().map(|&(time, _)| time).sorted().collect_vec();
+        Second {
+            median: times[times.len() / 2],
+            p90: times[times.len() * 9 / 10],
+            failed: probes.iter().filter(|&&(_, has_failed)| has_failed).count(),
+        }
     };
     Ok(probes.chunks(PROBES_PER_SECOND as usize).map(second).collect())
 }
