@@ -289,7 +289,7 @@ impl State {
 /// A dial that meets a process in the act of ending is reset.
 fn is_rejection(error: &TransportError<io::Error>) -> bool {
     let text = format!("{error:?}");
-    text.contains("ConnectionRefused") || text.contains("ConnectionReset")
+    ["ConnectionRefused", "ConnectionReset", "BrokenPipe"].iter().any(|kind| text.contains(kind))
 }
 
 fn innermost(error: &(dyn StdError + 'static)) -> String {

@@ -15,7 +15,9 @@ fn the_logs_name_each_cause_and_who_has_changed_what() {
     };
     user.write("ops", user.ok("ticket issue ops --rights admin"));
     user.ok("settings set throttle off --join ops");
-    says("p0", &["throttle is set to off", "the ticket ops"]);
+    says("p0", &["throttle is set to off"]);
+    // All but the first peer to get the order may have heard of it from that one already.
+    says("", &["throttle is set to off", "the ticket ops"]);
 
     user.ok("testnet kill p1");
     says("p0", &["WARN", "does not answer", "p1"]);
