@@ -36,9 +36,6 @@ pub const VIGIL: Duration = ms(100);
 
 // Joining.
 
-/// How long a node that starts waits for a command to finish its look at the folder's lock.
-pub const LOOK_AT_LOCK: Duration = ms(30_000);
-
 /// When a node gives up on its ring, unless its builder says otherwise.
 pub const JOIN: Duration = ms(120_000);
 /// When it warns that no member has answered.
@@ -113,3 +110,6 @@ pub const TOKEN: Duration = ms(1000);
 /// Between looks at its size and its ticket file.
 #[cfg(feature = "disk")]
 pub const FOLDER_UPKEEP: Duration = ms(1000);
+/// How long a node that starts waits for a command to finish its look at the folder's lock.
+#[cfg(feature = "disk")]
+pub const LOOK_AT_LOCK: Duration = ms(30_000);
