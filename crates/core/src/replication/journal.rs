@@ -165,8 +165,16 @@ impl Journal {
     }
 
     pub fn has_room(&self) -> bool {
-        self.outstanding.waiting.len().max(self.in_flight.len()) < MAX_WAITING
-            && self.bytes_in_flight < MAX_BYTES_IN_FLIGHT
+        self.is_under(MAX_WAITING, MAX_BYTES_IN_FLIGHT)
+    }
+
+    pub fn is_half_empty(&self) -> bool {
+        self.is_under(MAX_WAITING / 2, MAX_BYTES_IN_FLIGHT / 2)
+    }
+
+    fn is_under(&self, writes: usize, bytes: usize) -> bool {
+        self.outstanding.waiting.len().max(self.in_flight.len()) < writes
+            && self.bytes_in_flight < bytes
     }
 
     /// Those whose requests wait for a commit.

@@ -144,7 +144,9 @@ impl Owner {
             _ => return,
         }
         self.journal.commit(cx, view);
-        if self.phase != Phase::Serving || !self.service.held.is_empty() && self.journal.has_room()
+        // Each try goes through all that are held, so one for each commit would take seconds.
+        if self.phase != Phase::Serving
+            || !self.service.held.is_empty() && self.journal.is_half_empty()
         {
             cx.wake_now();
         }
