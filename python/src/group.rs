@@ -34,7 +34,7 @@ impl Group {
     fn list(this: &Bound<Self>, prefix: Data) -> Object {
         let (mode, _, group) = parts(this)?;
         mode.run(this.py(), async move {
-            Ok(group.list(prefix).await?.into_iter().map(Entry).collect::<Vec<_>>())
+            Ok(group.list(prefix).await?.into_iter().map(Entry::from).collect::<Vec<_>>())
         })
     }
 

@@ -146,7 +146,7 @@ impl Handle {
             node.get_many(keys)
                 .await
                 .into_iter()
-                .map(|entry| Ok(entry?.map(Entry)))
+                .map(|entry| Ok(entry?.map(Entry::from)))
                 .collect::<chordial::Result<Vec<_>>>()
         })
     }

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use chordial::{Bytes, Condition};
+use chordial::{Bytes, Condition, Version};
 use parking_lot::Mutex;
 use pyo3::{
+    IntoPyObjectExt,
     exceptions::PyTypeError,
     prelude::*,
     pybacked::{PyBackedBytes, PyBackedStr},
@@ -90,34 +91,78 @@ pub fn from_json(py: Python, json: serde_json::Value) -> Object {
 }
 
 #[pyclass(frozen, eq, module = "chordial")]
-#[derive(Clone, PartialEq)]
-pub struct Entry(pub chordial::Entry);
+#[derive(Clone)]
+pub struct Entry {
+    key: Bytes,
+    value: Bytes,
+    version: Version,
+    ttl: Option<Duration>,
+    conflicts: Vec<Bytes>,
+}
+
+impl From<chordial::Entry> for Entry {
+    fn from(entry: chordial::Entry) -> Entry {
+        let chordial::Entry { key, value, version, ttl, conflicts, .. } = entry;
+        Entry { key, value, version, ttl, conflicts }
+    }
+}
+
+/// Two reads of one write are equal, although it had less time left at the second.
+impl PartialEq for Entry {
+    fn eq(&self, other: &Entry) -> bool {
+        (self.version, &self.key, &self.value, &self.conflicts)
+            == (other.version, &other.key, &other.value, &other.conflicts)
+    }
+}
 
 #[pymethods]
 impl Entry {
+    #[new]
+    #[pyo3(signature = (key, value, version, ttl = None, conflicts = Vec::new()))]
+    fn new(
+        key: Data,
+        value: Data,
+        version: &str,
+        ttl: Option<Time>,
+        conflicts: Vec<Data>,
+    ) -> PyResult<Entry> {
+        Ok(Entry {
+            key: key.0.into(),
+            value: value.0.into(),
+            version: version.parse().map_err(invalid)?,
+            ttl: ttl.map(|ttl| ttl.0),
+            conflicts: conflicts.into_iter().map(|conflict| conflict.0.into()).collect(),
+        })
+    }
+
+    /// For `pickle` and `copy`.
+    fn __getnewargs__(&self, py: Python) -> Object {
+        (self.key(), self.value(), self.version(), self.ttl(), self.conflicts()).into_py_any(py)
+    }
+
     #[getter]
     fn key(&self) -> &[u8] {
-        &self.0.key
+        &self.key
     }
 
     #[getter]
     fn value(&self) -> &[u8] {
-        &self.0.value
+        &self.value
     }
 
     #[getter]
     fn version(&self) -> String {
-        self.0.version.to_string()
+        self.version.to_string()
     }
 
     #[getter]
     fn ttl(&self) -> Option<f64> {
-        self.0.ttl.map(|ttl| ttl.as_secs_f64())
+        self.ttl.map(|ttl| ttl.as_secs_f64())
     }
 
     #[getter]
     fn conflicts(&self) -> Vec<&[u8]> {
-        self.0.conflicts.iter().map(Bytes::as_ref).collect()
+        self.conflicts.iter().map(Bytes::as_ref).collect()
     }
 
     fn __repr__(this: &Bound<Self>) -> PyResult<String> {
@@ -160,7 +205,7 @@ impl Change {
 
 impl From<chordial::Change> for Change {
     fn from(change: chordial::Change) -> Change {
-        Change { entry: change.entry.map(Entry), missed: change.missed, stale: change.stale }
+        Change { entry: change.entry.map(Entry::from), missed: change.missed, stale: change.stale }
     }
 }
 
@@ -184,8 +229,10 @@ impl GroupChange {
 impl From<chordial::GroupChange> for GroupChange {
     fn from(change: chordial::GroupChange) -> GroupChange {
         let chordial::GroupChange { version, put, deleted, missed, stale, more, .. } = change;
-        let (put, deleted) =
-            (put.into_iter().map(Entry).collect(), deleted.into_iter().map(Vec::from).collect());
+        let (put, deleted) = (
+            put.into_iter().map(Entry::from).collect(),
+            deleted.into_iter().map(Vec::from).collect(),
+        );
         GroupChange { version: version.to_string(), put, deleted, missed, stale, more }
     }
 }

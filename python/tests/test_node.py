@@ -1,4 +1,5 @@
 import asyncio
+import pickle
 import threading
 from datetime import timedelta
 
@@ -24,6 +25,15 @@ def test_keys_have_versions_conditions_and_lives(chordial_ring):
     assert one.touch("k", 7200).version == first.version
     assert one.delete("k", if_version=first.version).version > first.version
     assert other.get("k") is None
+
+
+def test_an_entry_can_be_pickled(chordial_ring):
+    chordial_ring[0].put(b"\xff", b"\0", ttl=60)
+    entry = chordial_ring[0].get(b"\xff")
+    copy = pickle.loads(pickle.dumps(entry))
+    assert copy == entry
+    assert (copy.key, copy.value, copy.ttl) == (b"\xff", b"\0", pytest.approx(entry.ttl))
+    assert copy != chordial.Entry(entry.key, b"other", entry.version)
 
 
 def test_many_keys_at_once_and_listings(chordial_ring):

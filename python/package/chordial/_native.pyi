@@ -32,6 +32,16 @@ class _Options(TypedDict, total=False):
     timeout: _Time | None
 
 class Entry:
+    """A key's value. It can be pickled."""
+
+    def __new__(
+        cls,
+        key: _Data,
+        value: _Data,
+        version: str,
+        ttl: _Time | None = None,
+        conflicts: Sequence[_Data] = ...,
+    ) -> Self: ...
     @property
     def key(self) -> bytes: ...
     @property
