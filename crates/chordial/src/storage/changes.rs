@@ -28,10 +28,14 @@ impl Changes {
         self.rows.extend(later.rows);
     }
 
+    pub fn count(&self) -> usize {
+        self.records.len() + self.rows.len()
+    }
+
     /// About what they take, encoded.
     pub fn bytes(&self) -> u64 {
         let records = self.records.values().flatten().map(|record| record.as_ref().len());
         let rows = self.rows.values().flatten().map(Bytes::len);
-        (records.chain(rows).sum::<usize>() + 32 * (self.records.len() + self.rows.len())) as u64
+        (records.chain(rows).sum::<usize>() + 32 * self.count()) as u64
     }
 }

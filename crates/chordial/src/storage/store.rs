@@ -24,6 +24,10 @@ use crate::{Error, Result};
 /// A rewrite holds later writes in memory, so it is given up after this many bytes of them.
 const MOST_DURING_REWRITE: u64 = 64 << 20;
 
+/// The batch that takes the log to the tree waits about a microsecond for each change in it. A
+/// full log of deletes would hold requests up for tens of milliseconds.
+const MOST_LOGGED_CHANGES: usize = 2048;
+
 pub(super) struct Store {
     folder: PathBuf,
     cache: u64,
@@ -89,7 +93,7 @@ impl Store {
             rewrite.add(&changes);
             rewrite.bytes_since > MOST_DURING_REWRITE
         });
-        if self.log.takes(bytes) {
+        if self.log.takes(bytes) && self.reader.logged.read().count() < MOST_LOGGED_CHANGES {
             self.log.append(&changes)?;
             self.reader.logged.write().extend(changes);
         } else {
@@ -213,6 +217,17 @@ mod tests {
             }
             let live = records.iter().filter_map(|(&id, record)| Some((id, record.clone()?)));
             assert!(store.reader.read(&[Range::ALL]).unwrap().into_iter().eq(live), "step {step}");
+        }
+    }
+
+    #[test]
+    fn many_deletes_go_to_the_tree_a_few_at_a_time() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut store = open(folder.path());
+        for first in (0..10_000u128).step_by(500) {
+            let records = (first..first + 500).map(|id| (id.into(), None)).collect();
+            store.write(Batch { records, ..Batch::default() }).unwrap();
+            assert!(store.reader.logged.read().count() < MOST_LOGGED_CHANGES + 500);
         }
     }
 
