@@ -14,7 +14,8 @@ const MEMORY: Duration = Duration::from_secs(600);
 /// The last three samples. Their median passes over one lost packet or one pause of the peer.
 #[derive(Clone, Copy)]
 struct Samples {
-    latest: [Duration; 3],
+    /// In microseconds, since a peer keeps these for hundreds of others.
+    latest: [u32; 3],
     taken: Time,
     is_guess: bool,
     /// A far client is no reason for the ring to be more patient.
@@ -24,8 +25,17 @@ struct Samples {
 impl Samples {
     fn median(&self) -> Duration {
         let [a, b, c] = self.latest;
-        c.clamp(a.min(b), a.max(b))
+        Duration::from_micros(c.clamp(a.min(b), a.max(b)).into())
     }
+
+    fn least(&self) -> Duration {
+        let [a, b, c] = self.latest;
+        Duration::from_micros(a.min(b).min(c).into())
+    }
+}
+
+fn sample(time: Duration) -> u32 {
+    time.min(LONGEST).as_micros() as u32
 }
 
 #[derive(Default)]
@@ -42,7 +52,7 @@ impl RoundTrips {
 
     /// The round trip to `peer` when nothing queues, if it has been measured.
     pub fn distance(&self, peer: Peer) -> Option<Duration> {
-        self.by_peer.get(&peer).filter(|samples| !samples.is_guess)?.latest.into_iter().min()
+        self.by_peer.get(&peer).filter(|samples| !samples.is_guess).map(Samples::least)
     }
 
     pub fn farthest(&self) -> Duration {
@@ -51,14 +61,14 @@ impl RoundTrips {
 
     /// A new link's handshake has taken `time` there and back. It may take another way than the last.
     pub fn start(&mut self, peer: Peer, time: Duration, is_client: bool, now: Time) {
-        let latest = [time.min(LONGEST); 3];
+        let latest = [sample(time); 3];
         self.set(peer, Samples { latest, taken: now, is_guess: false, is_client });
     }
 
     /// Something that cannot be quicker than a round trip to `peer` has taken `time`.
     pub fn guess(&mut self, peer: Peer, time: Duration, now: Time) {
         if self.distance(peer).is_none() {
-            let latest = [time.min(LONGEST); 3];
+            let latest = [sample(time); 3];
             self.set(peer, Samples { latest, taken: now, is_guess: true, is_client: false });
         }
     }
@@ -75,7 +85,8 @@ impl RoundTrips {
         if sent < old.taken {
             return false;
         }
-        let new = Samples { latest: [old.latest[1], old.latest[2], time], taken: now, ..old };
+        let new =
+            Samples { latest: [old.latest[1], old.latest[2], sample(time)], taken: now, ..old };
         self.set(peer, new);
         let usual = new.median();
         time.max(usual) > 2 * time.min(usual) + FAR
@@ -84,7 +95,7 @@ impl RoundTrips {
     fn set(&mut self, peer: Peer, samples: Samples) {
         let was_farthest =
             self.by_peer.insert(peer, samples).is_some_and(|old| old.median() == self.farthest);
-        if was_farthest {
+        if was_farthest && (samples.is_client || samples.median() < self.farthest) {
             self.find_farthest();
         } else if !samples.is_client {
             self.farthest = self.farthest.max(samples.median());

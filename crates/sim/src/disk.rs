@@ -11,7 +11,7 @@ use crate::Release;
 pub struct Folder {
     pub(crate) records: BTreeMap<Id, Record>,
     /// By their encoded slots, as on a real disk.
-    rows: BTreeMap<Vec<u8>, Vec<u8>>,
+    rows: BTreeMap<Box<[u8]>, Box<[u8]>>,
 }
 
 impl Folder {
@@ -25,7 +25,7 @@ impl Folder {
 
     /// Whether its peer has begun a life on it since it was `earlier`.
     pub(crate) fn has_lived_since(&self, earlier: &Folder) -> bool {
-        let slot = wire::encode(&Slot::Lives);
+        let slot = wire::encode(&Slot::Lives).into_boxed_slice();
         self.rows.get(&slot) != earlier.rows.get(&slot)
     }
 
@@ -42,10 +42,10 @@ impl Folder {
     pub(crate) fn write(&mut self, batch: Batch, release: Release) {
         apply(&mut self.records, batch.records);
         let encoded = |(slot, row): (_, Option<_>)| {
-            (wire::encode(&slot), row.map(|row| release.extended(row)))
+            (wire::encode(&slot)[..].into(), row.map(|row| release.extended(row)[..].into()))
         };
         apply(&mut self.rows, batch.rows.into_iter().map(encoded));
-        self.rows.extend(release.novelty().map(|key| (key, b"a new row".into())));
+        self.rows.extend(release.novelty().map(|key| (key.into(), b"a new row"[..].into())));
     }
 }
 

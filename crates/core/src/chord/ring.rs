@@ -265,9 +265,7 @@ impl Ring {
             return;
         }
 
-        for position in positions() {
-            self.positions.insert(position);
-        }
+        self.positions.insert(peer, profile.clone());
         self.replaced.extend(profile.replaces);
         self.peers.insert(peer, Known { profile, learned: now, round_trip: None });
         // Held meanwhile, so that it is dropped again if no list takes it after all.
@@ -301,9 +299,7 @@ impl Ring {
     fn erase(&mut self, peer: Peer) -> Option<Arc<Profile>> {
         self.set_round_trip(peer, None);
         let profile = self.peers.remove(&peer)?.profile;
-        for &id in &profile.positions {
-            self.positions.remove(Position { id, peer });
-        }
+        self.positions.remove(peer, &profile);
         if let Some(replaced) = profile.replaces {
             self.replaced.remove(&replaced);
         }

@@ -58,8 +58,6 @@ struct Path {
     sought: Option<Time>,
     /// A detour that stands in for a link is not replaced by one before this.
     next_dial: Time,
-    /// The routes of the latest user data that we have passed on to this peer, and when.
-    passed: Vec<(Vec<Peer>, Time)>,
 }
 
 /// What a request may do where there is no link. Other messages have no leeway.
@@ -81,6 +79,8 @@ pub(crate) enum Setback {
 
 pub(crate) struct Paths {
     by_peer: HashMap<Peer, Path>,
+    /// The routes of the latest user data that we have passed on to each peer, and when.
+    passed: HashMap<Peer, Vec<(Vec<Peer>, Time)>>,
     max_links: usize,
     /// Those to peers that are up or being dialled.
     links: usize,
@@ -95,7 +95,7 @@ pub(crate) struct Paths {
 
 /// A lookup may pass a peer twice, and its answer need not.
 fn reversed_without_loops(route: &[Peer]) -> Vec<Peer> {
-    let mut back = Vec::new();
+    let mut back = Vec::with_capacity(route.len());
     for &peer in route.iter().rev() {
         back.truncate(back.iter().take_while(|&&earlier| earlier != peer).count());
         back.push(peer);
@@ -117,6 +117,7 @@ impl Paths {
     pub fn new(io: &Io, max_links: usize, lives: Option<Lives>) -> Paths {
         Paths {
             by_peer: HashMap::default(),
+            passed: HashMap::default(),
             max_links,
             links: 0,
             lives,
@@ -425,6 +426,7 @@ impl Paths {
             self.by_peer.retain(|_, path| {
                 path.link != Link::Down || !path.held.is_empty() || now - path.used < 2 * period
             });
+            self.passed.retain(|peer, _| self.by_peer.contains_key(peer));
             io.round_trips.sweep(now, now - period);
         }
         is_due

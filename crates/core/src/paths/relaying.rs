@@ -37,9 +37,10 @@ impl Paths {
             Some(path) => {
                 path.used = io.now;
                 if message.lane().is_some() {
-                    path.passed.retain(|(earlier, _)| earlier != route);
-                    path.passed.truncate(MAX_PASSED - 1);
-                    path.passed.insert(0, (route.clone(), io.now));
+                    let passed = self.passed.entry(next).or_default();
+                    passed.retain(|(earlier, _)| earlier != route);
+                    passed.truncate(MAX_PASSED - 1);
+                    passed.insert(0, (route.clone(), io.now));
                 }
                 io.emit(Output::Send(next, message));
             }
@@ -49,10 +50,10 @@ impl Paths {
 
     /// Tells those whose messages we have passed on to `peer` that its link is getting them across.
     pub fn pass_progress_back(&mut self, io: &mut Io, peer: Peer, lane: Lane) {
-        let Some(path) = self.by_peer.get_mut(&peer) else { return };
-        path.passed.retain(|&(_, time)| io.now - time < io.timings.feed_longest);
+        let Some(passed) = self.passed.get_mut(&peer) else { return };
+        passed.retain(|&(_, time)| io.now - time < io.timings.feed_longest);
         let mut routes = Vec::new();
-        for (route, time) in &mut path.passed {
+        for (route, time) in passed {
             *time = io.now;
             routes.push(route.clone());
         }

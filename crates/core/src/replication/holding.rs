@@ -63,7 +63,7 @@ pub(super) struct Holding {
     pub alarm: Alarm,
     role: Role,
     view_check: ViewCheck,
-    merging: Option<Merging>,
+    merging: Option<Box<Merging>>,
     /// Chord's word, when the range is in another peer's sector.
     elsewhere: Option<Vec<Peer>>,
     look_up: Backoff,
@@ -93,7 +93,7 @@ impl Holding {
         let mut alarm = Alarm::default();
         alarm.set(cx.io.now);
         let holding = Holding {
-            merging: unmerged.then(|| Merging::new(view)),
+            merging: unmerged.then(|| Box::new(Merging::new(view))),
             durable,
             grants,
             proposer: Proposer::default(),

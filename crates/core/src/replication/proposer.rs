@@ -13,7 +13,7 @@ use crate::{Mark, Peer, Range, Time, io::Io, liveness::Liveness};
 #[derive(Default)]
 pub(super) struct Proposer {
     /// With the range that it decides, which is more than the view's when views coalesce.
-    round: Option<(Round, Range)>,
+    round: Option<Box<(Round, Range)>>,
     /// The voters whose answers count in that round.
     electors: Vec<Peer>,
     /// When to start the next round, if we are contending.
@@ -34,7 +34,7 @@ impl Proposer {
         for &voter in &views[0].voters {
             io.send(voter, Message::Accept(views.clone(), round.ballot, next.clone()));
         }
-        self.round = range.map(|range| (round, range));
+        self.round = range.map(|range| Box::new((round, range)));
         self.wait(io);
     }
 
@@ -60,7 +60,7 @@ impl Proposer {
         let round = self.highest.max(promised).round.saturating_add(1);
         self.highest = Ballot { round, nonce: io.nonce() };
         let quorum = Quorum::new(view, liveness);
-        self.round = Some((Round::preparing(self.highest, quorum.votes), view.range));
+        self.round = Some(Box::new((Round::preparing(self.highest, quorum.votes), view.range)));
         self.electors = quorum.of;
         for &voter in &view.voters {
             io.send(voter, Message::Prepare(view.clone(), self.highest));
@@ -90,7 +90,7 @@ impl Proposer {
         note: Note,
         own: impl FnOnce() -> Roster,
     ) -> Option<View> {
-        let (round, range) = self.round.as_mut().filter(|_| self.electors.contains(&from))?;
+        let (round, range) = self.round.as_deref_mut().filter(|_| self.electors.contains(&from))?;
         match note {
             Note::Promise(ballot, accepted) => {
                 if accepted.is_some() && ballot == round.ballot {

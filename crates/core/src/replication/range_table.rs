@@ -23,8 +23,8 @@ const MAX_HOLDINGS: usize = 1 << 16;
 
 #[derive(Default)]
 pub(super) struct RangeTable {
-    /// Disjoint, and keyed by their last id.
-    pub holdings: BTreeMap<Id, Holding>,
+    /// Disjoint, and keyed by their last id. They are large, and a tree's nodes are half empty.
+    pub holdings: BTreeMap<Id, Box<Holding>>,
     floors: RangeInclusiveMap<Id, Epoch>,
 }
 
@@ -52,7 +52,7 @@ impl RangeTable {
     }
 
     fn insert(&mut self, holding: Holding) {
-        self.holdings.insert(holding.view().range.last(), holding);
+        self.holdings.insert(holding.view().range.last(), Box::new(holding));
     }
 
     pub fn assert_invariants(&self) {
@@ -86,7 +86,7 @@ impl RangeTable {
     }
 
     pub fn overlapping(&self, range: Range) -> impl Iterator<Item = &Holding> {
-        let onward = self.holdings.range(range.first()..).map(|(_, holding)| holding);
+        let onward = self.holdings.range(range.first()..).map(|(_, holding)| &**holding);
         onward.take_while(move |holding| holding.view().range.first() <= range.last())
     }
 
