@@ -116,6 +116,10 @@ pub enum Error {
         "the ring's last peer cannot leave, since it has the data; keep one, add another first, or stop it"
     )]
     LastPeer,
+    #[error(
+        "{0} cannot finish leaving while its disk hangs. It has stepped down, and leaves if the disk answers again; otherwise stop it, and `forget` it"
+    )]
+    HungDisk(Member),
     #[error("no peer is called {0:?} or has it in its id")]
     NoSuchPeer(String),
     #[error("{name:?} could be any of {}; give more of the id", candidates.iter().map(|member| member.id).join(", "))]
@@ -236,6 +240,7 @@ impl Error {
             | Unreadable(_)
             | Damaged(_)
             | LastPeer
+            | HungDisk(_)
             | AlreadyFounded
             | Json(_)
             | Stopped => ErrorKind::Failed,

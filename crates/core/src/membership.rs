@@ -20,6 +20,8 @@ pub(crate) enum Phase {
     Leaving {
         profile: Option<Arc<Profile>>,
         alone_since: Option<Time>,
+        /// Its disk hangs, so it has stepped down until it can go on.
+        is_stalled: bool,
     },
     Stopping {
         until: Time,
@@ -61,7 +63,7 @@ impl Membership {
     }
 
     pub fn has_stepped_down(&self) -> bool {
-        matches!(self.phase, Phase::SteppedDown { .. })
+        matches!(self.phase, Phase::SteppedDown { .. } | Phase::Leaving { is_stalled: true, .. })
     }
 
     pub fn leave(&mut self, profile: Option<Arc<Profile>>, now: Time) {
@@ -69,7 +71,7 @@ impl Membership {
             Phase::SteppedDown { profile } => Some(profile.clone()),
             _ => profile,
         };
-        self.phase = Phase::Leaving { profile, alone_since: None };
+        self.phase = Phase::Leaving { profile, alone_since: None, is_stalled: false };
         self.alarm.set(now);
     }
 
@@ -94,7 +96,7 @@ impl Membership {
             Phase::Leaving { .. } if !obligations.holds_a_range => {
                 (goodbye(true), Step::Announce(Presence::Left))
             }
-            Phase::Leaving { profile, alone_since } => {
+            Phase::Leaving { profile, alone_since, .. } => {
                 *alone_since = (!obligations.has_neighbours).then(|| alone_since.unwrap_or(now));
                 let alone = alone_since.is_some_and(|since| now - since >= io.timings.alone);
                 let Some(profile) = profile.take_if(|_| alone) else { return self.wait(io) };
@@ -109,7 +111,7 @@ impl Membership {
             Phase::Stopping { .. } => return self.wait(io),
             // Someone who had not heard that we are leaving has given us a part after all.
             Phase::SayingGoodbye { for_good: true, .. } if obligations.holds_a_range => (
-                Phase::Leaving { profile: None, alone_since: None },
+                Phase::Leaving { profile: None, alone_since: None, is_stalled: false },
                 Step::Announce(Presence::Leaving),
             ),
             Phase::SayingGoodbye { until, quiet_since, .. } => {

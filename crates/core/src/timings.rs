@@ -194,6 +194,8 @@ timings! {
     backlog_poll: Pace = 5,
     /// Between looks at a journal that has no room for expiries.
     journal_poll: Pace = 10,
+    /// Between a peer's batches of expiries, while requests come.
+    chore_turn: Pace = 25,
     /// Until the followers of a view with no writes are told that it has started.
     quiet_view: Upkeep = 2000,
     /// Between comparisons of a range's replicas.

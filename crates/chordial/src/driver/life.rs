@@ -11,7 +11,7 @@ use super::{
     lock::Driver,
     state::State,
 };
-use crate::{Error, Member, Result, clock};
+use crate::{Error, Member, Result, clock, timings};
 
 impl Driver {
     /// Remembers where we listen, for the next start.
@@ -50,6 +50,13 @@ impl Driver {
             state.core.leave(now);
         });
         refused
+    }
+
+    /// Waits until a leave is held up by a disk that hangs.
+    pub async fn stalled(&self) {
+        while !self.read(|state| state.core.is_stalled()) {
+            tokio::time::sleep(timings::POLL).await;
+        }
     }
 
     /// Starts to stop.

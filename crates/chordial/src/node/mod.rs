@@ -89,11 +89,16 @@ impl Node {
     }
 
     /// Hands all of this peer's ranges to others and gives up its positions, then ends the node.
-    /// The last peer refuses with [`Error::LastPeer`], and goes on serving.
+    /// The last peer refuses with [`Error::LastPeer`], and goes on serving. One whose disk hangs
+    /// fails with [`Error::HungDisk`], and goes on leaving if the disk answers again.
     pub async fn leave(&self) -> Result<()> {
-        match self.caller.driver().leave().await {
-            Ok(()) => Err(Error::LastPeer),
-            Err(_) => self.ended().await,
+        let driver = self.caller.driver();
+        tokio::select! {
+            refused = driver.leave() => match refused {
+                Ok(()) => Err(Error::LastPeer),
+                Err(_) => self.ended().await,
+            },
+            () = driver.stalled() => Err(Error::HungDisk(self.member())),
         }
     }
 

@@ -132,6 +132,7 @@ impl Operator<'_> {
             match self.report(peer, Detail::Totals).await.map(|report| report.presence) {
                 Ok(Presence::Leaving) => {}
                 Ok(Presence::Present) => return Err(Error::LastPeer),
+                Ok(Presence::Sick) => return Err(Error::HungDisk(peer.clone())),
                 Ok(Presence::Left) => return Ok(()),
                 // It may have said goodbye between two looks. If so, no range names it any more.
                 Ok(_) | Err(_) if self.ring().await?.survey.missing().contains(&peer.peer) => {

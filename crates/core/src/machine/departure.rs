@@ -58,6 +58,19 @@ impl Core {
         true
     }
 
+    /// Has a leaver step down, or take its leave up again.
+    pub(super) fn set_stalled(&mut self, stalls: bool) {
+        if let Phase::Leaving { is_stalled, .. } = &mut self.membership.phase {
+            *is_stalled = stalls;
+        }
+        self.announce(if stalls { Presence::Sick } else { Presence::Leaving });
+    }
+
+    /// Whether this peer is leaving, and cannot go on while its disk hangs.
+    pub fn is_stalled(&self) -> bool {
+        matches!(self.membership.phase, Phase::Leaving { is_stalled: true, .. })
+    }
+
     pub(super) fn advance_departure(&mut self) {
         let obligations = Obligations {
             holds_a_range: self.replication.holds_any(),

@@ -128,6 +128,21 @@ impl Core {
                 self.membership.phase = Phase::Member;
                 self.return_to_ring(&profile);
             }
+            // A disk that is only slow gets through its leave, and that is the cure for it.
+            (Some(trouble), Phase::Leaving { is_stalled: false, .. })
+                if trouble.delay > self.io.timings.disk_hung
+                    && self.disk_health.stays_until <= now =>
+            {
+                tracing::warn!("stepping down, and unable to leave: {trouble}");
+                self.set_stalled(true);
+            }
+            (trouble, Phase::Leaving { is_stalled: true, .. })
+                if trouble.is_none_or(|trouble| trouble.delay <= self.io.timings.disk_hung) =>
+            {
+                tracing::info!("leaving again, since the disk answers or is needed");
+                self.disk_health.stays_until = self.io.about(self.io.timings.disk_verdict);
+                self.set_stalled(false);
+            }
             _ => {}
         }
     }

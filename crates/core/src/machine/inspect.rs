@@ -29,7 +29,9 @@ impl Core {
 
     /// Whether this peer has positions, or is taking them.
     pub fn has_place(&self) -> bool {
-        self.chord.ring().own().is_some() || self.is_placing() || self.membership.has_stepped_down()
+        self.chord.ring().own().is_some()
+            || self.is_placing()
+            || matches!(self.membership.phase, Phase::SteppedDown { .. })
     }
 
     pub(super) fn is_placing(&self) -> bool {

@@ -7,6 +7,7 @@ use rangemap::{RangeInclusiveMap, RangeInclusiveSet};
 
 use super::{
     arrival::Arrival,
+    chores::Turns,
     fetches::{Fetches, Priority, Waiter},
     groups::{History, Indexes},
     hot::HotKeys,
@@ -69,6 +70,7 @@ pub(super) struct Shared {
     pub readers: Readers,
     pub longest_term: LongestTerm,
     pub throttle: Throttle,
+    pub turns: Turns,
     pub next_discard: Time,
     pub backlogs: Backlogs,
     pub hot: HotKeys,

@@ -7,6 +7,7 @@
 //! [`journal`] that of a write, and [`feed`] that of a copy.
 
 mod arrival;
+mod chores;
 mod coalesce;
 mod context;
 mod feed;
@@ -369,6 +370,10 @@ impl Replication {
         {
             env.io.send(to, message);
         }
+        // The first views of a peer make a burst that never comes again.
+        if self.shared.after_sync.is_empty() {
+            self.shared.after_sync.shrink_to(16);
+        }
     }
 
     pub fn on_timeout(&mut self, env: &mut Env) {
@@ -478,7 +483,7 @@ impl Replication {
     }
 
     fn views(&self) -> impl Iterator<Item = &View> {
-        self.table.holdings.values().map(Holding::view)
+        self.table.holdings.values().map(|holding| holding.view())
     }
 
     /// The peers that we share a view with.

@@ -1,17 +1,17 @@
 //! How an owner answers requests.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::collections::BTreeSet;
 
 use bytes::Bytes;
 
 use super::{
     arrival::{Arrival, Held},
+    chores::{self, Chores},
     context::Cx,
     fetches::Priority,
     groups,
     journal::{Answer, Journal, Kind, has_enough_copies},
     lease::Lease,
-    message::Progress,
     verdict::{self, MAX_TOMBSTONES, Mutation, Verdict, tombstone},
     view::View,
 };
@@ -20,15 +20,6 @@ use crate::{
     store::Store,
 };
 
-/// A peer has about this many deletes for expiries and sweeps in flight, shared among its ranges.
-/// That leaves its disk and its processor to requests.
-const CHORES_AT_ONCE: usize = 256;
-/// While requests come, a backlog of them is worked off only in one of this many turns. A closed
-/// loop would otherwise keep the disk busy however few are in flight, and each put would queue.
-const CHORE_TURNS: u128 = 10;
-/// How long after a request more are expected.
-const REQUESTS_LINGER: Duration = Duration::from_secs(1);
-
 #[derive(Default)]
 pub(super) struct Service {
     pub held: Held,
@@ -36,8 +27,7 @@ pub(super) struct Service {
     /// A write taken now could only end as "outcome unknown".
     pub lacks_a_replica: bool,
     expiries: BTreeSet<(Time, Id)>,
-    /// The last write of the last batch of such deletes.
-    last_chore: u64,
+    chores: Chores,
 }
 
 impl Service {
@@ -290,45 +280,16 @@ impl Service {
     pub fn expire(&mut self, cx: &mut Cx, view: &View, journal: &mut Journal) {
         let now = cx.io.now;
         let due = self.expiries.iter().take_while(|&&(expiry, _)| expiry <= now);
-        for id in self.next_chores(cx, view, journal, due.map(|&(_, id)| id)) {
+        for id in next_chores(cx, view, journal, &mut self.chores, due.map(|&(_, id)| id)) {
             // A group's head is rewritten by the expiry of a key.
             if cx.store.expiries.is_due(id, now) {
                 self.expire_one(cx, view, journal, id);
             }
-            self.last_chore = journal.progress().seq;
+            self.chores.on_done(journal.progress().seq, now);
         }
         if let Some(&(expiry, _)) = self.expiries.first() {
-            cx.wake_at(if now < expiry { expiry } else { now + cx.io.timings.journal_poll });
+            cx.wake_at(if now < expiry { expiry } else { self.chores.next_look(cx.io) });
         }
-    }
-
-    /// Those of `ids` that can be deleted now. It has the next of the others fetched.
-    fn next_chores(
-        &self,
-        cx: &mut Cx,
-        view: &View,
-        journal: &Journal,
-        ids: impl Iterator<Item = Id> + Clone,
-    ) -> Vec<Id> {
-        let Progress { seq, committed } = journal.progress();
-        if !journal.has_room() || committed < Some(self.last_chore) {
-            return Vec::new();
-        }
-        let turn = (cx.io.now - Time::ZERO).as_nanos() / cx.io.timings.journal_poll.as_nanos();
-        let must_yield = !turn.is_multiple_of(CHORE_TURNS)
-            && cx.io.now - cx.shared.hot.last_served < REQUESTS_LINGER
-            && ids.clone().nth(CHORES_AT_ONCE - 1).is_some();
-        let share =
-            if must_yield { 0 } else { CHORES_AT_ONCE.div_ceil(cx.shared.placements.len().max(1)) };
-        // One more for each write since, so that expiry keeps up with any rate of puts.
-        let count = (share + (seq - self.last_chore) as usize).min(CHORES_AT_ONCE);
-        let is_ready =
-            |&id: &Id| needed_to_delete(cx.store, view, id).all(|range| cx.store.knows(range));
-        let (ready, cold): (Vec<Id>, Vec<Id>) = ids.take(count).partition(is_ready);
-        let cold: Vec<Range> =
-            cold.into_iter().flat_map(|id| needed_to_delete(cx.store, view, id)).collect();
-        cx.has_fetched(view, Priority::Background, cold);
-        ready
     }
 
     fn expire_one(&mut self, cx: &mut Cx, view: &View, journal: &mut Journal, id: Id) {
@@ -341,15 +302,36 @@ impl Service {
         if view.given_up.is_some() {
             return;
         }
-        let first: Vec<Id> = cx.store.tombstones(view.range).take(CHORES_AT_ONCE).collect();
-        for id in self.next_chores(cx, view, journal, first.into_iter()) {
-            self.last_chore = journal.write(cx, view, id, None).seq;
+        let first: Vec<Id> = cx.store.tombstones(view.range).take(chores::AT_ONCE).collect();
+        for id in next_chores(cx, view, journal, &mut self.chores, first.into_iter()) {
+            self.chores.on_done(journal.write(cx, view, id, None).seq, cx.io.now);
             journal.commit(cx, view);
         }
         if cx.store.tombstones(view.range).next().is_some() {
-            cx.wake_at(cx.io.now + cx.io.timings.journal_poll);
+            cx.wake_at(self.chores.next_look(cx.io));
         }
     }
+}
+
+/// Those of `ids` that can be deleted now. It has the next of the others fetched.
+fn next_chores(
+    cx: &mut Cx,
+    view: &View,
+    journal: &Journal,
+    chores: &mut Chores,
+    ids: impl Iterator<Item = Id> + Clone,
+) -> Vec<Id> {
+    if !journal.has_room() {
+        return Vec::new();
+    }
+    let count = chores.allowance(cx, journal.progress(), ids.clone());
+    let is_ready =
+        |&id: &Id| needed_to_delete(cx.store, view, id).all(|range| cx.store.knows(range));
+    let (ready, cold): (Vec<Id>, Vec<Id>) = ids.take(count).partition(is_ready);
+    let cold: Vec<Range> =
+        cold.into_iter().flat_map(|id| needed_to_delete(cx.store, view, id)).collect();
+    cx.has_fetched(view, Priority::Background, cold);
+    ready
 }
 
 /// What must be in memory for `id` to be deleted, as far as can be told so far.

@@ -111,6 +111,22 @@ fn a_peer_whose_disk_hangs_steps_down_and_returns_when_it_is_well() {
 }
 
 #[test]
+fn a_peer_whose_disk_hangs_as_it_leaves_steps_down_and_leaves_when_it_is_well() {
+    for hung_before in [Duration::ZERO, seconds(20)] {
+        let mut ring = Ring::of(5, 200);
+        ring.handicap(Host(2)).hung_until = ring.now() + hung_before + seconds(40);
+        ring.trickle(Host(0), hung_before);
+        ring.world.with(Host(2), |core, now| core.leave(now));
+        ring.run_for(seconds(15));
+        assert_eq!(ring.sick(), [Host(2)]);
+        assert!(ring.core(Host(2)).unwrap().is_stalled());
+        assert!(slowest(&ring.trickle(Host(0), seconds(10))) < millis(500));
+        ring.departed(Host(2));
+        ring.verify();
+    }
+}
+
+#[test]
 fn a_peer_whose_reads_hang_steps_down() {
     let mut ring = Ring::on_cold_disks(5, 500);
     ring.handicap(Host(2)).read_delay = seconds(60);
@@ -234,6 +250,22 @@ fn keys_that_expire_all_at_once_are_gone_on_time_and_hold_up_no_request() {
     });
     ring.run_for(seconds(60));
     ring.verify();
+}
+
+#[test]
+fn keys_that_expire_are_deleted_slowly_while_requests_come_and_quickly_when_none_do() {
+    const EXPIRING: std::ops::Range<usize> = 1000..13_000;
+    let stored = |ring: &Ring| ring.core(Host(0)).unwrap().report(Detail::Totals).stored.keys;
+    let mut ring =
+        Ring::with(Settings { positions: 1, ..settings() }, [(); 2].map(|()| with_disk()), 20);
+    let gap = Duration::from_micros(200);
+    let ttl = |number: usize| Some(seconds(2) + gap * (EXPIRING.end - number) as u32);
+    slowest(&ring.offer(Host(0), gap, EXPIRING.map(|number| put(number, b"v", ttl(number)))));
+    ring.trickle(Host(0), seconds(4));
+    // Two peers have each had 2 s of turns.
+    assert!((6000..9000).contains(&stored(&ring)), "{}", stored(&ring));
+    ring.run_for(millis(1500));
+    assert_eq!(stored(&ring), 20);
 }
 
 #[test]
