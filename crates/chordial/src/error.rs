@@ -117,7 +117,7 @@ pub enum Error {
     )]
     LastPeer,
     #[error(
-        "{0} cannot finish leaving while its disk hangs. It has stepped down, and leaves if the disk answers again; otherwise stop it, and `forget` it"
+        "{0} cannot finish leaving while its disk hangs. It has stepped down, and leaves if the disk answers again; otherwise stop it, and the ring goes on as after a crash"
     )]
     HungDisk(Member),
     #[error("no peer is called {0:?} or has it in its id")]

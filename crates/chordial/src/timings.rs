@@ -110,6 +110,9 @@ pub const TOKEN: Duration = ms(1000);
 /// Between looks at its size and its ticket file.
 #[cfg(feature = "disk")]
 pub const FOLDER_UPKEEP: Duration = ms(1000);
+/// How long a read or a write may have taken, for a node that has ended still to wait for it.
+#[cfg(feature = "disk")]
+pub const LAST_WRITE: Duration = ms(10_000);
 /// How long a node that starts waits for a command to finish its look at the folder's lock.
 #[cfg(feature = "disk")]
 pub const LOOK_AT_LOCK: Duration = ms(30_000);

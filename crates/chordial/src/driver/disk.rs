@@ -4,9 +4,9 @@ use std::{sync::Arc, time::Instant};
 
 use chordial_core::Batch;
 
-use super::lock::Driver;
+use super::{bootstrap::Status, lock::Driver};
 use crate::{
-    Result,
+    Result, clock,
     storage::{Folder, Verdict},
     timings,
 };
@@ -16,6 +16,7 @@ impl Driver {
     pub fn use_folder(self: Arc<Driver>, mut folder: Folder) -> impl Future<Output = ()> {
         self.readers.open(&self, folder.reader());
         let (done, finished) = tokio::sync::oneshot::channel();
+        let driver = self.clone();
         // Not in tokio's blocking pool: a runtime that shuts down would wait for it for ever.
         std::thread::spawn(move || {
             if let Err(error) = self.serve(&mut folder) {
@@ -25,7 +26,22 @@ impl Driver {
             drop(folder);
             done.send(())
         });
-        async { finished.await.expect("the disk thread panicked") }
+        async move {
+            tokio::select! {
+                finished = finished => finished.expect("the disk thread panicked"),
+                () = driver.ended_with_disk_hung() => {
+                    tracing::warn!("ending without the disk, which hangs; its folder stays locked until it answers");
+                }
+            }
+        }
+    }
+
+    /// Nothing unsynced has been acknowledged, so not to wait for it is no worse than a crash.
+    async fn ended_with_disk_hung(&self) {
+        let _always_fails = self.reached(Status::Ended).await;
+        while self.read(|state| state.core.slow_disk(clock::now())) < Some(timings::LAST_WRITE) {
+            tokio::time::sleep(timings::POLL).await;
+        }
     }
 
     /// Each sync covers all that came in during the last.
@@ -52,7 +68,7 @@ impl Driver {
     fn write(&self, folder: &mut Folder, batch: Option<Batch>) -> Result<()> {
         let written = batch.map(|batch| folder.write(batch)).transpose()?.is_some();
         if written {
-            std::thread::sleep(self.line.slowness().disk);
+            self.feign_slowness();
         }
         let space = folder.space()?;
         let verdict = self.with(|state, now| {
@@ -66,5 +82,15 @@ impl Driver {
             verdict
         });
         if verdict == Verdict::Compact { folder.compact() } else { Ok(()) }
+    }
+
+    /// For tests. It looks again and again, so that a disk that was made to hang can be healed.
+    fn feign_slowness(&self) {
+        let began = Instant::now();
+        while let Some(rest) = self.line.slowness().disk.checked_sub(began.elapsed())
+            && !rest.is_zero()
+        {
+            std::thread::sleep(rest.min(timings::POLL));
+        }
     }
 }

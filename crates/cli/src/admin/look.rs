@@ -169,9 +169,10 @@ async fn check(client: &impl Client, out: &Out) -> Result<()> {
     }
     no_unless(
         problems.is_empty(),
-        format!(
-            "the check failed; missing peers: {}",
-            if missing.is_empty() { "none".into() } else { list(&missing) }
-        ),
+        if missing.is_empty() {
+            "the check failed".into()
+        } else {
+            format!("the check failed; missing peers: {}", list(&missing))
+        },
     )
 }

@@ -131,3 +131,16 @@ async fn all_keys_remain_when_sixteen_peers_are_killed_and_replaced_one_by_one()
     load.finish(&client(&testnet).await).await;
     assert_three_copies(&testnet, 2000).await;
 }
+
+#[test]
+#[ignore = "waits for disks to count as hung, so it is left to CI"]
+fn a_peer_whose_disk_hangs_can_be_stopped_and_says_why_it_cannot_leave() {
+    let user = User::with_testnet("--peers 5");
+    user.ok("testnet slow p3 p4 --disk 1h");
+    user.fails("leave p3", 3, "while its disk hangs");
+    user.ok("testnet stop p4");
+    user.ok("put key value");
+    user.ok("testnet heal");
+    let has_left = || user.ok("testnet logs p3").contains("left the ring").then_some(());
+    wait_for("the leave to go on", has_left);
+}
