@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use chordial::{Member, ring::Ring, testing::Slowness};
+use chordial::{Member, Node, ring::Ring, testing::Slowness};
 use futures::future::try_join_all;
 use rustix::process::Signal;
 
@@ -128,9 +128,27 @@ impl Testnet {
 
     /// Ends a split, and all slowness but the testnet's own latency.
     pub async fn heal(&self) -> Result<()> {
-        let names: Vec<_> = self.peers().filter(Peer::is_answering).map(|peer| peer.name).collect();
-        self.slow(&names, Slowness::default()).await?;
-        self.split(&[] as &[&str]).await
+        let client = self.client().await?;
+        let ring = client.ring().await?;
+        let usual = Slowness { delay: self.manifest.latency / 2, ..Slowness::default() };
+        fs::write(self.folder.join(SPLIT), "")?;
+        try_join_all(self.peers().filter(Peer::is_answering).map(async |peer| {
+            let card = peer.card().ok_or_else(|| peer.wrong_state())?;
+            let (client, member) = match ring.find(&card.id) {
+                Ok(member) => (client.clone(), member),
+                // No table names a peer that has been sick for long, so only its address leads to it.
+                Err(_) => {
+                    let ticket = self.ticket()?.with_addresses(card.addresses);
+                    let client = Node::builder().client(ticket).start().await?;
+                    let member = client.ring().await?.find(&card.id)?;
+                    (client, member)
+                }
+            };
+            client.cut_off(&member, &[]).await?;
+            Ok(client.slow_down(&member, usual).await?)
+        }))
+        .await
+        .map(drop)
     }
 
     fn members(&self, ring: &Ring, peers: &[Peer]) -> Result<Vec<Member>> {
