@@ -17,7 +17,7 @@ use rand::seq::IndexedRandom;
 use self::{
     cache::ViewCache,
     cold::Cold,
-    pending::{Obstacle, Pending, Stage},
+    pending::{Pending, Stage},
     shared_reads::SharedReads,
     watch::Watches,
 };
@@ -249,6 +249,11 @@ impl Client {
             }
             Reply::Moved(view) => {
                 pending.setbacks += 1;
+                // A voter may still have an older copy, so the read goes on for a while.
+                if pending.op.is_stale() && view.replicas.iter().all(|&peer| liveness.is_down(peer))
+                {
+                    pending.meet(Failure::NoView, io.now);
+                }
                 let to = pending.pick(liveness, &view);
                 if liveness.is_down(to) {
                     io.probe(to);
@@ -343,8 +348,7 @@ impl Client {
             self.cache.evict(pending.target);
         }
         if let Some(failure) = obstacle {
-            let since = pending.obstacle.as_ref().map_or(io.now, |earlier| earlier.since);
-            pending.obstacle = Some(Box::new(Obstacle { failure, since }));
+            pending.meet(failure, io.now);
         }
         pending.stage = Stage::Paused;
         pending.since = io.now;

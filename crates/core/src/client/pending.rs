@@ -87,6 +87,12 @@ impl Pending {
         self.progressed = now;
     }
 
+    /// Notes what stands in its way. An earlier obstacle's time counts on.
+    pub fn meet(&mut self, failure: Failure, now: Time) {
+        let since = self.obstacle.as_ref().map_or(now, |earlier| earlier.since);
+        self.obstacle = Some(Box::new(Obstacle { failure, since }));
+    }
+
     /// How long it has been at its stage with no sign of getting further.
     pub fn stalled_for(&self, io: &Io) -> Duration {
         io.now - self.since.max(self.progressed)

@@ -77,6 +77,19 @@ fn a_blocked_range_names_the_missing_and_resumes_when_they_return() {
 }
 
 #[test]
+fn a_stale_read_takes_the_last_copy_and_then_says_that_none_is_left() {
+    let mut ring = Ring::of(7, 1);
+    let voters = ring.voters(&key(0));
+    let read = |ring: &mut Ring| ring.request(voters[4], &key(0), Op::GetStale);
+    for &host in &voters[..2] {
+        ring.crash(host, Crash::Process);
+    }
+    assert!(matches!(read(&mut ring), Ok(Outcome::Value(Some(_)))));
+    ring.crash(voters[2], Crash::Process);
+    assert_eq!(read(&mut ring).unwrap_err(), Failure::NoView);
+}
+
+#[test]
 fn a_key_deleted_after_a_forget_stays_deleted_when_the_forgotten_return() {
     let mut ring = Ring::of(3, 50);
     for host in [1, 2] {
