@@ -10,12 +10,12 @@ const FORGET_MISSING: &str =
 pub fn on_error(error: &Error) -> Option<String> {
     Some(match error {
         Error::Blocked { missing } => format!(
-            "If they are gone for good, run `chordial forget {}`; to read what is left, `chordial get --stale`",
+            "If they are gone for good, run `chordial forget {}`; `get` and `export` read what is left with `--stale`",
             missing.iter().join(" ")
         ),
         Error::RangeLost => FORGET_MISSING.into(),
         Error::NoSuchTicket(_) => "`chordial ticket list` names them".into(),
-Error::TimedOut => "`chordial check` may say why".into(),
+        Error::TimedOut => "`chordial check` may say why".into(),
         Error::NotFounded => FOUND.into(),
         Error::Refused { reason: Refusal::OtherRing | Refusal::WrongSecret, .. }
         | Error::Ticket(BadTicket::NotATicket | BadTicket::Damaged) => "`chordial ticket` prints a ring's ticket".into(),

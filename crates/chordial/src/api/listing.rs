@@ -2,10 +2,11 @@
 
 use bytes::Bytes;
 use chordial_core::{Id, List, Listed, Op, Outcome, Range, Stored};
-use futures::{Stream, StreamExt, TryStreamExt, stream};
+use futures::{Stream, StreamExt, TryFutureExt, TryStreamExt, stream};
+use rangemap::RangeInclusiveSet;
 
 use super::caller::{Caller, mismatched};
-use crate::{Entry, Error, Result, driver::Driver};
+use crate::{Entry, Error, Result, driver::Driver, ring::Operator};
 
 /// How many parts of the ring are read side by side.
 const PARTS: u128 = 16;
@@ -17,17 +18,51 @@ pub(crate) fn records(
     prefix: &[u8],
     wanted: Listed,
 ) -> impl Stream<Item = Result<Stored>> + Send + Unpin + use<> {
-    let prefix = Bytes::copy_from_slice(prefix);
-    let parts = Range::ALL.parts(PARTS).map(|part| {
-        let list = List { last: part.last(), prefix: prefix.clone(), wanted };
-        let start = (caller.clone(), list, Some(part.first()));
-        stream::try_unfold(start, |(caller, list, next)| async move {
+    records_in(
+        caller.clone(),
+        Range::ALL.parts(PARTS).collect(),
+        Bytes::copy_from_slice(prefix),
+        wanted,
+    )
+}
+
+/// Reads around the ranges of which no copy can be reached, and only then fails if there are any.
+pub(crate) fn stale_records(
+    caller: &Caller,
+    prefix: &[u8],
+    wanted: Listed,
+) -> impl Stream<Item = Result<Stored>> + Send + Unpin + use<> {
+    let (caller, prefix) = (caller.clone(), Bytes::copy_from_slice(prefix));
+    let records = async move {
+        let plan = Operator(&caller).ring().await?.plan_forget(None)?;
+        let lost: RangeInclusiveSet<Id> = plan.lost().into_iter().map(Range::ids).collect();
+        let mut left = Vec::new();
+        for part in Range::ALL.parts(PARTS) {
+            left.extend(lost.gaps(&part.ids()).map(Range::from));
+        }
+        let failure = (!lost.is_empty()).then_some(Err(Error::RangeLost));
+        Result::<_>::Ok(records_in(caller, left, prefix, wanted).chain(stream::iter(failure)))
+    };
+    records.try_flatten_stream().boxed()
+}
+
+fn records_in(
+    caller: Caller,
+    ranges: Vec<Range>,
+    prefix: Bytes,
+    wanted: Listed,
+) -> impl Stream<Item = Result<Stored>> + Send + Unpin {
+    let pages = move |range: Range| {
+        let list = List { last: range.last(), prefix: prefix.clone(), wanted };
+        let start = (caller.clone(), list, Some(range.first()));
+        let pages = stream::try_unfold(start, |(caller, list, next)| async move {
             let Some(first) = next else { return Ok(None) };
             let (entries, next) = page(&caller, first, &list).await?;
             Result::<_>::Ok(Some((stream::iter(entries).map(Ok), (caller, list, next))))
-        })
-    });
-    stream::select_all(parts.map(StreamExt::boxed)).try_flatten()
+        });
+        pages.boxed()
+    };
+    stream::iter(ranges).flat_map_unordered(PARTS as usize, pages).try_flatten()
 }
 
 /// Some keys that are in no group, in the order of their ids.

@@ -135,12 +135,13 @@ impl Node {
     }
 
     /// Like [`Node::entries`], from whichever copies can be reached, even in a blocked range. It may lack the latest writes,
-    /// and have some that were never acknowledged.
+    /// and have some that were never acknowledged. If some range has no such copy, all the others are read first, and the
+    /// last item is [`Error::RangeLost`](crate::Error::RangeLost).
     pub fn stale_entries<P: AsRef<[u8]>>(
         &self,
         prefix: P,
     ) -> impl Stream<Item = Result<Entry>> + Send + Unpin + use<P> {
-        listing::records(&self.caller, prefix.as_ref(), Listed::StaleEntries)
+        listing::stale_records(&self.caller, prefix.as_ref(), Listed::StaleEntries)
             .map_ok(|stored| Entry::of(&stored))
     }
 
@@ -149,9 +150,14 @@ impl Node {
         &self,
         prefix: P,
     ) -> impl Stream<Item = Result<(Bytes, Entry)>> + Send + Unpin + use<P> {
-        listing::records(&self.caller, prefix.as_ref(), Listed::StaleMembers).map_ok(|stored| {
-            (Bytes::copy_from_slice(stored.record.group().unwrap_or_default()), Entry::of(&stored))
-        })
+        listing::stale_records(&self.caller, prefix.as_ref(), Listed::StaleMembers).map_ok(
+            |stored| {
+                (
+                    Bytes::copy_from_slice(stored.record.group().unwrap_or_default()),
+                    Entry::of(&stored),
+                )
+            },
+        )
     }
 
     /// Like [`Node::entries`], without fetching the values.

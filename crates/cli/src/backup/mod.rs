@@ -30,7 +30,7 @@ pub enum Command {
         /// Only this group, in order [default: the keys in no group, and then each group]
         #[arg(long)]
         group: Option<OsString>,
-        /// Only the keys that start with this
+        /// Only the keys and the groups whose names start with this. With --group, only such keys of it
         #[arg(long)]
         prefix: Option<OsString>,
         /// Read whichever copies can be reached, even in a blocked range. They may be out of date

@@ -4,6 +4,7 @@ use std::{
 };
 
 use itertools::Itertools;
+use serde_json::json;
 
 use super::*;
 
@@ -117,6 +118,29 @@ fn a_missing_ring_and_a_bad_ticket_say_what_to_do() {
 }
 
 #[test]
+fn a_stale_export_has_all_that_is_left_and_replaces_no_fuller_backup() {
+    let user = User::with_testnet("--peers 3 --replicas 1");
+    let plain = (0..100).map(|key| json!({ "key": format!("k{key}"), "value": "v" }));
+    let grouped =
+        (0..30).map(|name| json!({ "group": format!("g{name}"), "key": "k", "value": "v" }));
+    user.write("keys", plain.chain(grouped).map(|line| format!("{line}\n")).collect::<String>());
+    user.ok("import keys");
+    user.ok("export --output whole");
+    user.ok("testnet kill p1 p2");
+
+    user.fails("export --stale --output whole", 3, "whole is unchanged");
+    user.fails("export --stale --output rescued", 4, "every copy is missing");
+    let printed = String::from_utf8(user.run("export --stale").out).unwrap();
+    user.ok("forget --missing");
+    user.ok("testnet wait");
+    let left = user.ok("export");
+    assert!(left.contains("group") && left.lines().count() < 130);
+    itertools::assert_equal(printed.lines().sorted(), left.lines().sorted());
+    assert_eq!(user.json("import rescued")["imported"], left.lines().count());
+    assert_eq!(user.json("import whole")["imported"], 130);
+}
+
+#[test]
 fn a_blocked_range_is_named_and_forget_says_what_it_gives_up() {
     let user = User::with_testnet("--peers 3");
     user.ok("put k v");
@@ -129,9 +153,9 @@ fn a_blocked_range_is_named_and_forget_says_what_it_gives_up() {
         lines.sort();
         lines
     };
-    let choices = ["", "--group g", "--prefix a"];
+    let choices = ["", "--group g", "--group g --prefix a", "--prefix gg", "--prefix k"];
     let exports = choices.map(exported);
-    assert_eq!(exports.each_ref().map(Vec::len), [4, 2, 2]);
+    assert_eq!(exports.each_ref().map(Vec::len), [4, 2, 1, 1, 1]);
     assert_eq!(user.json("check --can-stop p0")["can_stop"], true);
     user.ok("testnet kill p1 p2");
     wait_for("the refusal", || user.run("put k w").err.contains("chordial forget").then_some(()));
