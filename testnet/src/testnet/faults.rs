@@ -1,11 +1,8 @@
 //! Stopping and disturbing a testnet's peers.
 
-use std::{
-    fs::{self},
-    time::Duration,
-};
+use std::{fs, time::Duration};
 
-use chordial::{Member, Node, ring::Ring, testing::Slowness};
+use chordial::{Member, Node, testing::Slowness};
 use futures::future::try_join_all;
 use rustix::process::Signal;
 
@@ -20,12 +17,11 @@ impl Testnet {
     /// Makes these peers hand over their ranges and exit.
     pub async fn leave(&self, names: &[impl AsRef<str>]) -> Result<()> {
         let peers = self.named(names, Peer::is_answering)?;
-        let client = self.client().await?;
         if self.peers().filter(Peer::is_answering).count() == peers.len() {
             return Err(chordial::Error::LastPeer.into());
         }
-        let members = self.members(&client.ring().await?, &peers)?;
-        try_join_all(peers.iter().zip(&members).map(async |(peer, member)| {
+        let reached = self.reach(&peers).await?;
+        try_join_all(peers.iter().zip(&reached).map(async |(peer, Reached { client, member })| {
             client.remove(member).await?;
             peer.mark(Mark::Left)?;
             peer.exited(EXIT_TIMEOUT).await
@@ -98,63 +94,73 @@ impl Testnet {
     /// Cuts these peers off from the rest, in place of any earlier split. Clients reach both sides.
     pub async fn split(&self, names: &[impl AsRef<str>]) -> Result<()> {
         let inside = self.named(names, Peer::is_answering)?;
-        let client = self.client().await?;
         let is_inside = |peer: &Peer| inside.iter().any(|named| named.name == peer.name);
-        let outside: Vec<Peer> =
-            self.peers().filter(|peer| peer.is_answering() && !is_inside(peer)).collect();
-        let ring = client.ring().await?;
-        let inside = self.members(&ring, &inside)?;
-        let outside = self.members(&ring, &outside)?;
+        let outside = self.peers().filter(|peer| peer.is_answering() && !is_inside(peer));
+        let reached =
+            self.reach(&inside.iter().cloned().chain(outside).collect::<Vec<_>>()).await?;
+        let (inside, outside) = reached.split_at(inside.len());
         // Peers take a while to notice, and until then the ring would pass for settled.
-        let cut_off = inside.iter().filter(|_| !outside.is_empty()).map(|peer| peer.name.as_str());
-        fs::write(self.folder.join(SPLIT), cut_off.collect::<Vec<_>>().join(" "))?;
+        let cut_off = inside.iter().filter(|_| !outside.is_empty());
+        let cut_off: Vec<_> = cut_off.map(|peer| peer.member.name.as_str()).collect();
+        fs::write(self.folder.join(SPLIT), cut_off.join(" "))?;
         let orders = inside
             .iter()
-            .map(|peer| (peer, &outside))
-            .chain(outside.iter().map(|peer| (peer, &inside)));
-        try_join_all(orders.map(|(peer, others)| client.cut_off(peer, others))).await?;
-        Ok(())
+            .map(|peer| peer.cut_off(outside))
+            .chain(outside.iter().map(|peer| peer.cut_off(inside)));
+        try_join_all(orders).await.map(drop)
     }
 
     /// Makes these peers slower than the rest by this much, until they are healed or restart.
     pub async fn slow(&self, names: &[impl AsRef<str>], slowness: Slowness) -> Result<()> {
-        let peers = self.named(names, Peer::is_answering)?;
-        let client = self.client().await?;
-        let members = self.members(&client.ring().await?, &peers)?;
-        let slowness = Slowness { delay: slowness.delay + self.manifest.latency / 2, ..slowness };
-        try_join_all(members.iter().map(|peer| client.slow_down(peer, slowness))).await?;
-        Ok(())
+        let reached = self.reach(&self.named(names, Peer::is_answering)?).await?;
+        try_join_all(reached.iter().map(|peer| self.set_slowness(peer, slowness))).await.map(drop)
     }
 
     /// Ends a split, and all slowness but the testnet's own latency.
     pub async fn heal(&self) -> Result<()> {
-        let client = self.client().await?;
-        let ring = client.ring().await?;
-        let usual = Slowness { delay: self.manifest.latency / 2, ..Slowness::default() };
+        let peers: Vec<_> = self.peers().filter(Peer::is_answering).collect();
+        let reached = self.reach(&peers).await?;
         fs::write(self.folder.join(SPLIT), "")?;
-        try_join_all(self.peers().filter(Peer::is_answering).map(async |peer| {
-            let card = peer.card().ok_or_else(|| peer.wrong_state())?;
-            let (client, member) = match ring.find(&card.id) {
-                Ok(member) => (client.clone(), member),
-                // No table names a peer that has been sick for long, so only its address leads to it.
-                Err(_) => {
-                    let ticket = self.ticket()?.with_addresses(card.addresses);
-                    let client = Node::builder().client(ticket).start().await?;
-                    let member = client.ring().await?.find(&card.id)?;
-                    (client, member)
-                }
-            };
-            client.cut_off(&member, &[]).await?;
-            Ok(client.slow_down(&member, usual).await?)
+        try_join_all(reached.iter().map(async |peer| {
+            peer.cut_off(&[]).await?;
+            self.set_slowness(peer, Slowness::default()).await
         }))
         .await
         .map(drop)
     }
 
-    fn members(&self, ring: &Ring, peers: &[Peer]) -> Result<Vec<Member>> {
-        peers
-            .iter()
-            .map(|peer| Ok(ring.find(&peer.card().ok_or_else(|| peer.wrong_state())?.id)?))
-            .collect()
+    /// The testnet's own latency comes on top.
+    async fn set_slowness(&self, peer: &Reached, slowness: Slowness) -> Result<()> {
+        let slowness = Slowness { delay: slowness.delay + self.manifest.latency / 2, ..slowness };
+        Ok(peer.client.slow_down(&peer.member, slowness).await?)
+    }
+
+    async fn reach(&self, peers: &[Peer]) -> Result<Vec<Reached>> {
+        let client = self.client().await?;
+        let ring = client.ring().await?;
+        try_join_all(peers.iter().map(async |peer| {
+            let card = peer.card().ok_or_else(|| peer.wrong_state())?;
+            if let Ok(member) = ring.find(&card.id) {
+                return Ok(Reached { client: client.clone(), member });
+            }
+            // No table names a peer that has been sick for long, so only its address leads to it.
+            let ticket = self.ticket()?.with_addresses(card.addresses);
+            let client = Node::builder().client(ticket).start().await?;
+            Ok(Reached { member: client.ring().await?.find(&card.id)?, client })
+        }))
+        .await
+    }
+}
+
+/// A running peer, with a client that can give it orders.
+struct Reached {
+    client: Node,
+    member: Member,
+}
+
+impl Reached {
+    async fn cut_off(&self, others: &[Reached]) -> Result<()> {
+        let others: Vec<_> = others.iter().map(|other| other.member.clone()).collect();
+        Ok(self.client.cut_off(&self.member, &others).await?)
     }
 }

@@ -140,6 +140,9 @@ fn a_peer_whose_disk_hangs_can_be_stopped_and_says_why_it_cannot_leave() {
     user.fails("leave p3", 3, "while its disk hangs");
     user.ok("testnet stop p4");
     user.ok("put key value");
+    // By now no table need name it.
+    user.ok("testnet slow p3 --disk 2h");
+    user.ok("testnet split p3");
     user.ok("testnet heal");
     let has_left = || user.ok("testnet logs p3").contains("left the ring").then_some(());
     wait_for("the leave to go on", has_left);
