@@ -8,7 +8,7 @@ use crate::{
     held::{Claim, Held},
     keys::Keys,
     streams::Stream,
-    values::{Data, Entry, GroupChange, Time, Written, condition},
+    values::{Data, Entry, GroupChange, Time, Written, collect, condition},
 };
 
 #[pyclass(frozen, extends = Keys, module = "chordial")]
@@ -34,7 +34,7 @@ impl Group {
     fn list(this: &Bound<Self>, prefix: Data) -> Object {
         let (mode, _, group) = parts(this)?;
         mode.run(this.py(), async move {
-            Ok(group.list(prefix).await?.into_iter().map(Entry::from).collect::<Vec<_>>())
+            Ok(group.list(prefix).await?.into_iter().map(Entry).collect::<Vec<_>>())
         })
     }
 
@@ -51,15 +51,16 @@ impl Group {
         this.as_super().get().watch_one(this.py(), key)
     }
 
-    #[pyo3(signature = (*, put = None, delete = Vec::new(), expect = None))]
+    #[pyo3(signature = (*, put = None, delete = None, expect = None))]
     fn commit(
         this: &Bound<Self>,
         put: Option<&Bound<PyDict>>,
-        delete: Vec<Data>,
+        delete: Option<&Bound<PyAny>>,
         expect: Option<&Bound<PyDict>>,
     ) -> Object {
         let (mode, _, group) = parts(this)?;
         let puts: Vec<(Data, Data)> = items(put)?;
+        let delete: Vec<Data> = delete.map_or(Ok(Vec::new()), collect)?;
         let check = |(key, version): (Data, Option<String>)| {
             Ok((key, condition(version.is_none(), version.as_deref())?))
         };

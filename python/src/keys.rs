@@ -86,7 +86,7 @@ impl Keys {
                 (Some(group), false) => group.get(key).await?,
                 (Some(group), true) => group.get_stale(key).await?,
             };
-            Ok(entry.map(Entry::from))
+            Ok(entry.map(Entry))
         })
     }
 
@@ -127,9 +127,9 @@ impl Keys {
     fn entries(&self, prefix: Data) -> PyResult<Stream> {
         Ok(match self.scope()? {
             Scope { group: Some(group), .. } => {
-                Stream::new(self.mode, group.entries(prefix).map_ok(Entry::from))
+                Stream::new(self.mode, group.entries(prefix).map_ok(Entry))
             }
-            Scope { node, .. } => Stream::new(self.mode, node.entries(prefix).map_ok(Entry::from)),
+            Scope { node, .. } => Stream::new(self.mode, node.entries(prefix).map_ok(Entry)),
         })
     }
 }

@@ -146,7 +146,7 @@ impl Handle {
             node.get_many(keys)
                 .await
                 .into_iter()
-                .map(|entry| Ok(entry?.map(Entry::from)))
+                .map(|entry| Ok(entry?.map(Entry)))
                 .collect::<chordial::Result<Vec<_>>>()
         })
     }

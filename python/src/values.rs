@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use chordial::{Bytes, Condition, Version};
+use chordial::{Bytes, Condition};
 use parking_lot::Mutex;
 use pyo3::{
     IntoPyObjectExt,
@@ -50,7 +50,9 @@ impl FromPyObject<'_, '_> for Time {
 
     fn extract(object: Borrowed<PyAny>) -> PyResult<Time> {
         match object.extract::<f64>() {
-            Ok(seconds) => Duration::try_from_secs_f64(seconds).map(Time).map_err(invalid),
+            Ok(seconds) => Duration::try_from_secs_f64(seconds)
+                .map(Time)
+                .map_err(|_| invalid(format!("{seconds} seconds is no length of time"))),
             Err(_) if object.is_instance_of::<pyo3::types::PyDelta>() => object.extract().map(Time),
             Err(_) => Err(PyTypeError::new_err("expected seconds or a timedelta")),
         }
@@ -91,29 +93,8 @@ pub fn from_json(py: Python, json: serde_json::Value) -> Object {
 }
 
 #[pyclass(frozen, eq, module = "chordial")]
-#[derive(Clone)]
-pub struct Entry {
-    key: Bytes,
-    value: Bytes,
-    version: Version,
-    ttl: Option<Duration>,
-    conflicts: Vec<Bytes>,
-}
-
-impl From<chordial::Entry> for Entry {
-    fn from(entry: chordial::Entry) -> Entry {
-        let chordial::Entry { key, value, version, ttl, conflicts, .. } = entry;
-        Entry { key, value, version, ttl, conflicts }
-    }
-}
-
-/// Two reads of one write are equal, although it had less time left at the second.
-impl PartialEq for Entry {
-    fn eq(&self, other: &Entry) -> bool {
-        (self.version, &self.key, &self.value, &self.conflicts)
-            == (other.version, &other.key, &other.value, &other.conflicts)
-    }
-}
+#[derive(Clone, PartialEq)]
+pub struct Entry(pub chordial::Entry);
 
 #[pymethods]
 impl Entry {
@@ -126,13 +107,10 @@ impl Entry {
         ttl: Option<Time>,
         conflicts: Vec<Data>,
     ) -> PyResult<Entry> {
-        Ok(Entry {
-            key: key.0.into(),
-            value: value.0.into(),
-            version: version.parse().map_err(invalid)?,
-            ttl: ttl.map(|ttl| ttl.0),
-            conflicts: conflicts.into_iter().map(|conflict| conflict.0.into()).collect(),
-        })
+        let mut entry = chordial::Entry::new(key.0, value.0, version.parse().map_err(invalid)?);
+        entry.ttl = ttl.map(|ttl| ttl.0);
+        entry.conflicts = conflicts.into_iter().map(|conflict| conflict.0.into()).collect();
+        Ok(Entry(entry))
     }
 
     /// For `pickle` and `copy`.
@@ -142,27 +120,27 @@ impl Entry {
 
     #[getter]
     fn key(&self) -> &[u8] {
-        &self.key
+        &self.0.key
     }
 
     #[getter]
     fn value(&self) -> &[u8] {
-        &self.value
+        &self.0.value
     }
 
     #[getter]
     fn version(&self) -> String {
-        self.version.to_string()
+        self.0.version.to_string()
     }
 
     #[getter]
     fn ttl(&self) -> Option<f64> {
-        self.ttl.map(|ttl| ttl.as_secs_f64())
+        self.0.ttl.map(|ttl| ttl.as_secs_f64())
     }
 
     #[getter]
     fn conflicts(&self) -> Vec<&[u8]> {
-        self.conflicts.iter().map(Bytes::as_ref).collect()
+        self.0.conflicts.iter().map(Bytes::as_ref).collect()
     }
 
     fn __repr__(this: &Bound<Self>) -> PyResult<String> {
@@ -205,7 +183,7 @@ impl Change {
 
 impl From<chordial::Change> for Change {
     fn from(change: chordial::Change) -> Change {
-        Change { entry: change.entry.map(Entry::from), missed: change.missed, stale: change.stale }
+        Change { entry: change.entry.map(Entry), missed: change.missed, stale: change.stale }
     }
 }
 
@@ -229,10 +207,8 @@ impl GroupChange {
 impl From<chordial::GroupChange> for GroupChange {
     fn from(change: chordial::GroupChange) -> GroupChange {
         let chordial::GroupChange { version, put, deleted, missed, stale, more, .. } = change;
-        let (put, deleted) = (
-            put.into_iter().map(Entry::from).collect(),
-            deleted.into_iter().map(Vec::from).collect(),
-        );
+        let (put, deleted) =
+            (put.into_iter().map(Entry).collect(), deleted.into_iter().map(Vec::from).collect());
         GroupChange { version: version.to_string(), put, deleted, missed, stale, more }
     }
 }

@@ -50,6 +50,7 @@ def test_many_keys_at_once_and_listings(chordial_ring):
     [
         (lambda node: node.put("k", 5), TypeError),
         (lambda node: node.get_many("key"), TypeError),
+        (lambda node: node.group("g").commit(delete="key"), TypeError),
         (lambda node: node.put("k", "v", ttl=-1), ValueError),
         (lambda node: node.put("k", "v", ttl=0), chordial.InvalidInput),
         (lambda node: node.put("k", "v", if_version="soon"), ValueError),

@@ -200,7 +200,7 @@ class Group(_Keys):
         self,
         *,
         put: dict[_Key, _Value] | None = None,
-        delete: Sequence[_Data] = (),
+        delete: Iterable[_Data] | None = None,
         expect: dict[_Key, _Version] | None = None,
     ) -> Written:
         """Makes all of it or none. `expect` has versions, and `None` for a key with no value."""
@@ -218,7 +218,7 @@ class _AsyncGroup(_AsyncKeys):
         self,
         *,
         put: dict[_Key, _Value] | None = None,
-        delete: Sequence[_Data] = (),
+        delete: Iterable[_Data] | None = None,
         expect: dict[_Key, _Version] | None = None,
     ) -> Written:
         """Makes all of it or none. `expect` has versions, and `None` for a key with no value."""

@@ -34,11 +34,16 @@ impl PartialEq for Entry {
 }
 
 impl Entry {
-    pub(crate) fn of(stored: &Stored) -> Entry {
-        Entry::new(&stored.record, stored.ttl)
+    /// One that never expires and has no conflicts, for a cache or a test of your own.
+    pub fn new(key: impl Into<Bytes>, value: impl Into<Bytes>, version: Version) -> Entry {
+        Entry { key: key.into(), value: value.into(), version, conflicts: Vec::new(), ttl: None }
     }
 
-    pub(super) fn new(record: &Record, ttl: Option<Duration>) -> Entry {
+    pub(crate) fn of(stored: &Stored) -> Entry {
+        Entry::of_record(&stored.record, stored.ttl)
+    }
+
+    pub(super) fn of_record(record: &Record, ttl: Option<Duration>) -> Entry {
         let bytes = record.to_bytes();
         Entry {
             key: bytes.slice_ref(record.key()),

@@ -84,7 +84,7 @@ impl Stream for Watch {
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Change>> {
         let (missed, stale) = match std::task::ready!(Pin::new(&mut self.notices).poll_next(cx)) {
             Some(Notice::Changed(Update { record, missed, .. })) => {
-                self.last = record.map(|record| Entry::new(&record, None));
+                self.last = record.map(|record| Entry::of_record(&record, None));
                 (missed, false)
             }
             // To a reader that knows nothing of `stale`, a state that repeats is explained by this.
