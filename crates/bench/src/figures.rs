@@ -117,7 +117,14 @@ pub async fn watch() -> Result<()> {
     Ok(())
 }
 
-/// Resident bytes that are not mapped files, once the allocator has returned what is free.
+/// `chordial node` goes without huge pages too. They keep what the allocator has freed resident.
+fn use_small_pages() -> Result<()> {
+    #[cfg(target_os = "linux")]
+    rustix::thread::disable_transparent_huge_pages(true)?;
+    Ok(())
+}
+
+/// Resident bytes that are not mapped files, after a rest in which the allocator may return some.
 async fn resident() -> Result<f64> {
     tokio::time::sleep(Duration::from_secs(3)).await;
     let status = std::fs::read_to_string("/proc/self/status")?;
@@ -140,6 +147,7 @@ async fn fill(node: &Node, numbers: std::ops::Range<u64>) -> Result<()> {
 pub async fn memory() -> Result<()> {
     const PEERS: usize = 64;
     const MORE_KEYS: u64 = 2_000_000;
+    use_small_pages()?;
     let before = resident().await?;
     let ring = Arc::new(Chordial::start(PEERS).await?);
     // With every link open and every view cached.
@@ -159,6 +167,7 @@ pub async fn memory() -> Result<()> {
 }
 
 pub async fn restart(keys: u64) -> Result<()> {
+    use_small_pages()?;
     let folder = tempfile::tempdir_in(".")?;
     let mut node = Node::builder().data(folder.path()).start().await?;
     for (from, to) in [(0, keys / 10), (keys / 10, keys)] {
