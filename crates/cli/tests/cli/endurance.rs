@@ -203,8 +203,9 @@ async fn ten_times_the_sustainable_load_evicts_no_peer_and_loses_nothing() {
     let mut peaks = [[0; 2]; 6];
     while start.elapsed().as_secs() < SECONDS {
         let due = 10 * rate * start.elapsed().as_millis() as u64 / 1000;
-        // In slices, so that a generator that falls behind shows as a lower rate and not as memory.
-        let slice = offered..due.min(offered + rate / 4);
+        // A task that has not started has offered nothing yet, and would pass for the clients' memory.
+        let unstarted = tokio::runtime::Handle::current().metrics().global_queue_depth() as u64;
+        let slice = offered..due.min(offered + (rate / 4).saturating_sub(unstarted));
         offered = slice.end;
         for number in slice {
             tokio::spawn(put(nodes[number as usize % nodes.len()].clone(), number, tally.clone()));
@@ -228,7 +229,7 @@ async fn ten_times_the_sustainable_load_evicts_no_peer_and_loses_nothing() {
     assert!(busy > acknowledged.len() as u64, "that was no overload");
     // Dropping a replica, even for a moment, takes a new epoch.
     assert!(epochs().await == epochs_before);
-    assert!(peaks.iter().all(|&[_, peer]| peer < 256));
+    assert!(peaks.iter().all(|&[clients, peer]| clients < 512 && peer < 256));
     for (numbers, applied) in [(acknowledged, true), (refused, false)] {
         for numbers in numbers.chunks(100_000) {
             let entries =
