@@ -123,8 +123,8 @@ impl Contact {
         let is_unnamed = |contact: &Contact| contact.name == default_name(contact.id);
         self.peer != newer.peer
             && self.is_peer()
-// Behind two NATs, two hosts may well have one address.
-&& !self.is_hidden()
+            // Behind two NATs, two hosts may well have one address.
+            && !self.is_hidden()
             && self.addresses.len() == newer.addresses.len()
             && self.addresses.iter().all(|address| newer.addresses.contains(address))
             && (self.name == newer.name || is_unnamed(self) && is_unnamed(newer))

@@ -64,7 +64,7 @@ pub fn ticket_in(folder: &Path) -> Result<Ticket> {
     let path = folder.join("ticket");
     ensure!(
         exists(&path)?,
-        "no node has used {}; start one with `chordial node`",
+        "no node has used {0}; start one with `chordial node --data {0}`",
         folder.display()
     );
     Ok(read_small_file(&path)?.parse().map_err(chordial::Error::from)?)

@@ -149,8 +149,8 @@ async fn ui(testnet: &Testnet, port: u16, out: &Out) -> Result<()> {
         }
     };
     tokio::select! {
-     () = questions.for_each_concurrent(dashboard::AT_ONCE, answer) => {}
-     () = gone => output::note("the testnet is gone"),
+        () = questions.for_each_concurrent(dashboard::AT_ONCE, answer) => {}
+        () = gone => output::note("the testnet is gone"),
     }
     Ok(())
 }

@@ -91,9 +91,9 @@ impl Shown {
     fn has(&self, simulation: &Simulation, flight: &Flight) -> bool {
         let is_chosen = |host| self.peers.contains(&simulation.member(host).name);
         self.topics.contains(&flight.topic)
-   && (self.peers.is_empty() || is_chosen(flight.from) || is_chosen(flight.to))
-   // It will have to wait.
-   && !simulation.world.is_paused(flight.to)
+            && (self.peers.is_empty() || is_chosen(flight.from) || is_chosen(flight.to))
+            // It will have to wait.
+            && !simulation.world.is_paused(flight.to)
     }
 }
 

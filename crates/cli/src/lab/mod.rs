@@ -71,8 +71,8 @@ pub async fn run(LabArgs { command, script, port, up }: LabArgs, out: &Out) -> R
     let token = crate::token::random();
     let (questions, _server) = dashboard::serve(listener, &token, folder.path(), out)?;
     tokio::select! {
-     served = player.serve(questions) => served,
-     _ = signals.stop() => Ok(()),
+        served = player.serve(questions) => served,
+        _ = signals.stop() => Ok(()),
     }
 }
 

@@ -119,10 +119,11 @@ impl Player {
         mut questions: impl Stream<Item = Question> + Unpin,
     ) -> Result<()> {
         loop {
+            let rested = tokio::time::sleep_until((self.last_slice + REST).into());
             tokio::select! {
-             Some(question) = questions.next() => self.on_question(question)?,
-             () = tokio::time::sleep_until((self.last_slice + REST).into()), if self.is_playing => self.play_a_slice(),
-             else => return Ok(()),
+                Some(question) = questions.next() => self.on_question(question)?,
+                () = rested, if self.is_playing => self.play_a_slice(),
+                else => return Ok(()),
             }
         }
     }

@@ -112,9 +112,9 @@ pub async fn play(lines: &[Line], perform: impl AsyncFn(&Line) -> Outcome) -> Re
             std::future::pending().await
         };
         let outcome = tokio::select! {
-         biased;
-         never = meanwhile => never,
-         outcome = perform(line) => outcome,
+            biased;
+            never = meanwhile => never,
+            outcome = perform(line) => outcome,
         };
         line.judge(outcome)?;
     }
