@@ -82,8 +82,7 @@ struct Exported {
 impl Exported {
     fn whole(self) -> Result<u64> {
         let keys = output::count(self.keys, "key");
-        let gaps =
-            "but left out the ranges whose every copy is missing; `chordial check` names them";
+        let gaps = "but left out the ranges whose every copy is missing; `chordial forget --missing --dry-run` counts them";
         ensure!(!self.has_gaps, Partly(format!("exported {keys}, {gaps}")));
         Ok(self.keys)
     }
