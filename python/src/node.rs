@@ -179,17 +179,20 @@ impl Handle {
         Ok(Stream::new(mode, node.groups(prefix).map_ok(Vec::from)))
     }
 
-    #[pyo3(signature = (name, *, value = None, ttl = None))]
+    #[pyo3(signature = (name, *, value = None, ttl = None, timeout = None))]
     fn lock(
         this: &Bound<Self>,
         name: Data,
         value: Option<Data>,
         ttl: Option<Time>,
+        timeout: Option<Time>,
     ) -> PyResult<Held> {
         let (mode, node) = parts(this)?;
         let campaign =
             value.map_or_else(|| node.lock(&name), |value| node.election(&name).campaign(value));
         let campaign = ttl.into_iter().fold(campaign, |campaign, ttl| campaign.ttl(ttl.0));
+        let campaign =
+            timeout.into_iter().fold(campaign, |campaign, time| campaign.timeout(time.0));
         Ok(Held::new(mode, async { campaign.await.map(Claim::Lock) }.boxed()))
     }
 

@@ -155,6 +155,9 @@ def test_asyncio_has_the_same_calls_and_can_cancel_them(chordial_ring):
 
             with chordial_ring[1].lock("l"), pytest.raises(TimeoutError):
                 await asyncio.wait_for(hold(), 0.2)
+            with chordial_ring[1].lock("l"), pytest.raises(chordial.Unavailable):
+                async with node.lock("l", ttl=3600, timeout=0.2):
+                    pass
             # The place in the queue was given up, or this would take an hour.
             assert await hold()
 

@@ -60,6 +60,8 @@ pub enum Error {
     NoHandler,
     #[error("not applied: the ring did not answer in time; try again")]
     TimedOut,
+    #[error("the lock was not free in time")]
+    LockTaken,
     #[error("not applied: too many requests are queued on this node; make fewer at a time")]
     Busy,
     #[error("no peer of the ring answers at {}; check that one is running, or use a newer ticket", addresses.iter().join(", "))]
@@ -205,6 +207,7 @@ impl Error {
             | Full
             | NoHandler
             | TimedOut
+            | LockTaken
             | Busy
             | NoRing { .. }
             | NotFounded

@@ -90,9 +90,7 @@ impl RingCommand {
             RingCommand::Keys(command) => command.run(&global.connect().await?, out).await,
             RingCommand::Watch(args) => watch::run(args, &*global.connect().await?, out).await,
             RingCommand::Groups(command) => command.run(&*global.connect().await?, out).await,
-            RingCommand::Lock(args) => {
-                lock::run(args, &*global.connect().await?, global.timeout).await
-            }
+            RingCommand::Lock(args) => lock::run(args, &*global.connect().await?).await,
             RingCommand::Look(command) => command.run(&global.connect().await?, out).await,
             RingCommand::Backup(command) => command.run(global, out).await,
             RingCommand::Trace(args) => trace::run(args, &global.connect().await?, out).await,

@@ -87,9 +87,14 @@ pub(crate) async fn lock(
     };
     let held = stream::once(campaign).flat_map(move |lock| {
         let _held_while_streaming = &share;
-        stream::unfold(lock.ok().map(|lock| (lock, Duration::ZERO)), move |lock| {
-            heartbeat(lock, ttl)
-        })
+        let failure = |error| event(Some("error"), &Problem::from(error).body()).into();
+        match lock {
+            Ok(lock) => {
+                stream::unfold(Some((lock, Duration::ZERO)), move |lock| heartbeat(lock, ttl))
+                    .left_stream()
+            }
+            Err(error) => stream::iter([failure(error)]).right_stream(),
+        }
     });
     Ok(stream.respond(stream::iter([event(Some("waiting"), &json!({})).into()]).chain(held)))
 }

@@ -310,6 +310,8 @@ fn an_announcement_and_a_lock_last_while_their_response_is_open() {
     assert!(first.nth(1).unwrap().contains(r#""held":true"#));
     let mut second = served.events("POST", "/v1/locks/l?ttl=1h", b"second");
     assert!(served.text("/v1/locks/l").contains("first"));
+    let impatient = served.events("POST", "/v1/locks/l?timeout=300ms", b"third");
+    assert!(impatient.last().unwrap().contains(r#""code":"unavailable""#));
     drop(first);
     assert!(second.nth(1).unwrap().contains(r#""held":true"#));
     assert!(served.text("/v1/locks/l").contains("second"));

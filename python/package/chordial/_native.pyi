@@ -254,8 +254,18 @@ class Node(_Keys, _Handle):
         """The key's state, and then each change."""
     def group(self, name: _Data) -> Group:
         """Keys that can be listed, watched and changed as one."""
-    def lock(self, name: _Data, *, value: _Data | None = None, ttl: _Time | None = None) -> Held:
-        """A lock, which entering waits for. Others see its `value` through `leader`."""
+    def lock(
+        self,
+        name: _Data,
+        *,
+        value: _Data | None = None,
+        ttl: _Time | None = None,
+        timeout: _Time | None = None,
+    ) -> Held:
+        """A lock, which entering waits for, up to `timeout`.
+
+        Others see its `value` through `leader`.
+        """
     def leader(self, name: _Data) -> Leader | None:
         """Who holds the lock."""
     def call(self, key: _Data, payload: _Data) -> bytes:
@@ -290,9 +300,17 @@ class AsyncNode(_AsyncKeys, _Handle):
     def group(self, name: _Data) -> _AsyncGroup:
         """Keys that can be listed, watched and changed as one."""
     def lock(
-        self, name: _Data, *, value: _Data | None = None, ttl: _Time | None = None
+        self,
+        name: _Data,
+        *,
+        value: _Data | None = None,
+        ttl: _Time | None = None,
+        timeout: _Time | None = None,
     ) -> _AsyncHeld:
-        """A lock, which entering waits for. Others see its `value` through `leader`."""
+        """A lock, which entering waits for, up to `timeout`.
+
+        Others see its `value` through `leader`.
+        """
     async def leader(self, name: _Data) -> Leader | None:
         """Who holds the lock."""
     async def call(self, key: _Data, payload: _Data) -> bytes:

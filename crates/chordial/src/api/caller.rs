@@ -148,6 +148,11 @@ impl Caller {
         self.timeout.duration()
     }
 
+    /// Its timeout, if that was given and is not the default.
+    pub fn fixed_timeout(&self) -> Option<Duration> {
+        matches!(self.timeout, Timeout::Fixed(_)).then(|| self.timeout())
+    }
+
     /// The peer at which its requests start, if that is not this node.
     pub fn via(&self) -> Option<&Member> {
         self.via.as_ref()

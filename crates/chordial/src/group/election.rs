@@ -1,6 +1,8 @@
 //! An election is a lock whose holder can be seen.
 
 use bytes::Bytes;
+use std::time::Duration;
+
 use chordial_core::{Fence, recipes::lock_group};
 use futures::{Stream, StreamExt, stream};
 
@@ -63,6 +65,18 @@ impl Election {
     /// The leader, if anyone campaigns. One that has crashed is named until its TTL is over.
     pub async fn leader(&self) -> Result<Option<Leader>> {
         Ok(first_in(&self.queue()?.list("").await?))
+    }
+
+    /// Takes `timeout`, and then says why a campaign of that length has not won.
+    pub(super) async fn time_out(&self, timeout: Duration) -> Error {
+        let deadline = tokio::time::sleep(timeout);
+        tokio::time::sleep(timeout / 2).await;
+        let look = async {
+            let queue = self.queue()?;
+            Group { caller: queue.caller.with_timeout(timeout / 2), ..queue.clone() }.get("").await
+        };
+        let (look, ()) = tokio::join!(look, deadline);
+        look.err().unwrap_or(Error::LockTaken)
     }
 
     /// The leader now, and each time that there is another or none.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use chordial_core::{Fence, recipes};
-use futures::future::BoxFuture;
+use futures::future::{BoxFuture, OptionFuture};
 use tokio::sync::oneshot;
 
 use super::{Election, holder::Holder};
@@ -15,17 +15,25 @@ pub struct Campaign {
     election: Election,
     value: Vec<u8>,
     ttl: Duration,
+    timeout: Option<Duration>,
 }
 
 impl Campaign {
     pub(super) fn new(election: Election, value: &[u8]) -> Campaign {
-        Campaign { election, value: value.into(), ttl: timings::CLAIM }
+        let timeout = election.queue().ok().and_then(|queue| queue.caller.fixed_timeout());
+        Campaign { election, value: value.into(), ttl: timings::CLAIM, timeout }
     }
 
     /// How long the next in line waits for a holder that crashes: 10 seconds by default, and at least one.
     /// A holder rides out an outage of a little over half of this.
     pub fn ttl(self, ttl: Duration) -> Campaign {
         Campaign { ttl, ..self }
+    }
+
+    /// Gives up after `timeout`, with [`Error::LockTaken`] or with what keeps the ring from answering. The
+    /// default is that of a [handle that has one](crate::Node::with_timeout), and otherwise to wait for ever.
+    pub fn timeout(self, timeout: Duration) -> Campaign {
+        Campaign { timeout: Some(timeout), ..self }
     }
 }
 
@@ -51,7 +59,13 @@ impl IntoFuture for Campaign {
                     })
                 },
             )?;
-            Ok(Lock { fence: outcome.await.map_err(|_| Error::Stopped)??, holder })
+            let time_out =
+                OptionFuture::from(self.timeout.map(|time| self.election.time_out(time)));
+            tokio::select! {
+                biased;
+                fence = outcome => Ok(Lock { fence: fence.map_err(|_| Error::Stopped)??, holder }),
+                Some(error) = time_out => Err(error),
+            }
         })
     }
 }

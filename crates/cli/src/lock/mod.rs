@@ -10,15 +10,15 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Result, bail};
-use chordial::{Lock, Node};
+use anyhow::{Context, Result, bail};
+use chordial::{Election, Lock, Node};
 use clap::Args;
 use nix::sys::signal::Signal;
 use tokio::process::Command;
 
 use self::{job::Job, watchdog::Watchdog};
 use crate::{
-    exit::{Exited, Failed, Partly},
+    exit::{self, Exited, Failed, Partly},
     output,
     signals::Signals,
 };
@@ -26,6 +26,8 @@ use crate::{
 /// The share of the TTL that a command has to end after SIGTERM. The lock is reported lost an eighth of
 /// the TTL early, and clocks may drift by a tenth.
 const GRACE: f64 = 0.02;
+
+const QUIET_WAIT: Duration = Duration::from_secs(1);
 
 #[derive(Args)]
 #[command(
@@ -47,15 +49,15 @@ pub struct LockArgs {
     command: Vec<OsString>,
 }
 
-pub async fn run(args: LockArgs, node: &Node, patience: Option<Duration>) -> Result<()> {
+pub async fn run(args: LockArgs, node: &Node) -> Result<()> {
     let mut signals = Signals::catch()?;
     let ran = async {
         // Its arguments may hold secrets, so they stay out of the ring.
         let value = args.value.as_ref().unwrap_or(&args.command[0]);
-        let campaign = node.election(args.name.as_bytes()).campaign(value.as_bytes()).ttl(args.ttl);
+        let election = node.election(args.name.as_bytes());
         let lock = tokio::select! {
-            lock = campaign => lock?,
-            () = tokio::time::sleep(patience.unwrap_or(Duration::MAX)) => bail!(Failed("the lock was not free in time; the command was not run".into())),
+            lock = election.campaign(value.as_bytes()).ttl(args.ttl) => lock.context("the command was not run")?,
+            never = explain_wait(&election) => never,
             _ = signals.stop() => bail!(Failed("interrupted; the command was not run".into())),
         };
         let status = supervise(&args, &lock, &mut signals).await?;
@@ -76,6 +78,15 @@ pub async fn run(args: LockArgs, node: &Node, patience: Option<Duration>) -> Res
         0 => Ok(()),
         code => bail!(Exited(code as u8)),
     }
+}
+
+/// A contender waits through outages, which would otherwise look like a lock that is taken.
+async fn explain_wait<T>(election: &Election) -> T {
+    tokio::time::sleep(QUIET_WAIT).await;
+    if let Err(error) = election.leader().await {
+        output::note(&format!("still waiting: {}", exit::message(&error.into())));
+    }
+    std::future::pending().await
 }
 
 async fn supervise(args: &LockArgs, lock: &Lock, signals: &mut Signals) -> Result<ExitStatus> {
