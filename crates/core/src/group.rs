@@ -49,6 +49,11 @@ impl Group {
         self.head
     }
 
+    /// All the ids that its keys may have.
+    pub fn block(&self) -> Range {
+        block(self.head)
+    }
+
     /// Where `key` lives.
     pub fn id(&self, key: &[u8]) -> Id {
         within(self.head, key)

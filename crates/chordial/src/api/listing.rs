@@ -29,6 +29,7 @@ pub(crate) fn records(
 /// Reads around the ranges of which no copy can be reached, and only then fails if there are any.
 pub(crate) fn stale_records(
     caller: &Caller,
+    within: Range,
     prefix: &[u8],
     wanted: Listed,
 ) -> impl Stream<Item = Result<Stored>> + Send + Unpin + use<> {
@@ -37,10 +38,10 @@ pub(crate) fn stale_records(
         let plan = Operator(&caller).ring().await?.plan_forget(None)?;
         let lost: RangeInclusiveSet<Id> = plan.lost().into_iter().map(Range::ids).collect();
         let mut left = Vec::new();
-        for part in Range::ALL.parts(PARTS) {
+        for part in within.parts(PARTS) {
             left.extend(lost.gaps(&part.ids()).map(Range::from));
         }
-        let failure = (!lost.is_empty()).then_some(Err(Error::RangeLost));
+        let failure = lost.overlaps(&within.ids()).then_some(Err(Error::RangeLost));
         Result::<_>::Ok(records_in(caller, left, prefix, wanted).chain(stream::iter(failure)))
     };
     records.try_flatten_stream().boxed()

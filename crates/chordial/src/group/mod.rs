@@ -11,9 +11,10 @@ use std::{fmt, time::Duration};
 
 use bytes::Bytes;
 use chordial_core::{
-    GroupOp, MAX_TRANSACTION_BYTES, MAX_TRANSACTION_STEPS, Op, Outcome, Transaction, recipes,
+    GroupOp, Listed, MAX_TRANSACTION_BYTES, MAX_TRANSACTION_STEPS, Op, Outcome, Transaction,
+    recipes,
 };
-use futures::{Stream, TryStreamExt};
+use futures::{Stream, TryFutureExt, TryStreamExt};
 use itertools::Itertools;
 use serde::{Serialize, de::DeserializeOwned};
 
@@ -28,6 +29,7 @@ use crate::{
     Condition, Entry, Error, Location, Result, Watch, Write, Written,
     api::{
         caller::Caller,
+        listing::stale_records,
         scope::Scope,
         trace::Tracer,
         write::{self, Action, Step},
@@ -77,6 +79,16 @@ impl Group {
     /// As [`Node::get_stale`](crate::Node::get_stale).
     pub async fn get_stale(&self, key: impl AsRef<[u8]>) -> Result<Option<Entry>> {
         self.scope.get(&self.caller, key.as_ref(), Op::GetStale).await
+    }
+
+    /// As [`Node::stale_entries`](crate::Node::stale_entries). It is no snapshot, and in no order.
+    pub fn stale_entries(&self) -> impl Stream<Item = Result<Entry>> + Send + Unpin + use<> {
+        let (caller, group) = (self.caller.clone(), self.scope.group().cloned());
+        let entries = group.map(|group| {
+            let members = stale_records(&caller, group.block(), group.name(), Listed::StaleMembers);
+            members.map_ok(|stored| Entry::of(&stored))
+        });
+        std::future::ready(entries).try_flatten_stream()
     }
 
     /// As [`Node::get_json`](crate::Node::get_json).

@@ -141,7 +141,7 @@ impl Node {
         &self,
         prefix: P,
     ) -> impl Stream<Item = Result<Entry>> + Send + Unpin + use<P> {
-        listing::stale_records(&self.caller, prefix.as_ref(), Listed::StaleEntries)
+        listing::stale_records(&self.caller, Range::ALL, prefix.as_ref(), Listed::StaleEntries)
             .map_ok(|stored| Entry::of(&stored))
     }
 
@@ -150,14 +150,13 @@ impl Node {
         &self,
         prefix: P,
     ) -> impl Stream<Item = Result<(Bytes, Entry)>> + Send + Unpin + use<P> {
-        listing::stale_records(&self.caller, prefix.as_ref(), Listed::StaleMembers).map_ok(
-            |stored| {
+        listing::stale_records(&self.caller, Range::ALL, prefix.as_ref(), Listed::StaleMembers)
+            .map_ok(|stored| {
                 (
                     Bytes::copy_from_slice(stored.record.group().unwrap_or_default()),
                     Entry::of(&stored),
                 )
-            },
-        )
+            })
     }
 
     /// Like [`Node::entries`], without fetching the values.

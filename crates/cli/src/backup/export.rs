@@ -57,18 +57,15 @@ impl Source<'_> {
     fn stale_entries(
         &self,
     ) -> impl Stream<Item = chordial::Result<(Option<Bytes>, Entry)>> + Unpin {
-        let plain = self.group.is_none().then(|| self.node.stale_entries(self.prefix.clone()));
-        let grouped = self
-            .node
-            .stale_group_entries(self.group.as_ref().unwrap_or(&self.prefix).clone())
-            .try_filter(|(name, entry)| {
-                ready(match &self.group {
-                    Some(group) => group == name && entry.key.starts_with(&self.prefix),
-                    None => !is_lock(name),
-                })
-            });
-        let plain = futures::stream::iter(plain).flatten().map_ok(|entry| (None, entry));
-        plain.chain(grouped.map_ok(|(name, entry)| (Some(name), entry)))
+        if let Some(name) = self.group.clone().map(Bytes::from) {
+            let entries = self.node.group(&name).stale_entries();
+            let wanted = entries.try_filter(|entry| ready(entry.key.starts_with(&self.prefix)));
+            return wanted.map_ok(move |entry| (Some(name.clone()), entry)).left_stream();
+        }
+        let plain = self.node.stale_entries(self.prefix.clone()).map_ok(|entry| (None, entry));
+        let grouped = self.node.stale_group_entries(self.prefix.clone());
+        let grouped = grouped.try_filter(|(name, _)| ready(!is_lock(name)));
+        plain.chain(grouped.map_ok(|(name, entry)| (Some(name), entry))).right_stream()
     }
 }
 
