@@ -221,11 +221,17 @@ pub fn progress_bar(length: u64, what: impl Into<String>) -> ProgressBar {
 /// Runs `work`, and shows the ring's transfers meanwhile.
 pub async fn with_transfers<T>(node: &Node, work: impl Future<Output = T>) -> T {
     let show = async {
+        let mut was_blocked = false;
         loop {
             tokio::time::sleep(Duration::from_secs(1)).await;
-            if let Some(text) = node.ring().await.ok().and_then(|ring| transfers(&ring)) {
+            let Ok(ring) = node.ring().await else { continue };
+            if let Some(text) = transfers(&ring) {
                 note(&text);
             }
+            if !was_blocked && ring.is_blocked() {
+                note(&format!("ranges are blocked, so this may wait for {}", list(ring.missing())));
+            }
+            was_blocked = ring.is_blocked();
         }
     };
     tokio::select! {

@@ -39,21 +39,21 @@ impl Relayed {
 }
 
 impl Ring {
-    /// What is in order for now, but leaves the ring open to a single failure.
-    pub fn warnings(&self) -> Vec<String> {
+    /// Whether it is one failure from having no peer that all can dial.
+    pub(super) fn reach_warning(&self) -> Option<String> {
         let answering = self.survey.reports.keys().map(|peer| &self.members[peer]);
         let (hidden, reachable): (Vec<&Member>, Vec<_>) =
             answering.partition(|member| member.is_hidden());
         let mend = "forward a port to another peer, or add one with a public address";
         match reachable[..] {
-            _ if hidden.is_empty() => Vec::new(),
-            [] => vec![format!(
+            _ if hidden.is_empty() => None,
+            [] => Some(format!(
                 "no peer can be dialled from everywhere, so links that break may not come back; {mend}"
-            )],
+            )),
             [only] => {
-                vec![format!("the ring hangs on {only}, the only peer that all can dial; {mend}")]
+                Some(format!("the ring hangs on {only}, the only peer that all can dial; {mend}"))
             }
-            _ => Vec::new(),
+            _ => None,
         }
     }
 }

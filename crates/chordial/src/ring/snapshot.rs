@@ -151,6 +151,21 @@ impl Ring {
         self.survey.diverging().map(|view| view.range).collect()
     }
 
+    /// What is in order for now, but leaves the ring open to a single failure.
+    pub fn warnings(&self) -> Vec<String> {
+        self.reach_warning().into_iter().chain(self.size_warning()).collect()
+    }
+
+    /// A ring that has shrunk around its missing peers passes for settled, with fewer copies.
+    fn size_warning(&self) -> Option<String> {
+        let members = self.survey.ring.iter().map(|position| position.peer).unique().count();
+        let (replicas, missing) = (self.settings().replicas, self.missing());
+        (members < replicas && !missing.is_empty()).then(|| {
+            let missing = missing.iter().join(", ");
+            format!("keys have at most {members} of their {replicas} copies; bring back {missing}, or add peers")
+        })
+    }
+
     /// Whether any peer has a place in it.
     pub fn is_founded(&self) -> bool {
         !self.survey.ring.is_empty() || !self.survey.views.is_empty()

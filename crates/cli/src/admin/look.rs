@@ -152,7 +152,7 @@ async fn check(client: &impl Client, out: &Out) -> Result<()> {
         if problems.is_empty() {
             format!(
                 "all is well: {} peers, {ranges} ranges, {copies} copies, and all replicas agree",
-                peers.len()
+                peers.iter().filter(|peer| !missing.contains(&peer.member)).count()
             )
         } else {
             problems.join("\n")
@@ -165,7 +165,7 @@ async fn check(client: &impl Client, out: &Out) -> Result<()> {
         out.note(&advice);
     }
     if problems.is_empty() && !missing.is_empty() {
-        out.note(&format!("still missing, and no longer needed: {}", list(&missing)));
+        out.note(&format!("still missing, though no range waits for them: {}", list(&missing)));
     }
     no_unless(
         problems.is_empty(),

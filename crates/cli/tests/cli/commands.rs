@@ -131,13 +131,24 @@ fn a_stale_export_has_all_that_is_left_and_replaces_no_fuller_backup() {
     user.fails("export --stale --output whole", 3, "whole is unchanged");
     user.fails("export --stale --output rescued", 4, "every copy is missing");
     let printed = String::from_utf8(user.run("export --stale").out).unwrap();
+    let codes = (0..30).map(|name| user.run(&format!("export --stale --group g{name}")).code);
+    let whole_groups = codes.filter(|&code| code == 0).count();
     user.ok("forget --missing");
     user.ok("testnet wait");
     let left = user.ok("export");
+    assert_eq!(whole_groups, left.matches("group").count());
     assert!(left.contains("group") && left.lines().count() < 130);
     itertools::assert_equal(printed.lines().sorted(), left.lines().sorted());
     assert_eq!(user.json("import rescued")["imported"], left.lines().count());
     assert_eq!(user.json("import whole")["imported"], 130);
+}
+
+#[test]
+fn check_warns_of_a_ring_that_has_too_few_peers_left_for_its_copies() {
+    let user = User::with_testnet("--peers 3 --repair-delay 1s");
+    assert!(!user.run("check").err.contains("warning"));
+    user.ok("testnet kill p2");
+    assert!(user.run("check").err.contains("at most 2 of their 3 copies; bring back p2"));
 }
 
 #[test]
@@ -161,6 +172,9 @@ fn a_blocked_range_is_named_and_forget_says_what_it_gives_up() {
     wait_for("the refusal", || user.run("put k w").err.contains("chordial forget").then_some(()));
     assert_eq!(user.ok("get k --stale"), "v");
     assert_eq!(choices.map(|flags| exported(&format!("--stale {flags}"))), exports);
+    wait_for("the cause", || {
+        user.run("lock l --timeout 2s -- true").err.contains("is blocked").then_some(())
+    });
     user.fails("check", 1, "p1");
     user.fails("forget p0", 2, "still answers");
     assert!(user.ok("forget --missing").contains("may be lost"));
