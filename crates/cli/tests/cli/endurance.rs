@@ -90,9 +90,11 @@ async fn disturb(testnet: &Testnet, peers: &mut Vec<String>) -> chordial_testnet
 }
 
 #[tokio::test(flavor = "multi_thread")]
-#[ignore = "takes half an hour"]
+#[ignore = "takes half an hour or more"]
 async fn soak() {
     const PERIOD: Duration = Duration::from_mins(5);
+    /// Journals fill by what is written, so on a slow machine a period lasts until it has had these.
+    const OPERATIONS: u64 = 180_000;
     let testnet = testnet(16).await;
     let nodes = clients(&testnet).await;
     let load = Load::start(&nodes, 5000).await;
@@ -103,7 +105,7 @@ async fn soak() {
     for period in 1..=6 {
         let start = Instant::now();
         let mut samples = Vec::new();
-        while start.elapsed() < PERIOD {
+        while start.elapsed() < PERIOD || load.started() < period * OPERATIONS {
             disturb(&testnet, &mut peers).await.unwrap();
             testnet.wait(PATIENCE).await.unwrap();
             sleep(Duration::from_secs(5)).await;
@@ -114,12 +116,12 @@ async fn soak() {
         });
         let figures =
             mean.iter().zip(MEASURES).map(|(mean, name)| format!("{mean} {name}")).join(", ");
-        println!("to minute {}: {} faults, {figures}", 5 * period, samples.len());
+        println!("period {period}: {} faults, {figures}", samples.len());
         means.push(mean);
     }
     load.finish(&nodes[0]).await;
     assert_three_copies(&testnet, 5000).await;
-    // Caches and journals take the first ten minutes to fill.
+    // Caches and journals take the first two periods to fill.
     for (measure, name) in MEASURES.iter().enumerate() {
         let [middle, end] =
             [2, 4].map(|period| means[period][measure] + means[period + 1][measure]);

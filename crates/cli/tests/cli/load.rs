@@ -58,6 +58,11 @@ impl Load {
         Load { shared, workers }
     }
 
+    /// How many operations have been started.
+    pub fn started(&self) -> u64 {
+        self.shared.values.load(Relaxed) - 1
+    }
+
     /// Stops, reads every key once more through `node`, and checks each key's history. Returns the
     /// errors of the operations that failed.
     pub async fn finish(self, node: &Node) -> Vec<String> {
