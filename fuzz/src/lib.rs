@@ -40,7 +40,15 @@ pub fn record(input: &[u8]) {
     let Some(record) = Record::parse(input) else { return };
     let fields = 2 + record.conflicts().count();
     assert!(record.key().len() <= MAX_KEY && record.value().len() <= MAX_VALUE && fields <= 5);
-    assert_eq!(24 + 4 * fields + record.size(), input.len());
+    // A tombstone has a mark and an id in place of fields, and a touched record a second version.
+    let frame = if record.is_tombstone() {
+        4 + 16
+    } else if input[24] & 4 != 0 {
+        4 * fields + 24
+    } else {
+        4 * fields
+    };
+    assert_eq!(24 + frame + record.size(), input.len());
     assert_eq!(record.version().to_string().parse(), Ok(record.version()));
 }
 
