@@ -27,8 +27,10 @@ const MAX_TEXT: usize = 16 << 20;
 const MAX_OPERATIONS: usize = 10_000;
 /// Past this much in the answer, further gets are refused.
 const MAX_ANSWER: usize = 64 << 20;
-/// How many are under way at once. It grows while the values are small, since only a read tells their size.
-const WAVE: std::ops::RangeInclusive<usize> = 8..=256;
+/// How many operations are under way at once.
+const WAVE: usize = 2048;
+/// How many of them may be gets. It grows while the values are small, since only a read tells their size.
+const READS: std::ops::RangeInclusive<usize> = 8..=256;
 const WAVE_BYTES: usize = 1 << 20;
 
 pub(crate) async fn batch(
@@ -54,9 +56,9 @@ pub(crate) async fn batch(
         return Err(too_large());
     }
 
-    let (mut answer, mut rest, mut most) = (b"[".to_vec(), &operations[..], *WAVE.start());
+    let (mut answer, mut rest, mut reads) = (b"[".to_vec(), &operations[..], *READS.start());
     while !rest.is_empty() {
-        let wave = rest.split_off(..independent(rest, most)).expect("it counts these");
+        let wave = rest.split_off(..independent(rest, reads)).expect("it counts these");
         let (before, has_room) =
             (answer.len(), answer.len() < MAX_ANSWER && share.admits(text.len() + answer.len()));
         for result in
@@ -66,10 +68,10 @@ pub(crate) async fn batch(
             answer.extend(result);
             answer.push(b',');
         }
-        most = if answer.len() - before < WAVE_BYTES {
-            (4 * most).min(*WAVE.end())
+        reads = if answer.len() - before < WAVE_BYTES {
+            (4 * reads).min(*READS.end())
         } else {
-            *WAVE.start()
+            *READS.start()
         };
     }
     answer.pop_if(|last| *last == b',');
@@ -78,12 +80,14 @@ pub(crate) async fn batch(
 }
 
 /// How many of the first `operations` can be made side by side, and still have the effect that they would in turn.
-fn independent(operations: &[Operation], most: usize) -> usize {
-    let mut only_read = HashMap::new();
-    let first = operations.iter().take(most).take_while(|&operation| {
-        only_read
-            .insert(operation.subject(), operation.is_read())
-            .is_none_or(|was_read| was_read && operation.is_read())
+fn independent(operations: &[Operation], most_reads: usize) -> usize {
+    let (mut only_read, mut reads) = (HashMap::new(), 0);
+    let first = operations.iter().take(WAVE).take_while(|&operation| {
+        reads += usize::from(operation.is_read());
+        reads <= most_reads
+            && only_read
+                .insert(operation.subject(), operation.is_read())
+                .is_none_or(|was_read| was_read && operation.is_read())
     });
     first.count()
 }
