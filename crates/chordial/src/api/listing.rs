@@ -10,6 +10,8 @@ use crate::{Entry, Error, Result, driver::Driver, ring::Operator};
 
 /// How many parts of the ring are read side by side.
 const PARTS: u128 = 16;
+/// The same without values. Such pages are small, so over a far link the time goes into round trips.
+const PARTS_FOR_NAMES: u128 = 64;
 /// A [`KeyPage`] ends once it has this much.
 const KEY_PAGE_BYTES: usize = 2 << 20;
 
@@ -18,12 +20,12 @@ pub(crate) fn records(
     prefix: &[u8],
     wanted: Listed,
 ) -> impl Stream<Item = Result<Stored>> + Send + Unpin + use<> {
-    records_in(
-        caller.clone(),
-        Range::ALL.parts(PARTS).collect(),
-        Bytes::copy_from_slice(prefix),
-        wanted,
-    )
+    let parts = match wanted {
+        Listed::Keys | Listed::Groups => PARTS_FOR_NAMES,
+        Listed::Entries | Listed::StaleEntries | Listed::StaleMembers => PARTS,
+    };
+    let ranges = Range::ALL.parts(parts).collect();
+    records_in(caller.clone(), ranges, parts, Bytes::copy_from_slice(prefix), wanted)
 }
 
 /// Reads around the ranges of which no copy can be reached, and only then fails if there are any.
@@ -42,7 +44,13 @@ pub(crate) fn stale_records(
             left.extend(lost.gaps(&part.ids()).map(Range::from));
         }
         let failure = lost.overlaps(&within.ids()).then_some(Err(Error::RangeLost));
-        Result::<_>::Ok(records_in(caller, left, prefix, wanted).chain(stream::iter(failure)))
+        // A copy that goes while it is read takes the rest of its part along, so that must not pass for a known gap.
+        let records =
+            records_in(caller, left, PARTS, prefix, wanted).map_err(|error| match error {
+                Error::RangeLost => Error::TimedOut,
+                other => other,
+            });
+        Result::<_>::Ok(records.chain(stream::iter(failure)))
     };
     records.try_flatten_stream().boxed()
 }
@@ -50,6 +58,7 @@ pub(crate) fn stale_records(
 fn records_in(
     caller: Caller,
     ranges: Vec<Range>,
+    at_once: u128,
     prefix: Bytes,
     wanted: Listed,
 ) -> impl Stream<Item = Result<Stored>> + Send + Unpin {
@@ -63,7 +72,7 @@ fn records_in(
         });
         pages.boxed()
     };
-    stream::iter(ranges).flat_map_unordered(PARTS as usize, pages).try_flatten()
+    stream::iter(ranges).flat_map_unordered(at_once as usize, pages).try_flatten()
 }
 
 /// Some keys that are in no group, in the order of their ids.

@@ -136,7 +136,7 @@ impl Node {
 
     /// Like [`Node::entries`], from whichever copies can be reached, even in a blocked range. It may lack the latest writes,
     /// and have some that were never acknowledged. If some range has no such copy, all the others are read first, and the
-    /// last item is [`Error::RangeLost`](crate::Error::RangeLost).
+    /// last item is [`Error::RangeLost`](crate::Error::RangeLost). After any other error, more than those ranges may be unread.
     pub fn stale_entries<P: AsRef<[u8]>>(
         &self,
         prefix: P,

@@ -137,7 +137,7 @@ async fn replace_file(source: &Source<'_>, path: &Path) -> Result<Exported> {
 async fn write_backup(source: &Source<'_>, mut to: impl Write) -> Result<Exported> {
     write_line(&mut to, &Mark::Begin {})?;
     let exported = write_entries(source, &mut to).await?;
-    write_line(&mut to, &Mark::End { keys: exported.keys })?;
+    write_line(&mut to, &Mark::End { keys: exported.keys, gaps: exported.has_gaps })?;
     to.flush()?;
     Ok(exported)
 }

@@ -3,7 +3,7 @@
 use std::{
     collections::HashMap,
     fs::File,
-    io::{self, BufReader, Read, Seek},
+    io::{self, BufRead, BufReader, Read, Seek},
     path::Path,
 };
 
@@ -13,7 +13,7 @@ use futures::future::{join, join_all};
 use itertools::Itertools;
 use serde_json::json;
 
-use super::lines::{self, Item};
+use super::lines::{self, Item, Items};
 use crate::{
     exit::Partly,
     files,
@@ -39,10 +39,17 @@ struct Tally {
 pub async fn run(path: &Path, global: &Global, out: &Out) -> Result<()> {
     let file = open(path).with_context(|| format!("cannot read {}", path.display()))?;
     let nothing = || format!("nothing was imported from {}", path.display());
-    let count = items(&file)?.try_fold(0, |count, item| item.map(|_| count + 1));
+    let mut checked = items(&file)?;
+    let count = checked.try_fold(0, |count, item| item.map(|_| count + 1));
     let count = count.with_context(nothing)?;
     if count == 0 {
         output::note(&format!("{} holds no keys; is that what you expected?", path.display()));
+    }
+    if checked.has_gaps {
+        output::note(&format!(
+            "{} was exported without the ranges whose every copy was missing; an earlier backup may have their keys",
+            path.display()
+        ));
     }
 
     let node = global.connect().await?;
@@ -64,7 +71,7 @@ pub async fn run(path: &Path, global: &Global, out: &Out) -> Result<()> {
     out.print(&json!({ "imported": stored }), || format!("imported {stored} keys"))
 }
 
-fn items(mut file: &File) -> Result<impl Iterator<Item = Result<Item>>> {
+fn items(mut file: &File) -> Result<Items<impl BufRead>> {
     file.rewind()?;
     Ok(lines::items(BufReader::with_capacity(1 << 16, files::decoded(file))))
 }

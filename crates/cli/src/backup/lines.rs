@@ -25,7 +25,12 @@ const ALL_THE_SAME: &str =
 #[serde(tag = "backup", rename_all = "lowercase", deny_unknown_fields)]
 pub enum Mark {
     Begin {},
-    End { keys: u64 },
+    End {
+        keys: u64,
+        /// Whether it was made without ranges of which no copy could be reached.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        gaps: bool,
+    },
 }
 
 #[derive(Deserialize)]
@@ -48,22 +53,29 @@ pub struct Item {
 }
 
 /// One item for each line that is not blank or a mark. An error names its line.
-pub fn items(reader: impl BufRead) -> impl Iterator<Item = Result<Item>> {
-    let mut lines = Lines { reader, line: Vec::new(), number: 0, keys_in_backup: None };
-    std::iter::from_fn(move || {
-        lines.next_item().with_context(|| format!("line {}", lines.number)).transpose()
-    })
-}
-
-struct Lines<R> {
+pub struct Items<R> {
     reader: R,
     line: Vec<u8>,
     number: u64,
     /// How many keys have come since a backup began, until it ends.
     keys_in_backup: Option<u64>,
+    /// Whether a backup that has ended so far says that it lacks ranges.
+    pub has_gaps: bool,
 }
 
-impl<R: BufRead> Lines<R> {
+pub fn items<R: BufRead>(reader: R) -> Items<R> {
+    Items { reader, line: Vec::new(), number: 0, keys_in_backup: None, has_gaps: false }
+}
+
+impl<R: BufRead> Iterator for Items<R> {
+    type Item = Result<Item>;
+
+    fn next(&mut self) -> Option<Result<Item>> {
+        self.next_item().with_context(|| format!("line {}", self.number)).transpose()
+    }
+}
+
+impl<R: BufRead> Items<R> {
     fn next_item(&mut self) -> Result<Option<Item>> {
         while self.read_line()? {
             let line = self.line.trim_ascii();
@@ -108,7 +120,8 @@ impl<R: BufRead> Lines<R> {
             (Mark::End { .. }, None) => {
                 bail!("a backup ends here, but its start is missing. {ALL_THE_SAME}")
             }
-            (Mark::End { keys }, Some(found)) => {
+            (Mark::End { keys, gaps }, Some(found)) => {
+                self.has_gaps |= gaps;
                 ensure!(
                     keys == found,
                     "the backup was made with {keys} keys, but has {found}. {ALL_THE_SAME}"

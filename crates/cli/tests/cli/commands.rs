@@ -1,5 +1,5 @@
 use std::{
-    io::{BufRead, BufReader},
+    io::{BufRead, BufReader, Read},
     os::unix::{ffi::OsStrExt, fs::MetadataExt},
 };
 
@@ -141,6 +141,25 @@ fn a_stale_export_has_all_that_is_left_and_replaces_no_fuller_backup() {
     itertools::assert_equal(printed.lines().sorted(), left.lines().sorted());
     assert_eq!(user.json("import rescued")["imported"], left.lines().count());
     assert_eq!(user.json("import whole")["imported"], 130);
+    let warns = |file| user.run(&format!("import {file}")).err.contains("without the ranges");
+    assert_eq!(["rescued", "whole"].map(warns), [true, false]);
+}
+
+#[test]
+fn a_stale_export_fails_if_a_copy_goes_while_it_runs() {
+    let user = User::with_testnet("--peers 3 --replicas 1");
+    let line =
+        |key| format!("{}\n", json!({ "key": format!("k{key}"), "value": "v".repeat(4000) }));
+    user.write("keys", (0..1000).map(line).collect::<String>());
+    user.ok("import keys");
+
+    // It stands still at a full pipe, with most ranges unread.
+    let mut export = user.spawn("export --stale");
+    let mut output = export.0.stdout.take().unwrap();
+    output.read_exact(&mut [0]).unwrap();
+    user.ok("testnet kill p1 p2");
+    std::io::copy(&mut output, &mut std::io::sink()).unwrap();
+    assert_eq!(export.0.wait().unwrap().code(), Some(3));
 }
 
 #[test]
