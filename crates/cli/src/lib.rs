@@ -44,7 +44,7 @@ use clap::{CommandFactory, Parser};
 
 pub use crate::svg::draw as draw_trace;
 use crate::{
-    args::{Cli, Command},
+    args::{Cli, Command, RingCommand},
     global::Global,
     output::Out,
 };
@@ -70,6 +70,11 @@ fn program() -> io::Result<PathBuf> {
 
 fn run(command: Command, global: &Global) -> Result<()> {
     let out = &Out::printing(global.json);
+    match command {
+        // The simulator gains from huge pages, and a locked command is to run as it would from the shell.
+        Command::Sim(_) | Command::Ring(RingCommand::Lock(_)) | Command::Job { .. } => {}
+        _ => fit_process_to_nodes(),
+    }
     match command {
         Command::Sim(experiment) => {
             logs::start("off");
@@ -99,16 +104,20 @@ fn run(command: Command, global: &Global) -> Result<()> {
     }
 }
 
-fn block_on(command: impl Future<Output = Result<()>>) -> Result<()> {
+/// The processes that we start inherit this.
+fn fit_process_to_nodes() {
     // Every connection has a descriptor, and the usual soft limit is too low for a large ring.
     let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile);
     let _ = rustix::process::setrlimit(
         rustix::process::Resource::Nofile,
         rustix::process::Rlimit { current: limit.maximum, ..limit },
     );
-    // The allocator's huge pages suit the simulator, but would make a small peer five times larger.
+    // The allocator's huge pages would make a small peer five times larger.
     #[cfg(target_os = "linux")]
     let _ = rustix::thread::disable_transparent_huge_pages(true);
+}
+
+fn block_on(command: impl Future<Output = Result<()>>) -> Result<()> {
     let runtime = tokio::runtime::Runtime::new()?;
     let result =
         runtime.block_on(failures::track(async { command.await.inspect_err(exit::note_request) }));

@@ -30,9 +30,6 @@ pub struct Job {
 /// What the job's process does first.
 pub fn become_when_released(command: &[OsString]) -> anyhow::Result<()> {
     nix::sys::signal::raise(Signal::SIGSTOP)?;
-    // `lock` has turned huge pages off for itself, and the command would inherit that.
-    #[cfg(target_os = "linux")]
-    let _ = rustix::thread::disable_transparent_huge_pages(false);
     let failure = std::process::Command::new(&command[0]).args(&command[1..]).exec();
     Err(failure).with_context(|| format!("cannot run {}", command[0].display()))
 }

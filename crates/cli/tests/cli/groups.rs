@@ -101,6 +101,9 @@ fn a_command_runs_only_while_it_has_the_lock() {
     user.ok("lock l -- /bin/ls done");
 
     user.fails("lock l -- no-such-program", 2, "cannot run");
+    let with_few_descriptors = ["sh", "-c", r#"ulimit -Sn 300; exec "$0" "$@" 'ulimit -Sn'"#];
+    let limit = user.command_through(&with_few_descriptors, "lock l -- /bin/sh -c").output();
+    assert_eq!(limit.unwrap().stdout, b"300\n");
     let mut third = locked(&user, &["--ttl", "3s"], "trap '' TERM; echo running; sleep 600 & wait");
     let mut said = lines(&mut third);
     said.next();
