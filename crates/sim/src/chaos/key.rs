@@ -18,6 +18,8 @@ pub(super) fn state(record: Option<&Record>) -> State {
 #[derive(Default)]
 pub(super) struct Key {
     pub history: Vec<Operation>,
+    /// The value of each put, whatever came of it.
+    pub offered: Vec<u64>,
     /// The state that each version stands for, as far as any client has seen.
     pub versions: BTreeMap<Version, State>,
     /// The same for acknowledged writes alone.

@@ -9,6 +9,7 @@ mod groups;
 mod key;
 mod mishaps;
 mod setup;
+mod stale;
 mod verdict;
 mod watchers;
 mod workload;
@@ -33,6 +34,8 @@ const AUDIT_PERIOD: Duration = Duration::from_millis(500);
 const GROUPS_IN: u64 = 3;
 /// The same for changes to the charter.
 const AMENDMENTS_IN: u64 = 5;
+/// And for stale reads.
+const STALE_READS_IN: u64 = 7;
 
 /// What to hold fixed. The seed picks the rest.
 #[derive(Clone, Copy, Debug, Default)]
@@ -80,6 +83,9 @@ pub fn run(seed: u64, scenario: Scenario) -> Result<Tally, Violation> {
     let mut workload = Workload::new(&mut world, scenario.gentle);
     if !scenario.gentle && seed.is_multiple_of(GROUPS_IN) {
         workload.add_groups(&mut world, seed)?;
+    }
+    if !scenario.gentle && seed.is_multiple_of(STALE_READS_IN) {
+        workload.add_stale_reads();
     }
     let in_memory: Vec<Host> = (on_disk..peers).map(Host).collect();
     let mut faults = Faults::new(&mut world, zones, scenario.gentle, &in_memory);

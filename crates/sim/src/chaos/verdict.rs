@@ -64,6 +64,9 @@ pub enum Violation {
     /// A change has not reached every member.
     #[error("the members have different charters")]
     Charters,
+    /// A stale read broke what little it promises.
+    #[error("key {0}: a stale read {1}")]
+    Stale(usize, &'static str),
     /// A watcher was misled.
     #[error("key {0}: a watcher {1}")]
     Watch(usize, &'static str),

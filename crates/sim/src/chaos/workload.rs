@@ -15,6 +15,7 @@ use super::{
     groups::Groups,
     key::{Key, name, state},
     setup::{MAX_DRIFT, PATIENCE},
+    stale::StaleReads,
     verdict::{Tally, Violation},
     watchers::Watchers,
 };
@@ -61,6 +62,7 @@ pub(super) struct Workload {
     open: BTreeMap<(Host, RequestId), Open>,
     watchers: Watchers,
     groups: Option<Groups>,
+    stale_reads: Option<StaleReads>,
     values: u64,
     tally: Tally,
 }
@@ -85,6 +87,7 @@ impl Workload {
             open: BTreeMap::new(),
             watchers: Watchers::default(),
             groups: None,
+            stale_reads: None,
             values: 0,
             tally: Tally::default(),
         };
@@ -99,6 +102,10 @@ impl Workload {
         Ok(())
     }
 
+    pub fn add_stale_reads(&mut self) {
+        self.stale_reads = Some(StaleReads::default());
+    }
+
     pub fn stop_groups(&mut self) {
         if let Some(groups) = &mut self.groups {
             groups.stop_writing();
@@ -106,7 +113,7 @@ impl Workload {
     }
 
     pub fn is_idle(&self) -> bool {
-        self.open.is_empty()
+        self.open.is_empty() && self.stale_reads.as_ref().is_none_or(StaleReads::is_idle)
     }
 
     /// Call this between a host's death and its restart.
@@ -117,6 +124,9 @@ impl Workload {
             .into_iter()
             .try_for_each(|(_, open)| self.record(world.now(), open, Err(Failure::Unknown)))?;
         self.watchers.drop_dead(world);
+        if let Some(reads) = &mut self.stale_reads {
+            reads.bury(world);
+        }
         if let Some(groups) = &mut self.groups {
             groups.bury(world);
         }
@@ -131,6 +141,9 @@ impl Workload {
         hosts.push(self.outsider);
         if let Some(groups) = &mut self.groups {
             groups.tick(world, &hosts);
+        }
+        if let Some(reads) = &mut self.stale_reads {
+            reads.tick(world, &hosts, self.keys.len());
         }
         if world.rng.random_bool(self.vain_deletes) {
             // The other clients of a host in trouble soon all wait. This one does not.
@@ -200,6 +213,7 @@ impl Workload {
         let mut value = self.values.to_le_bytes().to_vec();
         value.resize(if world.rng.random_bool(0.01) { 70_000 } else { 8 }, 0);
         let stored = put.then(|| Stored { record: Record::new(&name(key), &value), ttl });
+        self.keys[key].offered.extend(put.then_some(self.values));
         let (condition, from) = condition.unzip();
         let write = Some(Effect::Write { from, to: put.then_some(self.values) });
         let op = Op::Write(Write::new(stored, condition.unwrap_or_default()));
@@ -223,6 +237,10 @@ impl Workload {
             let output = match &mut self.groups {
                 Some(groups) => groups.apps.take(host, output),
                 None => Some(output),
+            };
+            let output = match &mut self.stale_reads {
+                Some(reads) => output.and_then(|output| reads.take(host, output)),
+                None => output,
             };
             let Some(output) = output else { continue };
             match output {
@@ -331,6 +349,9 @@ impl Workload {
             }
         }
         self.collect(world, faults)?;
+        if let Some(reads) = self.stale_reads {
+            reads.conclude(world, self.outsider, &self.keys, &last)?;
+        }
         self.watchers.check(&mut self.keys, &last)?;
         for (index, key) in self.keys.iter_mut().enumerate().filter(|(_, key)| !key.was_restarted) {
             if let Some(epoch) = key.deposed {
