@@ -38,8 +38,8 @@ pub const VIGIL: Duration = ms(100);
 
 /// When a node gives up on its ring, unless its builder says otherwise.
 pub const JOIN: Duration = ms(120_000);
-/// When it warns that no member has answered.
-pub const SLOW_JOIN: Duration = ms(3000);
+/// When it warns that no member has answered. Over a far or narrow link, that takes seconds.
+pub const SLOW_JOIN: Duration = ms(10_000);
 /// Until the ticket's addresses are first dialled again. It doubles each time.
 pub const REDIAL_FIRST: Duration = ms(100);
 /// The most that it doubles to.
