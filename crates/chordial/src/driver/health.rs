@@ -77,12 +77,14 @@ impl State {
     }
 
     fn look_at_ranges(&mut self, now: Time) {
-        let ranges = self.core.report(Detail::Ranges).data.ranges;
+        let report = self.core.report(Detail::Ranges);
+        let ranges = &report.data.ranges;
         let blocked = ranges.iter().filter(|range| range.blocked).collect_vec();
         let short = ranges
             .iter()
             .filter(|range| {
-                is_short(range, self.core.settings().replicas) && !range.view.away.is_empty()
+                is_short(range, self.core.settings().replicas, &report)
+                    && !range.view.away.is_empty()
             })
             .collect_vec();
         let missing = |ranges: &[&RangeReport]| {

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering;
 
-use chordial_core::report::{Detail, RangeReport, Serving};
+use chordial_core::report::{Detail, RangeReport, Report, Serving};
 use itertools::Itertools;
 
 use crate::driver::Driver;
@@ -59,10 +59,12 @@ pub struct Counters {
     pub refused_credentials: u64,
 }
 
-/// Whether we own `range`, and it has fewer copies than it could.
-pub(crate) fn is_short(range: &RangeReport, replicas: usize) -> bool {
-    range.serving != Serving::No
-        && range.view.replicas.len() < replicas.min(range.view.peers().unique().count())
+/// Whether we own `range`, and it has fewer copies than it could. A small ring shrinks around the
+/// peers that it has lost, so its views no longer name them.
+pub(crate) fn is_short(range: &RangeReport, replicas: usize, report: &Report) -> bool {
+    let lost = report.routing.lost.iter().filter(|lost| lost.profile.is_some());
+    let peers = range.view.peers().chain(lost.map(|lost| lost.peer));
+    range.serving != Serving::No && range.view.replicas.len() < replicas.min(peers.unique().count())
 }
 
 impl Metrics {
@@ -80,7 +82,9 @@ impl Metrics {
             transferred: report.data.transferred,
             transfers: owned().map(|range| range.transfers.len()).sum(),
             owned_ranges: owned().count(),
-            under_replicated_ranges: owned().filter(|range| is_short(range, replicas)).count(),
+            under_replicated_ranges: owned()
+                .filter(|range| is_short(range, replicas, &report))
+                .count(),
             blocked_ranges: report.data.ranges.iter().filter(|range| range.blocked).count(),
             links,
             relayed_links: report.relayed.len(),

@@ -1,4 +1,4 @@
-use chordial::{Entry, Id, MAX_KEY, MAX_VALUE, Ownership};
+use chordial::{Entry, Id, MAX_KEY, MAX_VALUE, Ownership, Settings};
 use futures::{TryStreamExt, future::try_join_all};
 
 use super::*;
@@ -161,4 +161,20 @@ async fn a_full_node_refuses_puts_until_there_is_room() {
     assert!(node.get("big").await.unwrap().is_some());
     node.delete("big").await.unwrap();
     node.put("small", "x").await.unwrap();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_ring_that_has_shrunk_around_a_missing_peer_counts_its_ranges_as_short() {
+    let settings = Settings { repair_delay: Duration::from_millis(100), ..Settings::default() };
+    let mut ring = TestRing::start_with(Node::builder().settings(settings), 3).await.unwrap();
+    ring.leave(2).await.unwrap();
+    ring.settle().await.unwrap();
+    assert_eq!(ring.node(0).metrics().under_replicated_ranges, 0);
+
+    ring.add(1).await.unwrap();
+    ring.kill(3).await;
+    ring.settle().await.unwrap();
+    let metrics = ring.node(0).metrics();
+    assert!(metrics.owned_ranges > 0);
+    assert_eq!(metrics.under_replicated_ranges, metrics.owned_ranges);
 }
