@@ -249,10 +249,15 @@ impl Client {
             }
             Reply::Moved(view) => {
                 pending.setbacks += 1;
-                // A voter may still have an older copy, so the read goes on for a while.
-                if pending.op.is_stale() && view.replicas.iter().all(|&peer| liveness.is_down(peer))
-                {
-                    pending.meet(Failure::NoView, io.now);
+                if pending.op.is_stale() {
+                    // It passes over peers that are down, so nothing else would show that they are back.
+                    for peer in view.peers().filter(|&peer| liveness.is_down(peer)) {
+                        io.probe(peer);
+                    }
+                    // A voter may still have an older copy, so the read goes on for a while.
+                    if view.replicas.iter().all(|&peer| liveness.is_down(peer)) {
+                        pending.meet(Failure::NoView, io.now);
+                    }
                 }
                 let to = pending.pick(liveness, &view);
                 if liveness.is_down(to) {

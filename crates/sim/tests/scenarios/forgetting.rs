@@ -90,6 +90,25 @@ fn a_stale_read_takes_the_last_copy_and_then_says_that_none_is_left() {
 }
 
 #[test]
+fn a_stale_read_finds_copies_that_have_come_back() {
+    let mut ring = Ring::of(7, 1);
+    let voters = ring.voters(&key(0));
+    let client = ring.add(HostSpec::client());
+    ring.introduce(client, &voters[3..]);
+    ring.read(client, &key(0));
+    let read = |ring: &mut Ring| ring.request(client, &key(0), Op::GetStale);
+    for &host in &voters[..3] {
+        ring.crash(host, Crash::Process);
+    }
+    assert_eq!(read(&mut ring).unwrap_err(), Failure::NoView);
+    for &host in &voters[..3] {
+        ring.restart(host);
+    }
+    ring.settled();
+    assert!(matches!(read(&mut ring), Ok(Outcome::Value(Some(_)))));
+}
+
+#[test]
 fn a_key_deleted_after_a_forget_stays_deleted_when_the_forgotten_return() {
     let mut ring = Ring::of(3, 50);
     for host in [1, 2] {
