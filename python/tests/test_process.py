@@ -39,6 +39,9 @@ def test_the_readmes_examples_run(example):
 
 def test_ctrl_c_interrupts_a_blocking_call():
     process = python("""
+import signal
+# A shell's background job starts with SIGINT ignored.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 watch = chordial.Node().watch("k")
 next(watch)
 try:
