@@ -154,8 +154,11 @@ impl Model for ViewChange {
 #[test]
 fn no_two_rosters_follow_one_view() {
     let through_the_disk = |vote: &Vote| crate::wire::decode(&crate::wire::encode(vote)).unwrap();
-    let checker =
-        ViewChange { restart: through_the_disk, ballots: &BALLOTS }.checker().spawn_dfs().join();
+    let checker = ViewChange { restart: through_the_disk, ballots: &BALLOTS }
+        .checker()
+        .threads(2)
+        .spawn_dfs()
+        .join();
     println!("{} states", checker.unique_state_count());
     checker.assert_properties();
 }
